@@ -1,0 +1,34 @@
+"""Tune an application's GPU kernels without changing the application.
+
+The names here are the public interface; the modules behind them are not.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hotshape.deploy.numpy_table import load as load
+    from hotshape.errors import HotshapeError as HotshapeError
+    from hotshape.result import Result as Result
+    from hotshape.tuning import tune as tune
+    from hotshape.workload.model import Workload as Workload
+    from hotshape.workload.reading import read_workload as read_workload
+
+__version__ = "0.1.0"
+
+# Imported on first use, which keeps `hotshape --help` and each worker's start quick.
+_HOMES = {
+    "HotshapeError": "errors",
+    "Result": "result",
+    "Workload": "workload.model",
+    "load": "deploy.numpy_table",
+    "read_workload": "workload.reading",
+    "tune": "tuning",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hotshape' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"hotshape.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from hotshape.cli import main
+
+main()

@@ -1,0 +1,198 @@
+"""Times the template and NumPy on one pinned core, on operands evicted from the caches."""
+
+import ctypes
+import os
+import secrets
+import time
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import threadpoolctl
+
+from hotshape.backends.cpu import discovery, space
+from hotshape.backends.cpu.kernel import Kernel, build_native, template_digest
+from hotshape.device import Device, Roofline
+from hotshape.dtypes import size_bytes
+from hotshape.job import Survey
+from hotshape.measure.bench import Bench, BenchBackend
+from hotshape.measure.host_check import Array, HostCall, HostCheck, matrix_view, numpy_type, transposed
+from hotshape.measure.probes import verify_gemm
+from hotshape.measure.watch import Watch
+from hotshape.native.compiler import CompileError, compiler_version
+from hotshape.problem import Matrix, Problem
+from hotshape.space import DEFAULT, Candidate
+from hotshape.task import Gemm, Task
+from hotshape.trial import CandidateError, Outcome, Verification
+
+_SLOTS = 4
+_ROTATION_BYTES = 64 * 2**20  # beyond this, operands get no second copy
+# Verification holds the operands, their squares and the reference in f64.
+_VERIFY_MEMORY_FACTOR = 12
+_VERIFY_BYTES_PER_S = 6e7
+
+
+def plain_product(problem: Problem) -> Problem:
+    """What `matmul` computes of a problem: NumPy has no fused epilogue to compete with."""
+    return msgspec.structs.replace(problem, beta_zero=True, bias_type=None, activation="none")
+
+
+class CpuBackend(BenchBackend):
+    screen_sample_us = 300.0
+    confirm_sample_us = 1000.0
+    patience_s = 3.0
+
+    def __init__(self, device: str) -> None:
+        super().__init__()
+        core = discovery.cores()[int(device.partition(":")[2])]
+        os.sched_setaffinity(0, {core})
+        self._evict = build_native("evict", Path(__file__).with_name("evict.c")).hs_evict
+        self._evict.argtypes = [ctypes.c_void_p, ctypes.c_int64]
+        self._memory: dict[tuple[str, str], Array] = {}
+        pools: list[dict[str, Any]] = threadpoolctl.threadpool_info()
+        blas = next((pool for pool in pools if pool["user_api"] == "blas"), {})
+        self.device = Device(
+            id=device,
+            backend="cpu",
+            model=discovery.processor_model(),
+            versions={
+                "numpy": np.__version__,
+                "blas": " ".join(
+                    str(blas[key]) for key in ("internal_api", "version", "architecture") if key in blas
+                ),
+                "compiler": compiler_version(),
+                "template": template_digest(),
+                "vector_bytes": str(space.vector_unit()[0]),
+                "method": "1",
+            },
+            details={"core": core, "threads": blas.get("num_threads", 1)},
+            roofline=_roofline(),
+        )
+
+    def open(self, task: Task, watch: Watch) -> Bench:
+        problem = Gemm.of(task).problem
+        if reason := _objection(problem):
+            raise CandidateError(Outcome.UNSUPPORTED, reason)
+        if plain_product(problem) != problem:
+            watch.notice(
+                "The cpu back end times and deploys the product alone, without beta, bias or activation."
+            )
+        return _CpuBench(self, task, plain_product(problem))
+
+    def copies(self, role: str, matrix: Matrix, count: int, slot: int) -> Array:
+        """`count` copies of an operand, as (copy, batch, rows, columns), out of every cache."""
+        size = size_bytes(matrix.dtype)
+        step = -(-matrix.extent_bytes // 64) * 64 // size
+        slots = max(1, min(_SLOTS, _ROTATION_BYTES // (count * step * size)))
+        memory = self._memory.get((role, matrix.dtype))
+        if memory is None or len(memory) < slots * count * step:
+            memory = np.random.default_rng(0).random(slots * count * step, numpy_type(matrix.dtype))
+            memory -= 0.5
+            self._memory[role, matrix.dtype] = memory
+        first = matrix_view(memory[slot % slots * count * step :], matrix)
+        self._evict(first.ctypes.data, count * step * size)
+        return np.lib.stride_tricks.as_strided(first, (count, *first.shape), (step * size, *first.strides))
+
+
+class _CpuBench(Bench):
+    description = "numpy.matmul"
+
+    def __init__(self, backend: CpuBackend, task: Task, problem: Problem) -> None:
+        self._backend = backend
+        self._task = task
+        self._problem = problem
+        self._kernels: dict[Candidate, Kernel] = {}
+        self._warm: set[Candidate] = set()
+        self.verify_s = (
+            0.002 + problem.data_bytes / _VERIFY_BYTES_PER_S + 12e-6 * backend.device.floor_us(task)
+        )
+
+    def survey(self) -> Survey:
+        return Survey(self._task.key, space.families(self._problem))
+
+    def build(self, candidate: Candidate) -> None:
+        if candidate != DEFAULT and candidate not in self._kernels:
+            try:
+                self._kernels[candidate] = Kernel(self._problem, candidate.family, candidate.values)
+            except CompileError as error:
+                raise CandidateError(Outcome.BUILD_FAILED, str(error)) from error
+            except (KeyError, ValueError) as error:
+                raise CandidateError(Outcome.UNSUPPORTED, str(error)) from error
+
+    def time(self, candidate: Candidate, launches: int, slot: int, regime: str) -> float:
+        # A first call pages code and scratch in, which shows only beside a short call.
+        if candidate not in self._warm and self._backend.device.floor_us(self._task) < 20_000:
+            self._time(candidate, 1, slot)
+        self._warm.add(candidate)
+        return self._time(candidate, launches, slot)
+
+    def verify(self, candidate: Candidate) -> Verification:
+        def launch(call: HostCall) -> None:
+            if candidate == DEFAULT:
+                np.matmul(*self._numpy_operands(call.a, call.b), out=call.d.swapaxes(-1, -2))
+            else:
+                self._kernels[candidate](call.a.ctypes.data, call.b.ctypes.data, call.d.ctypes.data)
+            np.multiply(call.d, call.alpha, out=call.d)
+
+        return verify_gemm(self._problem, HostCheck(self._problem, launch, secrets.randbits(32)))
+
+    def plan(self, candidate: Candidate) -> dict[str, Any]:
+        return {"backend": "cpu", "template": template_digest()}
+
+    def _numpy_operands(self, a: Array, b: Array) -> tuple[Array, Array]:
+        """Row-major NumPy computes the transposed product, with the operands exchanged."""
+        problem = self._problem
+        return transposed(b, problem.trans_b).swapaxes(-1, -2), transposed(a, problem.trans_a).swapaxes(
+            -1, -2
+        )
+
+    def _time(self, candidate: Candidate, launches: int, slot: int) -> float:
+        matrices = {"a": self._problem.a, "b": self._problem.b, "d": self._problem.d}
+        a, b, d = (self._backend.copies(role, matrix, launches, slot) for role, matrix in matrices.items())
+        # One call covers all the launches, so that neither side pays for Python between them.
+        if candidate == DEFAULT:
+            left, right = self._numpy_operands(a, b)
+            out = d.swapaxes(-1, -2)
+            started = time.perf_counter_ns()
+            np.matmul(left, right, out=out)
+        else:
+            steps = (ctypes.c_int64 * 3)(*(array.strides[0] // array.itemsize for array in (a, b, d)))
+            arguments = (a.ctypes.data, b.ctypes.data, d.ctypes.data, launches, steps)
+            each = self._kernels[candidate].each
+            started = time.perf_counter_ns()
+            each(*arguments)
+        return (time.perf_counter_ns() - started) / 1e3 / launches
+
+
+def _objection(problem: Problem) -> str | None:
+    if problem.unknown:
+        return "the log has settings that are not understood: " + ", ".join(
+            name for name, _ in problem.unknown
+        )
+    types = {problem.a_type, problem.b_type, problem.d_type, problem.compute_type}
+    scaled = problem.scale_a != "none" or problem.scale_b != "none" or problem.scale_c or problem.scale_d
+    if types not in ({"f32"}, {"f64"}) or scaled or problem.swizzle_a or problem.swizzle_b:
+        return "the cpu back end runs plain f32 and f64 only; --cast f32 tunes the same shapes in that type"
+    if problem.batch > 1 and problem.d.extent < problem.m * problem.n * problem.batch:
+        return "the outputs of the batch overlap"
+    needed = _VERIFY_MEMORY_FACTOR * sum(matrix.extent_bytes for matrix in (problem.a, problem.b, problem.d))
+    if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        return f"verifying it would take {needed / 2**30:.0f} GiB, more than this machine's memory"
+    return None
+
+
+def _roofline() -> Roofline:
+    """From what BLAS reaches on this core, with room above it."""
+    square, wide = np.ones((384, 384), np.float32), np.ones((1024, 4096), np.float32)
+
+    def best_s(left: Array, right: Array) -> float:
+        times = []
+        for _ in range(4):
+            started = time.perf_counter()
+            np.matmul(left, right)
+            times.append(time.perf_counter() - started)
+        return min(times)
+
+    flops_per_s = 1.2 * 2 * 384**3 / best_s(square, square)
+    return Roofline(1.2 * wide.nbytes / best_s(wide, wide[0]), {"f32": flops_per_s, "f64": flops_per_s / 2})

@@ -1,0 +1,39 @@
+"""The back ends by name. Each has a module `discovery` that looks at the machine without opening a device."""
+
+import importlib
+from typing import Protocol, cast
+
+from hotshape.backends.options import BackendOptions, Presence, choose_devices
+from hotshape.errors import InputError, UnavailableError
+from hotshape.job import WorkerSpec
+
+# In the order that `auto` prefers.
+BACKENDS = ("cuda", "cpu")
+
+
+class Discovery(Protocol):
+    def presence(self, options: BackendOptions) -> Presence: ...
+
+    def worker_spec(self, device: str, options: BackendOptions) -> WorkerSpec: ...
+
+
+def discovery(backend: str) -> Discovery:
+    if backend not in BACKENDS:
+        raise InputError(f"There is no back end {backend!r}; choose from auto, {', '.join(BACKENDS)}.")
+    return cast(Discovery, importlib.import_module(f"hotshape.backends.{backend}.discovery"))
+
+
+def worker_specs(backend: str, devices: str | None, options: BackendOptions) -> list[WorkerSpec]:
+    """Raises UnavailableError if the hardware found cannot be used, rather than move on to other."""
+    if backend == "auto" and devices and ":" in devices:
+        backend = devices.strip().lower().partition(":")[0]
+    for name in BACKENDS if backend == "auto" else (backend,):
+        found = discovery(name).presence(options)
+        if found.devices or backend != "auto":
+            break
+    if found.missing:
+        way_out = " To tune for the processor instead, pass --backend cpu." if name != "cpu" else ""
+        raise UnavailableError(found.missing[0] + way_out)
+    return [
+        discovery(name).worker_spec(d, options) for d in choose_devices(name, devices, list(found.devices))
+    ]

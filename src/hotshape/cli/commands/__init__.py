@@ -1,0 +1,1 @@
+"""A module for each command or group of commands, with a function `register(app)`."""

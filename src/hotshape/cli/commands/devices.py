@@ -1,0 +1,31 @@
+from typer import Typer
+
+from hotshape.cli import flags
+
+
+def devices(cublas: flags.Cublas = None, as_json: flags.Json = False) -> None:
+    """Show the devices, what is missing, and how to install it.
+
+    \b
+    Example:
+      hotshape devices
+    """
+    from hotshape.backends.options import BackendOptions
+    from hotshape.backends.registry import BACKENDS, discovery
+    from hotshape.store.result_files import json_text
+
+    options = BackendOptions(cublas=str(cublas) if cublas else None)
+    found = {name: discovery(name).presence(options) for name in BACKENDS}
+    if as_json:
+        print(json_text({"schema": 1, "backends": {name: p._asdict() for name, p in found.items()}}), end="")
+        return
+    for name, presence in found.items():
+        print(f"{name}: {'not usable' if presence.missing else 'ready'}")
+        for key, value in (presence.devices | presence.software).items():
+            print(f"  {key:<10} {value}")
+        for sentence in presence.missing:
+            print(f"  {sentence}")
+
+
+def register(app: Typer) -> None:
+    app.command()(devices)

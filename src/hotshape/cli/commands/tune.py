@@ -1,0 +1,69 @@
+import time
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
+
+from hotshape.cli import flags
+from hotshape.cli.inputs import WorkloadFlags
+
+
+@flags.grouped
+def tune(
+    workload: WorkloadFlags,
+    out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="The result folder.")] = Path("tuned"),
+    budget: flags.Budget = "2m",
+    backend: Annotated[str, Option(metavar="NAME", help="auto, cuda or cpu.")] = "auto",
+    devices: flags.Devices = None,
+    seed: flags.Seed = 0,
+    strategy: flags.Strategy = None,
+    warm_start: Annotated[
+        list[Path] | None, Option(metavar="DIR", help="Start from these earlier results; repeatable.")
+    ] = None,
+    min_share: Annotated[float, Option(metavar="PERCENT", help="Leave smaller problems alone.")] = 0.1,
+    min_gain: Annotated[float, Option(metavar="PERCENT", help="The least gain worth keeping.")] = 1.0,
+    cast: Annotated[str | None, Option(metavar="TYPE", help="Tune the same shapes in this type.")] = None,
+    cublas: flags.Cublas = None,
+    workspace: Annotated[
+        str, Option(metavar="SIZE", help="The most scratch memory for a winner.")
+    ] = "256MiB",
+    allow_reduced_precision: Annotated[
+        bool, Option("--allow-reduced-precision", help="Let split-K hold partial sums in the output's type.")
+    ] = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Find faster kernels for a workload's GEMMs.
+
+    Only winners that are correct and measurably faster are kept. Run it again to resume.
+
+    \b
+    Example:
+      hotshape tune calls.log --budget 2m --out tuned
+    """
+    started = time.monotonic()
+    from hotshape import tuning
+    from hotshape.cli.conclusion import conclude
+
+    result = tuning.tune(
+        workload.read(),
+        out,
+        budget=budget,
+        backend=backend,
+        devices=devices,
+        seed=seed,
+        strategy=strategy,
+        warm_start=warm_start or (),
+        min_share=min_share,
+        min_gain=min_gain,
+        cast=cast,
+        cublas=cublas,
+        workspace=workspace,
+        allow_reduced_precision=allow_reduced_precision,
+        progress=True,
+        started=started,
+    )
+    conclude(result, as_json)
+
+
+def register(app: Typer) -> None:
+    app.command()(tune)

@@ -1,0 +1,1 @@
+"""Getting winners into applications."""

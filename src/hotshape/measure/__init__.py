@@ -1,0 +1,1 @@
+"""Verification, sampling, and the statistics that accept or refuse a winner."""

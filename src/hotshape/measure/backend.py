@@ -1,0 +1,50 @@
+"""The seam between the engine and a device. A back end lives in a worker process."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+from hotshape.device import Device
+from hotshape.job import Batch, Survey
+from hotshape.measure.watch import Watch
+from hotshape.space import Candidate
+from hotshape.task import Task
+from hotshape.trial import Baseline, Drift, Trial, Verification
+
+# The regime in which winners are chosen and their gain is reported: operands that are not in any cache.
+COLD = "cold"
+
+
+class Backend(Protocol):
+    """Every method announces risky work with `watch.begin`. `verify` and `sample` raise CandidateError
+    for the candidate that they announced last; the others report failures as records.
+    """
+
+    @property
+    def device(self) -> Device: ...
+
+    def baselines(self, tasks: Sequence[Task], watch: Watch) -> Iterator[Baseline]:
+        """Time defaults in order, for as long as `watch` allows but at least the first."""
+
+    def survey(self, task: Task, watch: Watch) -> Survey: ...
+
+    def screen(self, batches: Sequence[Batch], watch: Watch) -> Iterator[Trial | Drift]:
+        """Time candidates cheaply, for as long as `watch` allows but at least the first.
+
+        Trials of candidates that nobody asked for are welcome.
+        """
+
+    def verify(self, task: Task, candidate: Candidate, watch: Watch) -> Verification: ...
+
+    def sample(
+        self, task: Task, rounds: Sequence[Sequence[Candidate]], regime: str, watch: Watch
+    ) -> list[list[float]]:
+        """µs a call, in exactly the order given. A round shares its buffers; the next gets others."""
+
+    def other_regimes(self, task: Task, candidate: Candidate) -> dict[str, int]:
+        """Regimes beside COLD in which a winner must not lose, with the number of rounds for each."""
+
+    def plan(self, task: Task, candidate: Candidate) -> dict[str, Any]:
+        """What deployment needs to run the candidate, as JSON."""
+
+    def conditions(self) -> dict[str, str | int]:
+        """Clocks and throttling at this moment, as far as they can be read."""

@@ -1,0 +1,66 @@
+"""Intervals for a speed-up, from paired rounds."""
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+
+from hotshape.trial import Comparison
+
+_Z = statistics.NormalDist().inv_cdf(0.975)
+_T_FOR_FEW_DEGREES = {1: 12.707, 2: 4.303, 3: 3.183, 4: 2.777}
+
+
+def t_quantile(degrees: int) -> float:
+    """Student's t at 97.5%. A series, because importing SciPy would cost each worker a second."""
+    if degrees in _T_FOR_FEW_DEGREES:
+        return _T_FOR_FEW_DEGREES[degrees]
+    z = _Z
+    terms = (
+        (z**3 + z) / 4,
+        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
+        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
+        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
+    )
+    return z + sum(term / degrees**power for power, term in enumerate(terms, start=1))
+
+
+def compare(rounds: Sequence[tuple[float, float]]) -> Comparison:
+    """The 95% interval over the log ratios of at least two (default, candidate) pairs."""
+    ratios = [math.log(default / tuned) for default, tuned in rounds]
+    mean = statistics.fmean(ratios)
+    error = statistics.stdev(ratios) / math.sqrt(len(ratios))
+    margin = t_quantile(len(ratios) - 1) * error
+    return Comparison(
+        default_us=statistics.geometric_mean(default for default, _ in rounds),
+        tuned_us=statistics.geometric_mean(tuned for _, tuned in rounds),
+        log_error=error,
+        speedup_ci=(math.exp(mean - margin), math.exp(mean + margin)),
+        rounds=tuple(rounds),
+    )
+
+
+def refusal(comparison: Comparison, min_gain: float) -> str | None:
+    """Why the candidate is not a winner, or None if it is one."""
+    low, high = comparison.speedup_ci
+    if low <= 1:
+        return f"its speed-up, {low:.3f} to {high:.3f}, is not clearly above 1"
+    if comparison.speedup < 1 + min_gain:
+        return f"its speed-up, {comparison.speedup:.3f}, is below the least gain of {min_gain:.1%}"
+    return None
+
+
+def total_speedup(
+    unchanged_us: float, improved: Iterable[tuple[float, Comparison]]
+) -> tuple[float, tuple[float, float]]:
+    """A workload's speed-up and its 95% interval, from its (calls, comparison) winners and the rest."""
+    before = after = unchanged_us
+    squared_margin = 0.0
+    for calls, comparison in improved:
+        before += calls * comparison.default_us
+        after += calls * comparison.tuned_us
+        log_margin = math.log(comparison.speedup_ci[1] / comparison.speedup)
+        squared_margin += (calls * comparison.tuned_us * log_margin) ** 2
+    if after == 0:
+        return 1.0, (1.0, 1.0)
+    speedup, spread = before / after, math.exp(math.sqrt(squared_margin) / after)
+    return speedup, (speedup / spread, speedup * spread)

@@ -1,0 +1,34 @@
+"""A back end's line to its supervisor during one job."""
+
+import math
+import time
+from collections.abc import Callable
+
+from hotshape.job import Event, Notice, Started
+from hotshape.space import Candidate
+from hotshape.task import Task
+
+
+class Watch:
+    def __init__(
+        self,
+        send: Callable[[Event], None],
+        limit_s: float = math.inf,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.send = send
+        self.clock = clock
+        self.suspect: Started | None = None
+        self._deadline = clock() + limit_s
+
+    def begin(self, task: Task, candidate: Candidate, timeout_s: float) -> None:
+        """Call before anything that could crash or hang; it is charged to this candidate."""
+        self.suspect = Started(task.key, candidate, timeout_s)
+        self.send(self.suspect)
+
+    def notice(self, text: str) -> None:
+        self.send(Notice(text))
+
+    @property
+    def remaining_s(self) -> float:
+        return self._deadline - self.clock()

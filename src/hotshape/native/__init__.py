@@ -1,0 +1,1 @@
+"""C that ships as source and is compiled once into the user's cache."""

@@ -1,0 +1,1 @@
+"""Showing results and progress. Nothing here changes them."""

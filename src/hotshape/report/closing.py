@@ -1,0 +1,62 @@
+"""The table at the end of a run."""
+
+from collections import Counter
+
+from rich import box
+from rich.table import Table
+
+from hotshape.report.terminal import console, microseconds, plain
+from hotshape.result import Result, Status, TaskResult
+
+_ROWS = 40
+_REASONS = 8
+
+
+def print_result(result: Result) -> None:
+    out = console()
+    table = Table("problem", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for heading in ("calls", "share", "default µs", "tuned µs", "speed-up", "trials"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    table.add_column("status", no_wrap=True)
+    ranked = sorted(result.problems, key=lambda problem: -(problem.share or 0.0))
+    for problem in ranked[:_ROWS]:
+        table.add_row(*_cells(problem), style="green" if problem.status is Status.IMPROVED else None)
+    out.print(table)
+    if len(ranked) > _ROWS:
+        out.print(f"… and {len(ranked) - _ROWS} more in results.csv")
+    out.print()
+    for line in summary_lines(result):
+        out.print(plain(line), soft_wrap=True)
+
+
+def summary_lines(result: Result) -> list[str]:
+    lines = []
+    untuned = (Status.UNSUPPORTED, Status.FAILED, Status.OUT_OF_BUDGET)
+    reasons = Counter((p.status, p.reason) for p in result.problems if p.status in untuned)
+    lines += [f"{count} {status}: {reason}" for (status, reason), count in reasons.most_common(_REASONS)]
+    if estimated := sum(p.share or 0.0 for p in result.problems if p.default_us is None):
+        lines.append(f"{estimated:.1%} of the time is estimated (~), for problems that were not timed.")
+    if result.drift:
+        lines.append(f"The device's speed shifted {len(result.drift)} times; those trials were timed again.")
+    counts = ", ".join(f"{count} {status}" for status in Status if (count := result.count(status)))
+    where = f" on {result.devices[0].model}" if result.devices else ""
+    lines.append(
+        f"{'Interrupted after' if result.interrupted else 'Took'} {result.elapsed_s:.1f} s{where}: {counts}."
+    )
+    low, high = result.speedup_ci
+    lines.append(f"Whole workload: {result.speedup:.3f}× (95% interval {low:.3f} to {high:.3f}).")
+    return lines
+
+
+def _cells(problem: TaskResult) -> list[str]:
+    share = "" if problem.share is None else f"{'' if problem.default_us else '~'}{problem.share:.1%}"
+    return [
+        plain(problem.label),
+        f"{problem.calls:,}",
+        share,
+        microseconds(problem.default_us),
+        microseconds(problem.tuned_us),
+        f"{problem.speedup:.3f}×" if problem.speedup else "",
+        str(problem.trials),
+        str(problem.status),
+    ]

@@ -1,0 +1,86 @@
+"""What a run found, and its form in results.json."""
+
+import enum
+from typing import Any
+
+import msgspec
+
+from hotshape.device import Device
+from hotshape.trial import Drift
+
+SCHEMA = 1
+
+
+class Status(enum.StrEnum):
+    IMPROVED = "improved"
+    DEFAULT_KEPT = "default_kept"
+    BELOW_THRESHOLD = "below_threshold"
+    OUT_OF_BUDGET = "out_of_budget"
+    UNSUPPORTED = "unsupported"
+    FAILED = "failed"
+
+
+class Winner(msgspec.Struct, frozen=True, kw_only=True):
+    family: str
+    params: dict[str, Any]
+    plan: dict[str, Any]
+    device: str
+    rounds: int
+    other_regimes: dict[str, float] = {}  # the speed-up in each
+    conditions: dict[str, str | int] = {}
+
+
+class TaskResult(msgspec.Struct, frozen=True, kw_only=True):
+    problem: dict[str, Any]  # in JSON, these fields stand beside the others
+    key: str
+    label: str
+    calls: int | float
+    status: Status
+    reason: str | None = None
+    share: float | None = None  # of the workload's time before tuning, from 0 to 1
+    default_us: float | None = None
+    tuned_us: float | None = None
+    estimated_us: float | None = None  # stands in for `default_us` in shares and totals
+    floor_us: float | None = None
+    speedup: float | None = None
+    speedup_ci: tuple[float, float] | None = None
+    trials: int = 0
+    failures: dict[str, int] = {}  # trials by outcome, other than ok
+    verified: bool = False  # what will run, winner or default, passed verification
+    error: float | None = None  # its largest error as a share of the tolerance
+    default: str | None = None
+    winner: Winner | None = None
+    origin: dict[str, Any] = {}
+
+    def to_json(self) -> dict[str, Any]:
+        fields: dict[str, Any] = msgspec.to_builtins(self)
+        return {**fields.pop("problem"), **fields}
+
+    @classmethod
+    def from_json(cls, row: dict[str, Any]) -> "TaskResult":
+        problem = {name: value for name, value in row.items() if name not in cls.__struct_fields__}
+        return msgspec.convert({**row, "problem": problem}, cls)
+
+
+class Result(msgspec.Struct, frozen=True, kw_only=True):
+    devices: tuple[Device, ...]
+    elapsed_s: float
+    budget_s: float
+    speedup: float  # of the whole workload, with untuned problems at 1.0
+    speedup_ci: tuple[float, float]
+    interrupted: bool = False
+    notices: tuple[str, ...] = ()
+    drift: tuple[Drift, ...] = ()
+    problems: tuple[TaskResult, ...] = ()
+
+    def count(self, status: Status) -> int:
+        return sum(problem.status is status for problem in self.problems)
+
+    def to_json(self) -> dict[str, Any]:
+        head = msgspec.to_builtins(msgspec.structs.replace(self, problems=()))
+        return {"schema": SCHEMA, **head, "problems": [problem.to_json() for problem in self.problems]}
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> "Result":
+        problems = tuple(TaskResult.from_json(row) for row in document["problems"])
+        return msgspec.structs.replace(msgspec.convert({**document, "problems": ()}, cls), problems=problems)

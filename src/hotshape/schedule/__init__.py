@@ -1,0 +1,1 @@
+"""Which task gets the next batch, and when searching must give way to confirming."""

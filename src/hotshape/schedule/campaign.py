@@ -1,0 +1,216 @@
+"""The schedule for one kind of device: time the defaults, search, and finish while there is still time."""
+
+import itertools
+from collections.abc import Sequence
+
+from hotshape.device import Device
+from hotshape.job import BaselineJob, Batch, Done, FinishJob, Job, ScreenJob, Survey, SurveyJob
+from hotshape.schedule.effort import FEWEST_CALLS, Effort, affordable_effort
+from hotshape.schedule.priority import priority, trial_cost_s
+from hotshape.schedule.ranking import worth_tuning
+from hotshape.schedule.task_state import TaskState
+from hotshape.search.task_search import TaskSearch
+from hotshape.settings import Settings
+from hotshape.task import Task, digest
+from hotshape.trial import Drift, Record
+
+_BASELINE_SHARE = 0.3  # of the budget, before searching starts with the tasks measured so far
+_FINISH_SHARE = 0.3  # of the budget, spread over the tasks by weight
+_RESERVE_FACTOR = 1.2  # finishing costs are estimates
+_BASELINES_A_JOB = 64
+_BATCH_S = 0.12
+_LARGEST_BATCH = 32
+_MOST_ERRORS = 3
+
+
+class Campaign:
+    def __init__(self, device: Device, tasks: Sequence[Task], settings: Settings) -> None:
+        self.device = device
+        self.settings = settings
+        self.states = {task.key: TaskState(task, device.floor_us(task)) for task in tasks}
+        self.drift: list[Drift] = []
+        self.phase = "ranking"
+        self._unmeasured: dict[str, TaskState] = {}
+        self._baseline_jobs_out = 0
+        self._baseline_spent_s = 0.0
+        self._total_us = 0.0
+        self._priorities: dict[str, float] = {}  # of the tasks that can take a batch now
+        self._finish_costs_s: dict[str, float] = {}  # of the tasks that still need a verdict
+
+    def record(self, record: Record) -> None:
+        if isinstance(record, Drift):
+            self.drift.append(record)
+        elif state := self.states.get(record.task):
+            state.add(record)
+
+    def start(self) -> None:
+        """Call once, after recording what earlier runs measured."""
+        for state in sorted(self.states.values(), key=lambda s: -s.task.calls * (s.floor_us or 1.0)):
+            # A default that failed gets another try in each run, since the cause may have passed.
+            if state.default_us is None and self.fits_budget(state):
+                self._unmeasured[state.task.key] = state
+
+    def fits_budget(self, state: TaskState) -> bool:
+        return state.floor_us * 1e-6 * FEWEST_CALLS <= self.settings.budget_s
+
+    def surveyed(self, survey: Survey) -> None:
+        state = self.states[survey.task]
+        state.search = TaskSearch(survey, self.settings.strategy, self._seed(state))
+        for trial in state.trials.values():
+            state.search.tell(trial)
+
+    def next_job(self, remaining_s: float, devices: int) -> Job | None:
+        """None if there is nothing to do until a job that is out has ended, or nothing at all."""
+        if self.phase == "ranking":
+            allowance_s = _BASELINE_SHARE * self.settings.budget_s - self._baseline_spent_s / devices
+            if self._unmeasured and allowance_s > 0:
+                return self._baseline_job(min(allowance_s, remaining_s), devices)
+            if self._baseline_jobs_out:
+                return None
+            self._select()
+        # One task's finish cannot be shared out, so the longest one bounds the reserve too.
+        costs_s = self._finish_costs_s.values()
+        spare_s = remaining_s - _RESERVE_FACTOR * max(sum(costs_s) / devices, max(costs_s, default=0.0))
+        if self.phase == "searching":
+            if job := self._search_job(spare_s):
+                return job
+            if spare_s > self._batch_s and any(state.jobs_out for state in self.states.values()):
+                return None
+            self.phase = "confirming"
+        if job := self._finish_job(remaining_s):
+            return job
+        if self._unmeasured and remaining_s > self._batch_s and not self._finish_costs_s:
+            self.phase, self._baseline_spent_s = "ranking", 0.0
+            return self._baseline_job(_BASELINE_SHARE * remaining_s, devices)
+        return None
+
+    def job_done(self, job: Job, done: Done) -> None:
+        if isinstance(job, BaselineJob):
+            self._baseline_jobs_out -= 1
+            self._baseline_spent_s += done.cost_s
+            states = [self.states[task.key] for task in job.tasks if not self.states[task.key].baseline]
+            if done.error and states:
+                states[0].errors.append(done.error)
+            left = {state.task.key: state for state in states if len(state.errors) < _MOST_ERRORS}
+            self._unmeasured = left | self._unmeasured
+            return
+        for batch in job.batches if isinstance(job, ScreenJob) else [Batch(job.task, (), 0.0)]:
+            state = self.states[batch.task.key]
+            state.jobs_out -= 1
+            state.candidates_out -= len(batch.candidates)
+            if state.search:
+                state.search.give_back(c for c in batch.candidates if c not in state.trials)
+            if done.error:
+                state.errors.append(done.error)
+            if isinstance(job, FinishJob):
+                state.finished = bool(state.verdicts) and not state.finalist_count and not done.error
+            self._update(state)
+
+    @property
+    def ranked(self) -> bool:
+        """Whether the tasks worth tuning have been chosen from those measured."""
+        return self.phase != "ranking"
+
+    def given_up(self, state: TaskState) -> bool:
+        return len(state.errors) >= _MOST_ERRORS
+
+    @property
+    def _batch_s(self) -> float:
+        return _BATCH_S + 10 * self.device.startup_s
+
+    def _seed(self, state: TaskState) -> int:
+        return int(digest([self.settings.seed, state.task.key, len(state.verdicts)])[:8], 16)
+
+    def _baseline_job(self, limit_s: float, devices: int) -> BaselineJob:
+        count = min(_BASELINES_A_JOB, -(-len(self._unmeasured) // devices))
+        states = [self._unmeasured.pop(key) for key in list(itertools.islice(self._unmeasured, count))]
+        for state in states:
+            state.baseline = None
+        self._baseline_jobs_out += 1
+        return BaselineJob(tuple(state.task for state in states), min(limit_s, 5 * self._batch_s))
+
+    def _select(self) -> None:
+        self.phase = "searching"
+        self._total_us = sum(state.weight_us for state in self.states.values())
+        for state in worth_tuning(self.states.values(), self.settings.min_share_percent / 100):
+            state.selected = True
+            self._update(state)
+
+    def _effort(self, state: TaskState) -> Effort:
+        assert state.baseline
+        share = max(state.weight_us / self._total_us, 0.02)
+        return affordable_effort(state.baseline, _FINISH_SHARE * share * self.settings.budget_s)
+
+    def _finish_cost_s(self, state: TaskState, finalists: int) -> float:
+        assert state.baseline
+        return self._effort(state).cost_s(state.baseline, finalists) + self.device.startup_s
+
+    def _update(self, state: TaskState) -> None:
+        key = state.task.key
+        self._priorities.pop(key, None)
+        self._finish_costs_s.pop(key, None)
+        if state.finished or self.given_up(state):
+            return
+        if state.finalist_count or ((state.trials or state.search) and not state.verdicts):
+            self._finish_costs_s[key] = self._finish_cost_s(state, state.finalist_count)
+        awaits_survey = state.search is None and state.jobs_out
+        if not awaits_survey and self._trials_left(state) and (worth := priority(state)) > 0:
+            self._priorities[key] = worth
+
+    def _trials_left(self, state: TaskState) -> int:
+        if self.settings.max_trials is None:
+            return _LARGEST_BATCH
+        return max(0, self.settings.max_trials - len(state.trials) - state.candidates_out)
+
+    def _search_job(self, spare_s: float) -> Job | None:
+        while self._priorities:
+            state = self.states[max(self._priorities, key=self._priorities.__getitem__)]
+            # Searching is wasted unless there would be time to confirm what it finds.
+            further_s = self._finish_cost_s(state, _LARGEST_BATCH) - self._finish_costs_s.get(
+                state.task.key, 0
+            )
+            limit_s = spare_s - _RESERVE_FACTOR * further_s - self._batch_s
+            job: Job | None = None
+            if limit_s > trial_cost_s(state):
+                job = self._screen_job(state, limit_s) if state.search else SurveyJob(state.task)
+            if job is None:
+                del self._priorities[state.task.key]
+                continue
+            state.jobs_out += 1
+            self._update(state)
+            return job
+        return None
+
+    def _screen_job(self, state: TaskState, limit_s: float) -> ScreenJob | None:
+        assert state.search and state.default_us
+        count = max(2, round(self._batch_s / trial_cost_s(state)))
+        candidates = state.search.ask(min(count, _LARGEST_BATCH, self._trials_left(state)))
+        state.exhausted = not candidates
+        if not candidates:
+            return None
+        state.candidates_out += len(candidates)
+        batch = Batch(state.task, tuple(candidates), state.default_us, state.best_relative_time)
+        return ScreenJob((batch,), min(limit_s, 2 * self._batch_s))
+
+    def _finish_job(self, remaining_s: float) -> FinishJob | None:
+        """For the task with the most to gain, among those whose finish still fits."""
+        ready = [
+            state
+            for key, cost_s in self._finish_costs_s.items()
+            if not (state := self.states[key]).jobs_out and cost_s <= remaining_s
+        ]
+        if not ready:
+            return None
+        state = max(ready, key=lambda state: state.weight_us * (1 - state.best_relative_time))
+        effort, winner = self._effort(state), state.winner
+        state.jobs_out += 1
+        del self._finish_costs_s[state.task.key]
+        return FinishJob(
+            task=state.task,
+            finalists=tuple(state.finalists(effort.finalists)),
+            incumbent=winner.candidate if winner else None,
+            race_rounds=effort.race_rounds,
+            confirm_rounds=effort.confirm_rounds,
+            min_gain=self.settings.min_gain_percent / 100,
+            seed=self._seed(state),
+        )

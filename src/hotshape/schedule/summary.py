@@ -1,0 +1,120 @@
+"""A campaign's state as results: each task's status, and totals that cover the whole workload."""
+
+import statistics
+from collections import Counter
+from typing import Any
+
+from hotshape.measure.statistics import total_speedup
+from hotshape.result import Status, TaskResult, Winner
+from hotshape.schedule.campaign import Campaign
+from hotshape.schedule.task_state import TaskState
+from hotshape.space import DEFAULT
+from hotshape.task import Task
+from hotshape.trial import Outcome, Verdict
+
+
+def summarise(campaign: Campaign) -> tuple[list[TaskResult], float, tuple[float, float]]:
+    """Each task's result in the workload's order, the total speed-up and its interval."""
+    states = list(campaign.states.values())
+    # A task that was never timed still counts, at the roofline scaled as the timed ones turned out.
+    ratios = [state.default_us / state.floor_us for state in states if state.default_us and state.floor_us]
+    slowness = statistics.median(ratios) if ratios else 1.0
+    before_us = [_default_us(state) or state.floor_us * slowness for state in states]
+    total_us = sum(state.task.calls * us for state, us in zip(states, before_us, strict=True))
+    results = [_result(campaign, state, us, total_us) for state, us in zip(states, before_us, strict=True)]
+    improved = [
+        (s.task.calls, winner.comparison) for s in states if (winner := s.winner) and winner.comparison
+    ]
+    unchanged_us = sum(s.task.calls * us for s, us in zip(states, before_us, strict=True) if not s.winner)
+    return results, *total_speedup(unchanged_us, improved)
+
+
+def untouched(task: Task) -> TaskResult:
+    return TaskResult(
+        **_identity(task), status=Status.OUT_OF_BUDGET, reason="the run ended before a device was ready"
+    )
+
+
+def _identity(task: Task) -> dict[str, Any]:
+    return {
+        "problem": task.subject.get("problem", task.subject),
+        "origin": task.subject.get("origin", {}),
+        "key": task.key,
+        "label": task.label,
+        "calls": int(task.calls) if task.calls == int(task.calls) else task.calls,
+    }
+
+
+def _default_us(state: TaskState) -> float | None:
+    winner = state.winner
+    return winner.comparison.default_us if winner and winner.comparison else state.default_us
+
+
+def _result(campaign: Campaign, state: TaskState, before_us: float, total_us: float) -> TaskResult:
+    status, reason = _status(campaign, state)
+    winner, default_us = state.winner, _default_us(state)
+    comparison = winner.comparison if winner else None
+    tuned_us = comparison.tuned_us if comparison else default_us if status is Status.DEFAULT_KEPT else None
+    verified = winner or _verdict_on_default(state)
+    return TaskResult(
+        **_identity(state.task),
+        status=status,
+        reason=reason,
+        share=state.task.calls * before_us / total_us if before_us and total_us else None,
+        default_us=default_us,
+        tuned_us=tuned_us,
+        estimated_us=None if default_us else before_us or None,
+        floor_us=state.floor_us or None,
+        speedup=default_us / tuned_us if default_us and tuned_us else None,
+        speedup_ci=comparison.speedup_ci if comparison else None,
+        trials=len(state.trials),
+        failures=dict(Counter(str(t.outcome) for t in state.trials.values() if t.outcome is not Outcome.OK)),
+        verified=bool(verified and verified.verification.passed),
+        error=verified.verification.error if verified and verified.verification.passed else None,
+        default=state.baseline.description or None if state.baseline else None,
+        winner=_winner(winner) if winner else None,
+    )
+
+
+def _verdict_on_default(state: TaskState) -> Verdict | None:
+    return next((v for v in reversed(state.verdicts) if v.candidate == DEFAULT), None)
+
+
+def _winner(verdict: Verdict) -> Winner:
+    assert verdict.comparison
+    return Winner(
+        family=verdict.candidate.family,
+        params=verdict.candidate.values,
+        plan=verdict.plan or {},
+        device=verdict.device,
+        rounds=len(verdict.comparison.rounds),
+        other_regimes={regime: comparison.speedup for regime, comparison in verdict.other_regimes.items()},
+        conditions=verdict.conditions,
+    )
+
+
+def _status(campaign: Campaign, state: TaskState) -> tuple[Status, str | None]:
+    baseline, on_default = state.baseline, _verdict_on_default(state)
+    if state.winner:
+        return Status.IMPROVED, None
+    if campaign.given_up(state):
+        return Status.FAILED, state.errors[-1]
+    if baseline is None and not campaign.fits_budget(state):
+        return Status.OUT_OF_BUDGET, f"one call takes at least {state.floor_us / 1e6:.2g} s; raise --budget"
+    if baseline is None:
+        return Status.OUT_OF_BUDGET, "the run ended before it was timed"
+    if baseline.outcome is Outcome.UNSUPPORTED:
+        return Status.UNSUPPORTED, baseline.reason
+    if baseline.outcome is not Outcome.OK:
+        return Status.FAILED, f"the default cannot be timed: {baseline.reason}"
+    if on_default and not on_default.verification.passed:
+        return Status.FAILED, f"the default itself fails verification: {on_default.verification.reason}"
+    if state.verdicts and not state.finalist_count:
+        return Status.DEFAULT_KEPT, next((v.reason for v in reversed(state.verdicts) if v.comparison), None)
+    if not state.selected and campaign.ranked:
+        return Status.BELOW_THRESHOLD, None
+    if state.finalist_count:
+        return Status.OUT_OF_BUDGET, "the run ended before its finalists were confirmed"
+    if state.trials or state.exhausted:
+        return Status.DEFAULT_KEPT, None
+    return Status.OUT_OF_BUDGET, "the run ended before its turn"

@@ -1,0 +1,91 @@
+"""The main job: from a workload to verified winners in a folder."""
+
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from hotshape import engine
+from hotshape.backends.options import BackendOptions
+from hotshape.backends.registry import worker_specs
+from hotshape.errors import InputError
+from hotshape.report.progress import show_progress
+from hotshape.result import Result
+from hotshape.search.strategy import check_strategy
+from hotshape.settings import Settings, parse_duration, parse_size
+from hotshape.store.database import Store
+from hotshape.store.result_files import JSON_NAME, write_results
+from hotshape.task import Gemm
+from hotshape.workers.pool import LocalPool
+from hotshape.workload.model import Workload
+from hotshape.workload.reading import read_workload
+
+StrPath = str | os.PathLike[str]
+_CASTS = ("f16", "bf16", "f32", "tf32", "f64")
+
+
+def tune(
+    workload: Workload | StrPath | Sequence[StrPath],
+    out: StrPath,
+    *,
+    budget: str | float = "2m",
+    backend: str = "auto",
+    devices: str | None = None,
+    seed: int = 0,
+    strategy: str | None = None,
+    warm_start: Sequence[StrPath] = (),
+    min_share: float = 0.1,
+    min_gain: float = 1.0,
+    cast: str | None = None,
+    cublas: StrPath | None = None,
+    workspace: str | int = "256MiB",
+    allow_reduced_precision: bool = False,
+    progress: bool = False,
+    started: float | None = None,
+) -> Result:
+    """Tune a workload, or the files that hold one, and write the results to the folder `out`.
+
+    The arguments are the flags of `hotshape tune`. `budget` is wall time, counted from this call or
+    from `started` on `time.monotonic`. A second call with the same folder resumes. Ctrl-C ends the run
+    early, with `Result.interrupted` set. Raises HotshapeError for bad input or when nothing can run it.
+    """
+    started = time.monotonic() if started is None else started
+    settings = Settings(
+        budget_s=parse_duration(budget),
+        min_share_percent=min_share,
+        min_gain_percent=min_gain,
+        seed=seed,
+        strategy=strategy,
+        warm_start=tuple(os.fspath(folder) for folder in warm_start),
+    )
+    check_strategy(strategy)
+    if cast not in (None, *_CASTS):
+        raise InputError(f"Cannot cast to {cast!r}; choose from {', '.join(_CASTS)}.")
+    if not isinstance(workload, Workload):
+        workload = read_workload(*([workload] if isinstance(workload, str | os.PathLike) else workload))
+    if cast:
+        workload = workload.cast(cast)
+    tasks = [Gemm(entry.problem, entry.origin).task(entry.calls) for entry in workload.entries]
+    options = BackendOptions(
+        cublas=os.fspath(cublas) if cublas else None,
+        recorded_library=workload.library,
+        workspace_bytes=parse_size(workspace),
+        allow_reduced_precision=allow_reduced_precision,
+    )
+    specs = worker_specs(backend, devices, options)
+
+    folder = Path(out)
+    with Store(folder) as store, show_progress(settings.budget_s, progress) as display:
+        result = engine.run(
+            tasks,
+            LocalPool(specs),
+            store,
+            settings,
+            started=started,
+            progress=display,
+            notices=workload.notes,
+        )
+        # A run that measured nothing must not replace one that did.
+        if any(problem.default_us for problem in result.problems) or not (folder / JSON_NAME).exists():
+            write_results(folder, result)
+    return result

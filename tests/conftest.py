@@ -1,0 +1,22 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    """One cache for the whole test run, so that nothing compiled is left in the user's."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOTSHAPE_CACHE", str(shared / "cache"))
+        yield
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    """The folder of real logs and recorded spaces, which are not ours to ship."""
+    if not os.environ.get("HOTSHAPE_TEST_DATA"):
+        pytest.skip("HOTSHAPE_TEST_DATA does not name the folder of sample files")
+    return Path(os.environ["HOTSHAPE_TEST_DATA"])
