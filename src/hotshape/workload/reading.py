@@ -1,28 +1,111 @@
-"""Read tables of shapes in the BLAS convention."""
+"""From files, folders and shapes to one merged workload."""
 
-import csv
 import os
-from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hotshape.errors import InputError
-from hotshape.problem import Problem
-from hotshape.workload.model import Entry, Workload
+from hotshape.store.result_files import JSON_NAME
+from hotshape.workload import limits, values
+from hotshape.workload.detection import read_source
+from hotshape.workload.model import NoCallsError, Workload
+from hotshape.workload.readers.cublaslt import CublasLtLog, whole_device_is_no_target
+from hotshape.workload.source import STDIN, open_source
+from hotshape.workload.tally import Findings, Tally
 
 
-def read_workload(*paths: str | os.PathLike[str], dtype: str | None = None) -> Workload:
-    """Merge the GEMM calls in these files. Raises InputError for a file that cannot be read."""
-    calls: Counter[Problem] = Counter()
-    for path in paths:
-        try:
-            for row in csv.DictReader(Path(path).read_text().splitlines()):
-                m, n, k = (int(row[size]) for size in "mnk")
-                layout = {"trans_a": row["trans_a"], "trans_b": row["trans_b"]}
-                calls[Problem.of(m, n, k, row.get("dtype") or dtype or "bf16", **layout)] += int(
-                    row.get("calls", 1)
+def read_workload(
+    *paths: str | os.PathLike[str],
+    dtype: str | None = None,
+    shapes: Sequence[str] = (),
+    strict: bool = False,
+    allow_empty: bool = False,
+) -> Workload:
+    """Merge the GEMM calls in these files and folders; `-` is standard input.
+
+    `dtype` is the type for tables and `shapes` that name none. A damaged record is skipped and listed,
+    unless `strict` makes it an error. A file without calls is passed over if it lies in a folder or
+    `allow_empty` is set. Raises NoCallsError if there are no calls at all, and InputError for other
+    bad input.
+    """
+    try:
+        dtype = None if dtype is None else values.element_type("--dtype", dtype)
+    except ValueError as error:
+        raise InputError(f"{error}.") from None
+    total = Findings("", dtype, strict)
+    empty: list[str] = []  # for each file without calls, why
+    for path, optional in _files(paths, total):
+        with open_source(path) as source:
+            findings = Findings(source.name, dtype, strict)
+            read_source(source, findings)
+        findings.skipped.sort(key=lambda record: record.line)
+        if not any(tally.origins for tally in findings.tallies.values()):
+            empty.append(_why_empty(findings))
+            if not (optional or allow_empty):
+                raise (NoCallsError if len(paths) == 1 and not shapes else InputError)(empty[-1])
+        _merge(findings, total)
+    if not total.tallies:
+        raise NoCallsError(
+            empty[0] if len(empty) == 1 else " ".join(["There are no GEMM calls in the input.", *empty[:1]])
+        )
+    if empty and not allow_empty:
+        total.note(f"Files without GEMM calls were passed over ({len(empty)}). The first: {empty[0]}")
+    return _workload(total)
+
+
+def _files(paths: Sequence[str | os.PathLike[str]], total: Findings) -> Iterator[tuple[str, bool]]:
+    """Each file, and whether it was found in a folder."""
+    for path in (os.fspath(given) for given in paths):
+        if path == STDIN or not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir can raise)
+            yield path, False
+            continue
+        for folder, subfolders, names in os.walk(path, onerror=_unreadable_folder):
+            subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+            if JSON_NAME in names and "results.csv" in names:
+                # Results repeat the workload that they came from, and in more than one file.
+                names, subfolders[:] = [JSON_NAME] if folder == path else [], []
+                total.note(
+                    f"{folder} holds results, so {f'only its {JSON_NAME} is' if names else 'it is not'} read."
                 )
-        except (OSError, ValueError, KeyError) as error:
-            raise InputError(f"Cannot read {path}: {error}.") from error
-    if not calls:
-        raise InputError("There are no GEMM calls in the input.")
-    return Workload(tuple(Entry(*item) for item in calls.items()))
+            for name in sorted(names):
+                if not name.startswith(".") and Path(folder, name).is_file():
+                    yield str(Path(folder, name)), True
+
+
+def _unreadable_folder(error: OSError) -> None:
+    raise InputError(f"Cannot read {error.filename}: {error.strerror}; check the path.")
+
+
+def _why_empty(findings: Findings) -> str:
+    if findings.skipped:
+        return f"{findings.skipped[0]}; mend it, since the file has no other usable record."
+    return f"{findings.file} {findings.why_empty}."
+
+
+def _merge(findings: Findings, total: Findings) -> None:
+    for name, tally in findings.tallies.items():
+        if tally.origins:
+            total.tally(name).absorb(tally)
+    total.skipped += findings.skipped[: limits.LISTED_SKIPS - len(total.skipped)]
+    total.skipped_count += findings.skipped_count
+    total.notes |= findings.notes
+    if total.library and findings.library not in (None, total.library):
+        total.note(f"The files were recorded with different libraries; {total.library.path} is used.")
+    total.library = total.library or findings.library
+    total.problem_us.update(findings.problem_us)
+    total.other_us.update(findings.other_us)
+    total.other_launches.update(findings.other_launches)
+
+
+def _workload(total: Findings) -> Workload:
+    if CublasLtLog.name in total.tallies:
+        total.tallies[CublasLtLog.name] = whole_device_is_no_target(total.tallies[CublasLtLog.name])
+    merged = Tally()
+    for tally in total.tallies.values():
+        merged.absorb(tally)
+    if total.skipped:
+        records = (
+            "1 damaged record" if total.skipped_count == 1 else f"{total.skipped_count:,} damaged records"
+        )
+        total.note(f"Skipped {records}, starting at {total.skipped[0]}.")
+    return Workload(merged.entries(), tuple(total.skipped), tuple(total.notes), total.library)

@@ -1,0 +1,64 @@
+"""Recognise a file by its content, and hand it to its reader."""
+
+import re
+
+from hotshape.workload import own_format
+from hotshape.workload.readers import table
+from hotshape.workload.readers.bench_lines import HipblasltBenchLines, RocblasBenchLines
+from hotshape.workload.readers.cublaslt import CublasLtLog
+from hotshape.workload.readers.log import LogReader
+from hotshape.workload.source import Source
+from hotshape.workload.tally import Findings
+
+# Formats that fill a whole file. Each module has `matches(head)` and `read(source, findings)`.
+DOCUMENTS = (own_format,)
+# Formats whose records stand among other output. Each sees what the ones before it leave.
+LOGS: tuple[type[LogReader], ...] = (HipblasltBenchLines, RocblasBenchLines, CublasLtLog)
+
+_PACKED = {
+    b"PK\x03\x04": "is a zip archive or a spreadsheet; unpack it, or save it as CSV",
+    b"\xd0\xcf\x11\xe0": "is a spreadsheet; save it as CSV",
+    b"\x28\xb5\x2f\xfd": "is packed with zstd; unpack it, or pipe it in with `-`",
+    b"\xfd7zXZ": "is packed with xz; unpack it, or pipe it in with `-`",
+    b"BZh9": "is packed with bzip2; unpack it, or pipe it in with `-`",
+}
+# Tried in order on the start of a file that gave no calls.
+_LOOKALIKES = {
+    rb"\A\s*\Z": "is empty; check that the program made GEMM calls while the log was on",
+    rb"\[HIPBLASLT\]": "is a hipBLASLt log without bench lines; set HIPBLASLT_LOG_MASK=32 and no log level",
+    rb"\A\s*\d+([,;\t x]+\d+){2}": "has numbers but no header to say what they are; add one such as m,n,k",
+    rb"\A\s*[^\n,;\t]*([,;\t][^\n,;\t]*){2}": "has no GEMM calls, nor a header with the columns m, n and k",
+}
+_UNRECOGNISED = "has no GEMM calls; give a library's log, a PyTorch trace or a table with m, n and k"
+
+
+def read_source(source: Source, findings: Findings) -> None:
+    """Fill `findings`. Where there are no calls, its `why_empty` says why."""
+    head = source.head
+    lowered = head.lower()
+    has_records = any(reader.marker in lowered for reader in LOGS)
+    findings.why_empty = next((why for start, why in _PACKED.items() if head.startswith(start)), None)
+    if b"\0" in head and not has_records:  # a log can have holes, where two processes wrote it
+        findings.why_empty = findings.why_empty or "is a binary file; give a log, a trace or a table as text"
+    if findings.why_empty:
+        return
+    header = table.header_line(head)
+    if document := next((document for document in DOCUMENTS if document.matches(head)), None):
+        document.read(source, findings)
+    elif header == 0 or (header is not None and not has_records):
+        table.read(source, findings)
+    else:
+        _read_log(source, findings)
+    if source.cut_short and not any(record.line >= source.line for record in findings.skipped[-1:]):
+        findings.skip(source.line, "the gzip file is cut off")
+    lookalike = next((why for pattern, why in _LOOKALIKES.items() if re.search(pattern, head[:4096])), None)
+    findings.why_empty = findings.why_empty or lookalike or _UNRECOGNISED
+
+
+def _read_log(source: Source, findings: Findings) -> None:
+    readers = [reader(findings) for reader in LOGS]
+    for block in source.blocks():
+        for reader in readers:
+            block = reader.feed(block)
+    for reader in readers:
+        reader.finish()

@@ -1,0 +1,1 @@
+"""One module for each format. `workload/reading.py` chooses among them."""

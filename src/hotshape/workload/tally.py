@@ -1,0 +1,112 @@
+"""Where readers put what they find, and how equal calls are merged."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import msgspec
+
+from hotshape.errors import InputError
+from hotshape.problem import Library, Origin, Problem
+from hotshape.workload import limits
+from hotshape.workload.model import Entry, Skipped
+from hotshape.workload.values import AmbiguousError
+
+
+class Call(NamedTuple):
+    """What one record says."""
+
+    problem: Problem
+    origin: Origin = Origin()
+    calls: int = 1
+    measured_us: float | None = None  # for each
+
+
+class Tally:
+    """Counts of calls, by problem and origin."""
+
+    def __init__(self) -> None:
+        self.origins: dict[Problem, dict[Origin, int]] = {}
+        self._timed: dict[Problem, tuple[int, float]] = {}  # calls, and their mean time in microseconds
+
+    def add(self, call: Call, repeats: int = 1) -> None:
+        origins = self.origins.setdefault(call.problem, {})
+        origins[call.origin] = origins.get(call.origin, 0) + call.calls * repeats
+        if len(self.origins) > limits.PROBLEMS:
+            raise InputError(
+                f"The input has more than the limit of {limits.PROBLEMS:,} distinct problems; "
+                "give a part of it."
+            )
+        if call.measured_us is not None:
+            self._add_time(call.problem, call.calls * repeats, call.measured_us)
+
+    def absorb(self, other: "Tally") -> None:
+        """Add the calls of `other`, which must not be used afterwards."""
+        if not self.origins:
+            self.origins, self._timed = other.origins, other._timed
+            return
+        for problem, origins in other.origins.items():
+            for origin, calls in origins.items():
+                self.add(Call(problem, origin, calls))
+        for problem, timed in other._timed.items():
+            self._add_time(problem, *timed)
+
+    def drop_shapes_of(self, other: "Tally") -> bool:
+        """Forget the calls that a more detailed record of the same run has too. Says if there were any."""
+        known = {_shape(problem) for problem in other.origins}
+        repeated = [problem for problem in self.origins if _shape(problem) in known]
+        for problem in repeated:
+            del self.origins[problem]
+        return bool(repeated)
+
+    def entries(self) -> tuple[Entry, ...]:
+        """In an order that does not depend on the order of the input."""
+        entries = []
+        for problem in sorted(self.origins, key=lambda p: (p.m, p.n, p.k, msgspec.json.encode(p))):
+            origins = self.origins[problem]
+            usual = max(origins, key=lambda origin: (origins[origin], msgspec.json.encode(origin)))
+            measured_us = self._timed[problem][1] if problem in self._timed else None
+            entries.append(Entry(problem, sum(origins.values()), usual, measured_us))
+        return tuple(entries)
+
+    def _add_time(self, problem: Problem, calls: int, mean_us: float) -> None:
+        before, old_us = self._timed.get(problem, (0, 0.0))
+        self._timed[problem] = (before + calls, old_us + (mean_us - old_us) * (calls / (before + calls)))
+
+
+def _shape(problem: Problem) -> tuple[object, ...]:
+    return (problem.m, problem.n, problem.k, problem.batch, problem.trans_a, problem.trans_b, problem.a_type)
+
+
+class Findings:
+    """All that the readers find in one file, and the options that they read it with."""
+
+    def __init__(self, file: str, dtype: str | None = None, strict: bool = False) -> None:
+        self.file = file
+        self.dtype = dtype
+        self.strict = strict
+        self.tallies: dict[str, Tally] = {}  # by the name of the format; a log can mix several
+        self.skipped: list[Skipped] = []
+        self.skipped_count = 0
+        self.notes: dict[str, None] = {}
+        self.library: Library | None = None
+        self.why_empty: str | None = None  # the cause and remedy, should there be no calls
+        self.problem_us: Counter[Problem] = Counter()  # from a trace, as are the next two
+        self.other_us: Counter[str] = Counter()
+        self.other_launches: Counter[str] = Counter()
+
+    def tally(self, format_name: str) -> Tally:
+        return self.tallies.setdefault(format_name, Tally())
+
+    def note(self, text: str) -> None:
+        self.notes[text] = None
+
+    def skip(self, line: int, cause: str | Exception) -> None:
+        """Count a damaged record. Raises InputError where that is not enough."""
+        record = Skipped(self.file, line, str(cause))
+        if isinstance(cause, AmbiguousError):
+            raise InputError(f"{record}.")
+        if self.strict:
+            raise InputError(f"{record}; mend that record, or drop --strict to skip it.")
+        self.skipped_count += 1
+        if len(self.skipped) < limits.LISTED_SKIPS:
+            self.skipped.append(record)
