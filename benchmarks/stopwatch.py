@@ -1,0 +1,93 @@
+"""A second opinion on GPU times: PyTorch's memory, random numbers, graphs and events, none of the tuner's."""
+
+import math
+import random
+import statistics
+
+import torch
+
+from hotshape.backends.cuda.backend import CudaBackend
+from hotshape.backends.cuda.operands import HeldCall
+from hotshape.measure.watch import Watch
+from hotshape.space import DEFAULT, Candidate
+from hotshape.task import Gemm
+
+ROTATION_BYTES = 300e6
+TORCH_TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
+
+
+def open_backend(device):
+    """The library that `device` was tuned with, putting no limits on the peers' algorithms."""
+    from hotshape.backends.cuda.libraries import find_library
+
+    torch.zeros(1, device="cuda")
+    nvrtc = str(find_library("nvrtc", 99))
+    return CudaBackend("cuda:0", device.details["library"], nvrtc, 2**28, allow_reduced_precision=True)
+
+
+class Contest:
+    """Ways to compute one plain GEMM, each captured as a graph over the same rotating operands."""
+
+    def __init__(self, backend, problem):
+        self.problem = problem
+        self._backend = backend
+        self._bench = backend.open(Gemm(problem).task(1), Watch(print))
+        copies = min(128, max(4, math.ceil(ROTATION_BYTES / problem.data_bytes)))
+        dtype = TORCH_TYPES[problem.a_type]
+        self.operands = [
+            [torch.randn(m.cols, m.ld, device="cuda", dtype=dtype) for m in (problem.a, problem.b, problem.d)]
+            for _ in range(copies)
+        ]
+
+    def graph(self, launch):
+        """`launch` takes the three tensors, which hold the column-major matrices as rows."""
+        for operands in self.operands[:2]:
+            launch(*operands)
+        torch.cuda.synchronize()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            graph.capture_begin()
+            for operands in self.operands:
+                launch(*operands)
+            graph.capture_end()
+        return graph
+
+    def candidate_graph(self, candidate):
+        self._bench.build(candidate)
+        held = HeldCall(self._backend.rig.library.context, self.problem.scale_type, 1.0, 0.0)
+
+        def launch(a, b, d):
+            held.call.matrix[:] = a.data_ptr(), b.data_ptr(), d.data_ptr(), d.data_ptr()
+            held.call.stream = torch.cuda.current_stream().cuda_stream
+            self._bench.launch(candidate, held.call)
+
+        return self.graph(launch)
+
+    def winner_graph(self, winner):
+        return self.candidate_graph(Candidate.of(winner.family, winner.params) if winner else DEFAULT)
+
+    def best_of_heuristic(self):
+        """What nvmath-python and TunableOp find; chosen on samples of its own."""
+        graphs = {choice: self.candidate_graph(choice) for choice in self._bench.heuristic_list()}
+        times = self.time(graphs, rounds=7)
+        return graphs[min(times, key=times.get)]
+
+    def time(self, graphs, rounds=21):
+        """Median µs a call for each graph, over interleaved rounds in random order."""
+        samples = {name: [] for name in graphs}
+        rng = random.Random(0)
+        for _ in range(rounds):
+            for name in rng.sample(list(graphs), len(graphs)):
+                start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+                graphs[name].replay()  # keeps the GPU busy while the timed replay is submitted
+                start.record()
+                graphs[name].replay()
+                stop.record()
+                samples[name].append((start, stop))
+        torch.cuda.synchronize()
+        return {
+            name: statistics.median(start.elapsed_time(stop) for start, stop in pairs)
+            * 1e3
+            / len(self.operands)
+            for name, pairs in samples.items()
+        }

@@ -1,0 +1,95 @@
+"""The cuda back end: one GPU and one cuBLAS."""
+
+from pathlib import Path
+
+from hotshape.backends.cuda import prior
+from hotshape.backends.cuda.context import HARNESS, Context
+from hotshape.backends.cuda.cublaslt import Library
+from hotshape.backends.cuda.driver import DriverError, Gpu
+from hotshape.backends.cuda.encoding import objection
+from hotshape.backends.cuda.gemm_bench import GemmBench, Rig
+from hotshape.backends.cuda.nvrtc import Nvrtc
+from hotshape.backends.cuda.telemetry import Telemetry
+from hotshape.backends.cuda.timer import Timer
+from hotshape.device import Device, Roofline
+from hotshape.errors import UnavailableError
+from hotshape.measure.bench import Bench, BenchBackend
+from hotshape.measure.watch import Watch
+from hotshape.task import Gemm, Task, digest
+from hotshape.trial import CandidateError, Outcome
+
+# By compute capability: dense f16 operations for each multiprocessor and clock, and f64's share of that.
+_RATES = {(8, 0): (2048, 1 / 16), (9, 0): (4096, 1 / 16), (10, 0): (8192, 1 / 64), (10, 3): (8192, 1 / 2048)}
+_OTHER_RATES = (1024, 1 / 256)
+# Measured on Hopper: what the power limit leaves of the boost clock, and what a copy reaches of the bus.
+_ARITHMETIC_EFFICIENCY, _MEMORY_EFFICIENCY = 0.78, 0.92
+_LAUNCH_US = 1.5
+
+
+class CudaBackend(BenchBackend):
+    screen_sample_us = 160.0
+    confirm_sample_us = 800.0
+    patience_s = 20.0  # a first launch may have to read its kernel from a cold disk
+
+    def __init__(
+        self,
+        device: str,
+        cublaslt: str,
+        nvrtc: str,
+        workspace_bytes: int,
+        allow_reduced_precision: bool = False,
+        required_version: str = "",
+    ) -> None:
+        super().__init__()
+        try:
+            context = Context(int(device.partition(":")[2]), Nvrtc(Path(nvrtc)))
+            library = Library(context, Path(cublaslt))
+            self.rig = Rig(library, Timer(library), workspace_bytes, allow_reduced_precision, prior.promise)
+        except (OSError, DriverError, CandidateError) as error:
+            raise UnavailableError(f"Cannot open {device}: {error}.") from error
+        if required_version not in ("", library.version):
+            raise UnavailableError(
+                f"The application ran with cuBLAS {required_version}, but {cublaslt} is {library.version}, "
+                "and winners hold for one version only. Name the application's library with --cublas."
+            )
+        gpu = context.gpu
+        self._telemetry = Telemetry(gpu.pci_address)
+        self.device = Device(
+            id=device,
+            backend="cuda",
+            model=gpu.name,
+            versions={
+                "cublaslt": library.version,
+                "driver": str(context.driver.version),
+                "sm_count": str(gpu.sm_count),
+                "workspace_bytes": str(workspace_bytes),
+                "reduced_precision": str(allow_reduced_precision).lower(),
+                "method": digest(HARNESS.read_text())[:8],
+            },
+            details={
+                "compute_capability": f"{gpu.major}.{gpu.minor}",
+                "library": cublaslt,
+                "pci_address": gpu.pci_address,
+            },
+            roofline=_roofline(gpu),
+        )
+
+    def open(self, task: Task, watch: Watch) -> Bench:
+        gemm = Gemm.of(task)
+        if reason := objection(gemm.problem):
+            raise CandidateError(Outcome.UNSUPPORTED, reason)
+        assert self.device.roofline
+        return GemmBench(self.rig, task, self.device.roofline)
+
+    def conditions(self) -> dict[str, str | int]:
+        return self._telemetry.read()
+
+
+def _roofline(gpu: Gpu) -> Roofline:
+    per_clock, f64_share = _RATES.get((gpu.major, gpu.minor), _OTHER_RATES)
+    cycles_per_s = gpu.sm_count * gpu.clock_khz * 1e3
+    half = _ARITHMETIC_EFFICIENCY * per_clock * cycles_per_s
+    rates = {"f16": half, "bf16": half, "f8": 2 * half, "i8": 2 * half, "tf32": half / 2}
+    rates |= {"f32": 256 * cycles_per_s, "f64": per_clock * f64_share * cycles_per_s}
+    bytes_per_s = _MEMORY_EFFICIENCY * 2 * gpu.memory_clock_khz * 1e3 * gpu.memory_bus_bits / 8
+    return Roofline(bytes_per_s or 1e12, rates, _LAUNCH_US)

@@ -1,0 +1,101 @@
+"""Problems, calls and plans as the structures of native/plan.h."""
+
+import ctypes
+from ctypes import c_int64, c_void_p
+from typing import Any
+
+from hotshape.backends.cuda.algorithm import Algorithm
+from hotshape.dtypes import DTYPES
+from hotshape.problem import Problem
+
+TYPES = {"f32": 0, "f64": 1, "f16": 2, "i8": 3, "i32": 10, "bf16": 14, "f8e4m3": 28, "f8e5m2": 29}
+COMPUTE_TYPES = {
+    "f16": 64,
+    "f32": 68,
+    "f64": 70,
+    "i32": 72,
+    "f32_fast_f16": 74,
+    "f32_fast_bf16": 75,
+    "tf32": 77,
+}
+SCALINGS = {"none": 0, "scalar": 1, "vector": 2}
+ACTIVATIONS = {"none": 0, "relu": 2, "gelu": 32}
+_EPILOGUE_DEFAULT, _EPILOGUE_BIAS = 1, 4
+_NO_TYPE = -1
+GEMM_WORDS = 29
+
+Words = ctypes.Array[c_int64]
+
+
+class Call(ctypes.Structure):
+    _fields_ = (
+        ("matrix", c_void_p * 4),
+        ("scale", c_void_p * 4),
+        ("bias", c_void_p),
+        ("alpha", c_void_p),
+        ("beta", c_void_p),
+        ("pointer_mode", c_int64),
+        ("scratch", c_void_p),
+        ("stream", c_void_p),
+    )
+
+
+def objection(problem: Problem) -> str | None:
+    """Why the problem cannot be put to cuBLASLt and verified, or None."""
+    if problem.unknown:
+        return "the log has settings that are not understood: " + ", ".join(
+            name for name, _ in problem.unknown
+        )
+    for dtype in (*(m.dtype for m in (problem.a, problem.b, problem.c, problem.d)), problem.scale_type):
+        if dtype not in TYPES:
+            return f"the cuda back end has no type {dtype}; --cast bf16 tunes the same shapes in that type"
+    settings: dict[str, tuple[Any, Any]] = {
+        "compute type": (problem.compute_type, COMPUTE_TYPES),
+        "bias type": (problem.bias_type, (None, *TYPES)),
+        "activation": (problem.activation, ACTIVATIONS),
+        "scaling of A": (problem.scale_a, SCALINGS),
+        "scaling of B": (problem.scale_b, SCALINGS),
+    }
+    for name, (value, known) in settings.items():
+        if value not in known:
+            return f"the cuda back end does not handle the {name} {value}"
+    if problem.swizzle_a or problem.swizzle_b:
+        return "swizzled operands exist only in hipBLASLt"
+    if DTYPES[problem.a_type].integer and problem.d_type != "i32":
+        return "the cuda back end tunes int8 only with int32 output"
+    if problem.batch > 1 and "vector" in (problem.scale_a, problem.scale_b):
+        return "the cuda back end does not handle vector scales in a batch"
+    if problem.d.extent < problem.m * problem.n * problem.batch:
+        return "the outputs of the batch overlap"
+    return None
+
+
+def gemm_words(problem: Problem) -> list[int]:
+    matrices = (problem.a, problem.b, problem.c, problem.d)
+    epilogue = ACTIVATIONS[problem.activation] | (_EPILOGUE_BIAS if problem.bias_type else 0)
+    return [
+        *(problem.m, problem.n, problem.k, problem.batch, problem.trans_a == "T", problem.trans_b == "T"),
+        *(matrix.ld for matrix in matrices),
+        *(matrix.stride for matrix in matrices),
+        *(TYPES[matrix.dtype] for matrix in matrices),
+        *(SCALINGS[problem.scale_a], SCALINGS[problem.scale_b], problem.scale_c, problem.scale_d),
+        COMPUTE_TYPES[problem.compute_type],
+        TYPES[problem.scale_type],
+        epilogue or _EPILOGUE_DEFAULT,
+        TYPES[problem.bias_type] if problem.bias_type else _NO_TYPE,
+        *(problem.fast_accumulation, problem.sm_count_target, problem.beta_zero),
+    ]
+
+
+def library_plan(algorithm: Algorithm, scratch_bytes: int, alignment: int) -> dict[str, Any]:
+    step = {"kind": "cublaslt", "algorithm": algorithm._asdict(), "alignment": alignment}
+    return {"backend": "cuda", "scratch_bytes": scratch_bytes, "steps": [step]}
+
+
+def plan_words(plan: dict[str, Any]) -> list[int]:
+    (step,) = plan["steps"]
+    return [plan["scratch_bytes"], *Algorithm(**step["algorithm"])]
+
+
+def c_words(words: list[int]) -> Words:
+    return (c_int64 * len(words))(*words)

@@ -1,0 +1,69 @@
+"""Time launches on the device, cold or under sustained load."""
+
+import math
+import time
+from ctypes import c_size_t, c_void_p
+
+from hotshape.backends.cuda.cublaslt import Library, Runner, Sample
+from hotshape.backends.cuda.encoding import Call, Words
+from hotshape.backends.cuda.rotation import Rotation
+
+SUSTAINED = "sustained"
+SUSTAINED_ROUNDS = 4
+# The power controller needs the first stretch to find this kernel's clock.
+_SETTLE_S, _TIMED_S = 0.03, 0.05
+SUSTAINED_S = 2 * SUSTAINED_ROUNDS * (_SETTLE_S + _TIMED_S)
+_HEAT_S = 0.4
+_STAYS_HOT_S = 1.0
+_MAPPED = 2
+
+
+class Timer:
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        self._context = context = library.context
+        driver = context.driver
+        self._events = [driver.fetch(c_void_p, "cuEventCreate", 0) for _ in range(2)]
+        self._open = driver.fetch(c_void_p, "cuMemHostAlloc", c_size_t(64), _MAPPED)
+        self._flush_bytes = 2 * context.gpu.l2_bytes
+        self._flush_at = context.buffer("flush", self._flush_bytes)
+        context.set_bytes(self._flush_at, 0, self._flush_bytes)
+        self._hot_until = -math.inf
+
+    def once(self, runner: Runner, gemm: Words, call: Call, rotation: Rotation) -> float:
+        """One call with no gate, since loading its kernel may wait for the device."""
+        return self._us(runner, gemm, call, rotation, launches=1)
+
+    def cold(
+        self, runner: Runner, gemm: Words, call: Call, rotation: Rotation, launches: int, slot: int
+    ) -> float:
+        words = self._flush_bytes // 8
+        self._context.launch("flush", words, self._flush_at, words, self._flush_at)
+        if rotation.copies * sum(rotation.copy_bytes) < 2 * self._flush_bytes:
+            launches = min(launches, rotation.copies)  # a second turn would find them in the cache
+        return self._us(runner, gemm, call, rotation, launches, first_copy=slot * launches, gated=True)
+
+    def sustained(self, runner: Runner, gemm: Words, call: Call, rotation: Rotation, us: float) -> float:
+        """At the clock that the power limit leaves to this kernel, which takes about `us` a call."""
+        lead_in_s = _SETTLE_S if time.monotonic() < self._hot_until else _HEAT_S
+        launches, lead_in = (math.ceil(seconds * 1e6 / us) for seconds in (_TIMED_S, lead_in_s))
+        result = self._us(runner, gemm, call, rotation, launches, lead_in=lead_in)
+        self._hot_until = time.monotonic() + _STAYS_HOT_S
+        return result
+
+    def _us(
+        self,
+        runner: Runner,
+        gemm: Words,
+        call: Call,
+        rotation: Rotation,
+        launches: int,
+        *,
+        lead_in: int = 0,
+        first_copy: int = 0,
+        gated: bool = False,
+    ) -> float:
+        gate = self._context.function("gate") if gated else None
+        sample = Sample(*self._events, gate, self._open, lead_in, launches, first_copy, rotation.copies)
+        sample.copy_bytes[:] = rotation.copy_bytes
+        return self._library.time_ms(runner, gemm, call, sample) * 1e3 / launches

@@ -1,0 +1,93 @@
+#include "plan.h"
+
+#include <stdlib.h>
+
+#define TRY(call)                  \
+    do {                           \
+        int status_ = (call);      \
+        if (status_) return status_; \
+    } while (0)
+
+/* A plan's words are its scratch bytes and then the nine attributes of its algorithm. */
+enum { SCRATCH_BYTES, ATTRIBUTES, PLAN_WORDS = ATTRIBUTES + ALGO_ATTRIBUTES };
+
+struct hs_plan {
+    lt_algo algo; /* first, so that the tuner can put the heuristic's own answer here */
+    void *lt;
+    size_t scratch_bytes;
+};
+
+static int set_number(lt_operation *operation, int attribute, int64_t value, int64_t unset) {
+    int32_t number = (int32_t)value;
+    return value == unset ? 0 : hs_api.cublasLtMatmulDescSetAttribute(operation, attribute, &number, sizeof number);
+}
+
+static int set_pointer(lt_operation *operation, int attribute, const void *pointer) {
+    return hs_api.cublasLtMatmulDescSetAttribute(operation, attribute, &pointer, sizeof pointer);
+}
+
+static int describe_operation(const hs_gemm *g, const hs_call *call, lt_operation *op) {
+    TRY(hs_api.cublasLtMatmulDescInit_internal(op, sizeof *op, g->compute_type, g->scale_type));
+    TRY(set_number(op, DESC_POINTER_MODE, call->pointer_mode, POINTER_MODE_HOST));
+    TRY(set_number(op, DESC_TRANS_A, g->trans_a, 0));
+    TRY(set_number(op, DESC_TRANS_B, g->trans_b, 0));
+    TRY(set_number(op, DESC_EPILOGUE, g->epilogue, EPILOGUE_DEFAULT));
+    TRY(set_number(op, DESC_SM_COUNT_TARGET, g->sm_count_target, 0));
+    if (g->epilogue & EPILOGUE_BIAS) {
+        int narrow_output = g->type[D] == R_8F_E4M3 || g->type[D] == R_8F_E5M2;
+        TRY(set_pointer(op, DESC_BIAS_POINTER, call->bias));
+        TRY(set_number(op, DESC_BIAS_TYPE, g->bias_type, narrow_output ? -1 : g->type[D]));
+    }
+    for (int i = 0; i < OPERANDS; i++) {
+        if (g->scaling[i]) TRY(set_pointer(op, DESC_SCALE_POINTERS + i, call->scale[i]));
+        if (g->scaling[i] == VECTOR_SCALE) TRY(set_number(op, DESC_SCALE_MODES + i, SCALE_MODE_OUTER_VECTOR, 0));
+    }
+    int8_t on = 1;
+    return g->fast_accumulation ? hs_api.cublasLtMatmulDescSetAttribute(op, DESC_FAST_ACCUMULATION, &on, 1) : 0;
+}
+
+int hs_describe(const hs_gemm *g, const hs_call *call, hs_descriptors *out) {
+    const int64_t rows[] = {g->trans_a ? g->k : g->m, g->trans_b ? g->n : g->k, g->m, g->m};
+    const int64_t cols[] = {g->trans_a ? g->m : g->k, g->trans_b ? g->k : g->n, g->n, g->n};
+    int32_t batch = (int32_t)g->batch;
+    for (int i = 0; i < OPERANDS; i++) {
+        lt_layout *layout = &out->layout[i];
+        TRY(hs_api.cublasLtMatrixLayoutInit_internal(layout, sizeof *layout, g->type[i], rows[i], cols[i], g->ld[i]));
+        if (batch == 1) continue;
+        TRY(hs_api.cublasLtMatrixLayoutSetAttribute(layout, LAYOUT_BATCH, &batch, sizeof batch));
+        TRY(hs_api.cublasLtMatrixLayoutSetAttribute(layout, LAYOUT_STRIDE, &g->stride[i], sizeof g->stride[i]));
+    }
+    return describe_operation(g, call, &out->operation);
+}
+
+int hs_make_algo(void *lt, const hs_gemm *g, const int64_t attributes[ALGO_ATTRIBUTES], lt_algo *out) {
+    TRY(hs_api.cublasLtMatmulAlgoInit(lt, g->compute_type, g->scale_type, g->type[A], g->type[B], g->type[C],
+                                      g->type[D], attributes[0], out));
+    for (int i = 1; i < ALGO_ATTRIBUTES; i++) /* the low bytes come first on every processor that CUDA runs on */
+        TRY(hs_api.cublasLtMatmulAlgoConfigSetAttribute(out, i, &attributes[i], i < ALGO_FIRST_SHORT ? 4 : 2));
+    return STATUS_SUCCESS;
+}
+
+int hs_plan_load(void *lt, const hs_gemm *gemm, const int64_t *words, int64_t count, hs_plan **out) {
+    lt_algo algo;
+    if (count != PLAN_WORDS) return STATUS_INVALID_VALUE;
+    TRY(hs_make_algo(lt, gemm, words + ATTRIBUTES, &algo));
+    if (!(*out = malloc(sizeof **out))) return STATUS_NOT_SUPPORTED;
+    **out = (hs_plan){algo, lt, words[SCRATCH_BYTES]};
+    return STATUS_SUCCESS;
+}
+
+void hs_plan_free(hs_plan *plan) { free(plan); }
+
+int hs_plan_run(const hs_plan *plan, const hs_gemm *gemm, const hs_call *call, int *enqueued) {
+    hs_descriptors d;
+    *enqueued = 0;
+    TRY(hs_describe(gemm, call, &d));
+    int status = hs_api.cublasLtMatmul(plan->lt, &d.operation, call->alpha, call->matrix[A], &d.layout[A],
+                                       call->matrix[B], &d.layout[B], call->beta, call->matrix[C], &d.layout[C],
+                                       call->matrix[D], &d.layout[D], &plan->algo, call->scratch,
+                                       plan->scratch_bytes, call->stream);
+    /* These three are the library's refusals, which come before any launch. */
+    *enqueued = status != STATUS_NOT_SUPPORTED && status != STATUS_INVALID_VALUE && status != STATUS_ARCH_MISMATCH;
+    return status;
+}

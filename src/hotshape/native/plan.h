@@ -1,0 +1,47 @@
+/* Plans: what runs in place of a GEMM call. The tuner times them and the preloaded library deploys them
+ * through the same functions. backends/cuda/encoding.py writes these structures.
+ */
+#ifndef HS_PLAN_H
+#define HS_PLAN_H
+
+#include "api.h"
+
+enum { A, B, C, D, OPERANDS };
+enum { NO_SCALE, SCALAR_SCALE, VECTOR_SCALE };
+
+/* A problem in the library's own numbers. It has no padding, so two can be compared as bytes. */
+typedef struct {
+    int64_t m, n, k, batch, trans_a, trans_b;
+    int64_t ld[OPERANDS], stride[OPERANDS], type[OPERANDS], scaling[OPERANDS];
+    int64_t compute_type, scale_type, epilogue, bias_type, fast_accumulation, sm_count_target, beta_zero;
+} hs_gemm;
+
+/* What changes from one call of a problem to the next. */
+typedef struct {
+    char *matrix[OPERANDS];
+    const void *scale[OPERANDS];
+    const void *bias, *alpha, *beta;
+    int64_t pointer_mode;
+    char *scratch;
+    void *stream;
+} hs_call;
+
+typedef struct {
+    lt_operation operation;
+    lt_layout layout[OPERANDS];
+} hs_descriptors;
+
+typedef struct hs_plan hs_plan;
+
+/* All return a cuBLAS status. */
+HS_EXPORT int hs_describe(const hs_gemm *gemm, const hs_call *call, hs_descriptors *out);
+HS_EXPORT int hs_make_algo(void *lt, const hs_gemm *gemm, const int64_t attributes[ALGO_ATTRIBUTES], lt_algo *out);
+
+/* For the current context. `words` must outlive the plan. */
+HS_EXPORT int hs_plan_load(void *lt, const hs_gemm *gemm, const int64_t *words, int64_t count, hs_plan **out);
+HS_EXPORT void hs_plan_free(hs_plan *plan);
+
+/* `enqueued` says whether anything reached the stream, after which the original call must not run too. */
+HS_EXPORT int hs_plan_run(const hs_plan *plan, const hs_gemm *gemm, const hs_call *call, int *enqueued);
+
+#endif

@@ -1,0 +1,13 @@
+"""The two builds of the C runtime, which share the code that runs a plan."""
+
+from pathlib import Path
+
+from hotshape.native.compiler import build_library
+
+_HERE = Path(__file__).parent
+PLAN_SOURCES = (_HERE / "api.c", _HERE / "plan.c")
+FLAGS = ("-O2", "-std=gnu11", "-fvisibility=hidden", "-pthread", "-ldl")
+
+
+def timing_library() -> Path:
+    return build_library("hotshape-timing", [*PLAN_SOURCES, _HERE / "timing.c"], FLAGS)

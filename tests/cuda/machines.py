@@ -1,0 +1,87 @@
+"""The two places where CUDA code is tested: a real GPU, and stand-in libraries that compute on the CPU."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from hotshape.backends.cuda import libraries
+from hotshape.backends.cuda.context import HARNESS
+from hotshape.files import cache_dir
+from hotshape.task import digest
+from tests.support.cli import environment, hotshape
+
+SOURCES = Path(__file__).with_name("standin")
+
+
+class Machine(NamedTuple):
+    env: dict
+    cublaslt: str
+    real: bool
+
+    def tune(self, *arguments, env=None):
+        return hotshape("tune", *arguments, "--cublas", self.cublaslt, env=self.env | (env or {}))
+
+    def scenario(self, function, **arguments):
+        """Call a function of a test module in a process of its own, which alone loads these libraries."""
+        script = (
+            f"import json, sys; from {function.__module__} import {function.__name__} as function; "
+            "print(json.dumps(function(**json.loads(sys.argv[1]))))"
+        )
+        command = [sys.executable, "-c", script, json.dumps({"cublaslt": self.cublaslt, **arguments})]
+        done = subprocess.run(command, capture_output=True, text=True, env=environment(**self.env))
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout.splitlines()[-1])
+
+
+def build_standins(major=13, flags=("-O1",)):
+    """The folder of libcuda, libcublasLt and libcublas."""
+    texts = [path.read_text() for path in (HARNESS, *sorted(SOURCES.glob("*.cpp")))]
+    folder = cache_dir() / f"standin-{digest([texts, major, flags])}"
+    if folder.exists():
+        return folder
+    partial = folder.with_suffix(f".{os.getpid()}")
+    partial.mkdir(parents=True)
+    below = []
+    for source, name in (
+        ("driver", "libcuda.so.1"),
+        ("cublaslt", f"libcublasLt.so.{major}"),
+        ("cublas", f"libcublas.so.{major}"),
+    ):
+        options = [*flags, "-std=c++17", "-ffp-contract=off", f"-DMAJOR={major}", f"-I{HARNESS.parent}"]
+        linking = ["-shared", "-fPIC", f"-Wl,-soname,{name},-rpath,$ORIGIN", "-o", partial / name]
+        subprocess.run(["c++", *options, SOURCES / f"{source}.cpp", *below, *linking], check=True)
+        below.append(partial / name)
+    try:
+        partial.rename(folder)
+    except OSError:
+        assert folder.exists()  # another test process was quicker
+    return folder
+
+
+def standin_machine():
+    if libraries.find_library("nvrtc", 13) is None:
+        pytest.skip("NVRTC is not installed")
+    folder = build_standins()
+    # Each test process has GPUs of its own, as far as the locks on devices can tell.
+    env = {"LD_LIBRARY_PATH": str(folder), "STANDIN_PCI_DOMAIN": os.getpid()}
+    return Machine(env, str(folder / "libcublasLt.so.13"), real=False)
+
+
+def real_machine():
+    found = json.loads(hotshape("devices", "--json").stdout)["backends"]["cuda"]
+    if found["missing"]:
+        pytest.skip(found["missing"][0])
+    return Machine({}, found["software"]["cuBLAS"], real=True)
+
+
+def open_backend(cublaslt, **options):
+    """For use inside a scenario."""
+    from hotshape.backends.cuda.backend import CudaBackend
+
+    nvrtc = str(libraries.find_library("nvrtc", 13))
+    return CudaBackend("cuda:0", cublaslt, nvrtc, **{"workspace_bytes": 2**25, **options})

@@ -1,0 +1,147 @@
+// A stand-in for libcuda: device memory is host memory, work runs at once, and time is whatever cuBLAS's
+// stand-in says that it took. The harness kernels are the real ones, run as a single thread.
+#include <atomic>
+#include <cmath>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <string>
+
+#define __device__
+#define __global__
+static const struct { unsigned x; } blockIdx{0}, threadIdx{0}, blockDim{1}, gridDim{1};
+template <typename To, typename From> static To same_bits(From from) { To to; memcpy(&to, &from, sizeof to); return to; }
+#define __uint_as_float same_bits<float, unsigned>
+#define __float_as_uint same_bits<unsigned, float>
+#define __longlong_as_double same_bits<double, long long>
+#define __double_as_longlong same_bits<long long, double>
+static void atomicAdd(unsigned long long *to, unsigned long long value) { *to += value; }
+static void atomicMax(unsigned long long *to, unsigned long long value) { if (value > *to) *to = value; }
+static long long clock64() { return 0; }
+#include "harness.cu"
+
+enum { OUT_OF_MEMORY = 2, NO_DEVICE = 100, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700, CAPTURE_UNSUPPORTED = 900 };
+
+static long setting(const char *name, long otherwise) { return getenv(name) ? atol(getenv(name)) : otherwise; }
+
+struct Stream { unsigned long long id; std::atomic<uint64_t> capture; };
+static Stream default_stream{1, {0}};
+static std::mutex guard;
+static std::map<void *, size_t> &allocations = *new std::map<void *, size_t>;
+static size_t allocated, most_allocated;
+static std::atomic<unsigned long long> next_id{100};
+static std::atomic<int> captures, broken_captures, fault;
+static thread_local intptr_t context;  // the device's number, plus one
+static thread_local int capture_mode;
+static thread_local double now_us;
+static thread_local bool timing;
+
+static Stream &stream_of(void *handle) { return (uintptr_t)handle <= 2 ? default_stream : *(Stream *)handle; }
+static size_t capacity() { return setting("STANDIN_MEMORY_MIB", 320) << 20; }
+
+// As on a GPU, some calls are not allowed while any stream captures, unless the thread has said otherwise.
+static int forbidden_in_capture() {
+    if (!captures || capture_mode == 2) return 0;
+    broken_captures++;
+    return CAPTURE_UNSUPPORTED;
+}
+
+extern "C" {
+int standin_spend(double us) { now_us += us; return timing; }
+void standin_fault() { fault = ILLEGAL_ADDRESS; }
+int standin_broken_captures() { return broken_captures; }
+size_t standin_most_allocated() { std::lock_guard<std::mutex> held(guard); return most_allocated; }
+
+int cuInit(unsigned) { return setting("STANDIN_GPUS", 1) ? 0 : NO_DEVICE; }
+int cuDriverGetVersion(int *version) { *version = 13000; return 0; }
+int cuGetErrorName(int code, const char **name) { *name = code == ILLEGAL_ADDRESS ? "ILLEGAL_ADDRESS" : "ERROR"; return 0; }
+int cuDeviceGetCount(int *count) { *count = setting("STANDIN_GPUS", 1); return 0; }
+int cuDeviceGet(int *device, int index) { *device = index; return 0; }
+int cuDeviceGetName(char *name, int size, int device) {
+    const char *other = getenv(("STANDIN_NAME_" + std::to_string(device)).c_str());
+    snprintf(name, size, "%s", other ? other : "Stand-in GPU");
+    return 0;
+}
+int cuDeviceGetPCIBusId(char *address, int size, int device) {
+    snprintf(address, size, "%04lX:%02X:00.0", setting("STANDIN_PCI_DOMAIN", 0), device);
+    return 0;
+}
+int cuDeviceGetAttribute(int *value, int attribute, int) {
+    static const std::map<int, int> values{{16, 4}, {13, 1000000}, {36, 1000000}, {37, 64}, {38, 4096}, {75, 8}, {76, 0}};
+    *value = values.at(attribute);
+    return 0;
+}
+int cuDevicePrimaryCtxRetain(intptr_t *handle, int device) { *handle = device + 1; return 0; }
+int cuCtxSetCurrent(intptr_t handle) { context = handle; return 0; }
+int cuCtxGetCurrent(intptr_t *handle) { *handle = context; return 0; }
+int cuCtxGetDevice(int *device) { *device = context - 1; return 0; }
+int cuCtxGetId(intptr_t handle, unsigned long long *id) { *id = handle ? handle : context; return *id ? 0 : 201; }
+
+int cuStreamCreate(Stream **stream, unsigned) {
+    static std::map<Stream *, int> &kept = *new std::map<Stream *, int>;
+    std::lock_guard<std::mutex> held(guard);
+    kept[*stream = new Stream{next_id++, {0}}];
+    return 0;
+}
+int cuStreamGetId(void *stream, unsigned long long *id) {
+    static thread_local unsigned long long per_thread = next_id++;
+    *id = (uintptr_t)stream == 2 ? per_thread : stream_of(stream).id;
+    return stream_of(stream).capture ? (broken_captures++, CAPTURE_UNSUPPORTED) : 0;
+}
+int cuStreamSynchronize(void *stream) { return stream_of(stream).capture ? (broken_captures++, CAPTURE_UNSUPPORTED) : +fault; }
+int cuStreamBeginCapture_v2(void *stream, int) { stream_of(stream).capture = next_id++; captures++; return 0; }
+int cuStreamEndCapture(void *stream, void **) { stream_of(stream).capture = 0; captures--; return 0; }
+int cuStreamGetCaptureInfo_v2(void *stream, int *status, uint64_t *id, void **, void *, size_t *) {
+    *status = (*id = stream_of(stream).capture) != 0;
+    return 0;
+}
+int cuThreadExchangeStreamCaptureMode(int *mode) { std::swap(*mode, capture_mode); return 0; }
+
+int cuMemGetInfo_v2(size_t *free, size_t *total) {
+    std::lock_guard<std::mutex> held(guard);
+    *free = (*total = capacity()) - allocated;
+    return 0;
+}
+int cuMemAlloc_v2(void **address, size_t size) {
+    if (int refused = forbidden_in_capture()) return refused;
+    std::lock_guard<std::mutex> held(guard);
+    if (allocated + size > capacity()) return OUT_OF_MEMORY;
+    allocations[*address = aligned_alloc(256, (size + 255) / 256 * 256)] = size;
+    most_allocated = std::max(most_allocated, allocated += size);
+    return 0;
+}
+int cuMemFree_v2(void *address) {
+    if (int refused = forbidden_in_capture()) return refused;
+    std::lock_guard<std::mutex> held(guard);
+    allocated -= allocations.at(address);
+    allocations.erase(address);
+    free(address);
+    return 0;
+}
+int cuMemHostAlloc(void **address, size_t size, unsigned) { *address = calloc(1, size); return 0; }
+int cuMemsetD8Async(void *to, int value, size_t size, void *) { memset(to, value, size); return fault; }
+int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size, void *) { memcpy(to, from, size); return fault; }
+int cuMemcpyDtoDAsync_v2(void *to, const void *from, size_t size, void *) { memcpy(to, from, size); return fault; }
+
+int cuEventCreate(double **event, unsigned) { *event = new double; return 0; }
+int cuEventRecord(double *event, void *) { *event = now_us; timing = !timing; return fault; }
+int cuEventElapsedTime(float *ms, double *start, double *stop) { *ms = (*stop - *start) / 1000; return 0; }
+
+typedef void (*Kernel)(void *);
+#define KERNEL(name, Argument) {#name, [](void *argument) { name(*(Argument *)argument); }}
+int cuModuleLoadData(const void **module, const void *image) { *module = image; return memcmp(image, "\177ELF", 4) ? 200 : 0; }
+int cuModuleGetFunction(Kernel *function, void *, const char *name) {
+    static const std::map<std::string, Kernel> kernels{
+        KERNEL(fill, Fill), KERNEL(check_large, Check), KERNEL(check_small, Check), KERNEL(check_f64, Check),
+        KERNEL(count_stray, Scan), KERNEL(flush, Scan), {"gate", [](void *) { timing = false; }}};
+    return kernels.count(name) ? (*function = kernels.at(name), 0) : NOT_FOUND;
+}
+int cuLaunchKernel(Kernel kernel, int, int, int, int, int, int, int, void *, void **arguments, void **) {
+    timing = false;
+    if (!fault) kernel(arguments[0]);
+    return fault;
+}
+}
