@@ -25,6 +25,8 @@ class Space(msgspec.Struct, frozen=True, omit_defaults=True):
     listed: bytes | None = None
     # Whether `listed` starts with the most promising rows.
     ranked: bool = False
+    # The parameters that need a build for each new combination, where the others cost none.
+    compiled: tuple[str, ...] = ()
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -1,13 +1,21 @@
 """The seam for search strategies, and their registry."""
 
 import importlib
+from collections.abc import Mapping
 from typing import Protocol
 
 from hotshape.errors import InputError
 from hotshape.space import Config, Space
 
-DEFAULT_STRATEGY = "random_sample"
-_STRATEGIES = {"random_sample": "hotshape.search.random_sample:RandomSample"}
+DEFAULT_STRATEGY = "surrogate"
+# The name of a module in this package, and of the class in it.
+STRATEGIES = {
+    "brute_force": "BruteForce",
+    "dual_annealing": "DualAnnealing",
+    "genetic_algorithm": "GeneticAlgorithm",
+    "random_sample": "RandomSample",
+    "surrogate": "Surrogate",
+}
 
 
 class Strategy(Protocol):
@@ -22,14 +30,19 @@ class Strategy(Protocol):
     def tell(self, config: Config, time: float | None, cost_s: float) -> None:
         """`time` is in any one unit, and None for a failure. The configuration need not have been asked."""
 
+    def advise(self, standings: Mapping[Config, float]) -> None:
+        """How configurations did elsewhere, the lowest best. It replaces earlier advice, and may be wrong."""
+
 
 def check_strategy(name: str | None) -> None:
-    if name is not None and name not in _STRATEGIES:
-        raise InputError(f"There is no strategy {name!r}; choose from {', '.join(sorted(_STRATEGIES))}.")
+    if name is not None and name not in STRATEGIES:
+        raise InputError(f"There is no strategy {name!r}; choose from {', '.join(STRATEGIES)}.")
 
 
 def make_strategy(name: str | None, space: Space, seed: int) -> Strategy:
     check_strategy(name)
-    module, _, factory = _STRATEGIES[name or DEFAULT_STRATEGY].partition(":")
-    strategy: Strategy = getattr(importlib.import_module(module), factory)(space, seed)
+    name = name or DEFAULT_STRATEGY
+    strategy: Strategy = getattr(importlib.import_module(f"{__package__}.{name}"), STRATEGIES[name])(
+        space, seed
+    )
     return strategy

@@ -1,0 +1,1 @@
+"""Recorded spaces in place of a device, for developing and judging searches."""

@@ -1,0 +1,49 @@
+"""What trying a configuration is likely to cost."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from hotshape.search.encoding import Floats
+from hotshape.search.grid import Grid
+from hotshape.search.key_set import Keys
+from hotshape.space import Space
+
+_WEIGHT = 0.5  # below 1, or a search would never leave the cheapest corner
+_LEAST_S = 1e-4
+
+
+class Costs:
+    def __init__(self, space: Space, grid: Grid) -> None:
+        self._grid = grid
+        self._compiled = np.array([name in space.compiled for name in space.names], bool)
+        self._run_s: dict[int, float] = {}
+        self._first_s: dict[int, float] = {}  # for each build, its dearest trial
+
+    def add(self, key: int, cost_s: float) -> None:
+        self._run_s[key] = cost_s = max(cost_s, _LEAST_S)
+        if self._compiled.any():
+            build = int(self._builds(self._grid.array([key]))[0])
+            if build not in self._first_s:
+                del self._run_s[key]
+            self._first_s[build] = max(cost_s, self._first_s.get(build, 0.0))
+
+    def thrift(self, keys: Keys, known: Keys, likeness: Callable[[], Floats]) -> Floats:
+        """A bonus on a log scale for being cheap. `likeness` gives a matrix of `keys` by `known`."""
+        logs = np.log([self._run_s.get(key, np.nan) for key in known.tolist()])
+        measured = logs[~np.isnan(logs)]
+        usual = float(np.median(measured)) if len(measured) else np.log(_LEAST_S)
+        # Failing is quick, but that is no reason to seek it.
+        excess = np.nan_to_num(logs - usual).clip(0)
+        estimate = np.full(len(keys), usual)
+        if excess.max() > 1:
+            weights = np.square(np.square(likeness()))
+            estimate += weights @ excess / (weights.sum(axis=1) + 0.1)
+        if self._first_s and len(measured):
+            unbuilt = np.array([build not in self._first_s for build in self._builds(keys).tolist()])
+            build = np.log(np.median(list(self._first_s.values())))
+            estimate[unbuilt] = np.maximum(estimate[unbuilt], build)
+        return np.asarray(-_WEIGHT * estimate)
+
+    def _builds(self, keys: Keys) -> Keys:
+        return self._grid.keys(self._grid.positions(keys) * self._compiled)
