@@ -1,19 +1,34 @@
 """Recognise a file by its content, and hand it to its reader."""
 
+import contextlib
 import re
+from collections.abc import Iterable
 
+from hotshape.errors import InputError
 from hotshape.workload import own_format
-from hotshape.workload.readers import table
+from hotshape.workload.readers import table, trace, yaml_documents
+from hotshape.workload.readers.amd_profile import ProfileLines
+from hotshape.workload.readers.amd_results import BenchResults
 from hotshape.workload.readers.bench_lines import HipblasltBenchLines, RocblasBenchLines
+from hotshape.workload.readers.cublas_classic import CublasLog
 from hotshape.workload.readers.cublaslt import CublasLtLog
 from hotshape.workload.readers.log import LogReader
-from hotshape.workload.source import Source
+from hotshape.workload.readers.tunableop import TunableOpRows
+from hotshape.workload.source import Block, Source
 from hotshape.workload.tally import Findings
 
 # Formats that fill a whole file. Each module has `matches(head)` and `read(source, findings)`.
-DOCUMENTS = (own_format,)
+DOCUMENTS = (own_format, trace, yaml_documents)
 # Formats whose records stand among other output. Each sees what the ones before it leave.
-LOGS: tuple[type[LogReader], ...] = (HipblasltBenchLines, RocblasBenchLines, CublasLtLog)
+LOGS: tuple[type[LogReader], ...] = (
+    HipblasltBenchLines,
+    RocblasBenchLines,
+    CublasLtLog,
+    ProfileLines,
+    TunableOpRows,
+    CublasLog,
+    BenchResults,
+)
 
 _PACKED = {
     b"PK\x03\x04": "is a zip archive or a spreadsheet; unpack it, or save it as CSV",
@@ -35,29 +50,34 @@ _UNRECOGNISED = "has no GEMM calls; give a library's log, a PyTorch trace or a t
 def read_source(source: Source, findings: Findings) -> None:
     """Fill `findings`. Where there are no calls, its `why_empty` says why."""
     head = source.head
-    lowered = head.lower()
-    has_records = any(reader.marker in lowered for reader in LOGS)
     findings.why_empty = next((why for start, why in _PACKED.items() if head.startswith(start)), None)
-    if b"\0" in head and not has_records:  # a log can have holes, where two processes wrote it
+    if b"\0" in head and not _has_records(head):  # a log can have holes, where two processes wrote it
         findings.why_empty = findings.why_empty or "is a binary file; give a log, a trace or a table as text"
     if findings.why_empty:
         return
     header = table.header_line(head)
     if document := next((document for document in DOCUMENTS if document.matches(head)), None):
         document.read(source, findings)
-    elif header == 0 or (header is not None and not has_records):
+    elif header == 0 or (header is not None and not _has_records(head)):
         table.read(source, findings)
     else:
-        _read_log(source, findings)
+        _read_log(source.blocks(), findings)
     if source.cut_short and not any(record.line >= source.line for record in findings.skipped[-1:]):
         findings.skip(source.line, "the gzip file is cut off")
     lookalike = next((why for pattern, why in _LOOKALIKES.items() if re.search(pattern, head[:4096])), None)
     findings.why_empty = findings.why_empty or lookalike or _UNRECOGNISED
 
 
-def _read_log(source: Source, findings: Findings) -> None:
+def _has_records(head: bytes) -> bool:
+    trial = Findings("")
+    with contextlib.suppress(InputError):
+        _read_log([Block(head, 1)], trial)
+    return trial.has_calls
+
+
+def _read_log(blocks: Iterable[Block], findings: Findings) -> None:
     readers = [reader(findings) for reader in LOGS]
-    for block in source.blocks():
+    for block in blocks:
         for reader in readers:
             block = reader.feed(block)
     for reader in readers:

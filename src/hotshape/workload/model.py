@@ -45,7 +45,7 @@ class KernelTime(msgspec.Struct, frozen=True):
     name: str
     launches: int
     total_us: float
-    gemm: bool  # by its name; a replayed graph launches GEMMs that have no shape
+    gemm: bool  # a library's, by its name; a replayed graph launches GEMMs that have no shape
 
 
 class GpuTime(msgspec.Struct, frozen=True):
@@ -54,6 +54,10 @@ class GpuTime(msgspec.Struct, frozen=True):
     by_problem_us: dict[Problem, float]
     other: tuple[KernelTime, ...]  # the largest first
 
+    @property
+    def total_us(self) -> float:
+        return sum(self.by_problem_us.values()) + sum(kernel.total_us for kernel in self.other)
+
 
 class Workload(msgspec.Struct, frozen=True):
     entries: tuple[Entry, ...]  # in a stable order
@@ -61,17 +65,18 @@ class Workload(msgspec.Struct, frozen=True):
     notes: tuple[str, ...] = ()  # what was assumed or left out, to be said once
     library: Library | None = None  # where `capture` recorded it
     gpu_time: GpuTime | None = None  # where a trace recorded it
+    shapeless: dict[str, int] = {}  # calls of GEMM functions that have no single shape, by name
 
     @property
     def calls(self) -> int:
         return sum(entry.calls for entry in self.entries)
 
     def to_json(self) -> dict[str, Any]:
-        library = {"library": msgspec.to_builtins(self.library)} if self.library else {}
+        optional = {"library": msgspec.to_builtins(self.library), "shapeless": self.shapeless}
         return {
             "schema": SCHEMA,
             "calls": self.calls,
-            **library,
+            **{name: value for name, value in optional.items() if value},
             "skipped": msgspec.to_builtins(self.skipped),
             "problems": [entry.to_json() for entry in self.entries],
         }

@@ -18,13 +18,15 @@ from hotshape.workload.source import Source
 from hotshape.workload.tally import Call, Findings
 
 NAME = "hotshape workload"
+_Calls = Annotated[int, msgspec.Meta(gt=0, lt=limits.CALLS)]
+_Name = Annotated[str, msgspec.Meta(pattern=r"^[ -~]{1,100}$")]
 _Microseconds = Annotated[float, msgspec.Meta(ge=0, le=1e18)]
 
 
 class _Row(msgspec.Struct):
     """What stands beside a problem's own fields."""
 
-    calls: Annotated[int, msgspec.Meta(gt=0, lt=limits.CALLS)] = 1
+    calls: _Calls = 1
     origin: Origin = Origin()
     measured_us: _Microseconds | None = None
     default_us: _Microseconds | None = None
@@ -61,6 +63,8 @@ def read(source: Source, findings: Findings) -> None:
                     _check_schema(stream.value(), findings.file)
                 elif key == "library":
                     findings.library = msgspec.convert(stream.value(), Library | None)
+                elif key == "shapeless":
+                    findings.shapeless.update(msgspec.convert(stream.value(), dict[_Name, _Calls]))
                 elif stream.peek() == "[":
                     sum(1 for _ in stream.items())
                 else:

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hotshape.errors import InputError
-from hotshape.store.result_files import JSON_NAME
-from hotshape.workload import limits, values
+from hotshape.store.result_files import CSV_NAME, JSON_NAME
+from hotshape.workload import merging, values
 from hotshape.workload.detection import read_source
 from hotshape.workload.model import NoCallsError, Workload
-from hotshape.workload.readers.cublaslt import CublasLtLog, whole_device_is_no_target
+from hotshape.workload.readers import shapes as shape_reader
 from hotshape.workload.source import STDIN, open_source
-from hotshape.workload.tally import Findings, Tally
+from hotshape.workload.tally import Findings
 
 
 def read_workload(
@@ -33,24 +33,26 @@ def read_workload(
     except ValueError as error:
         raise InputError(f"{error}.") from None
     total = Findings("", dtype, strict)
+    for shape in shapes:
+        shape_reader.read(shape, total)
     empty: list[str] = []  # for each file without calls, why
     for path, optional in _files(paths, total):
         with open_source(path) as source:
             findings = Findings(source.name, dtype, strict)
             read_source(source, findings)
         findings.skipped.sort(key=lambda record: record.line)
-        if not any(tally.origins for tally in findings.tallies.values()):
+        if not findings.has_calls:
             empty.append(_why_empty(findings))
             if not (optional or allow_empty):
                 raise (NoCallsError if len(paths) == 1 and not shapes else InputError)(empty[-1])
-        _merge(findings, total)
+        merging.add_file(findings, total)
     if not total.tallies:
         raise NoCallsError(
             empty[0] if len(empty) == 1 else " ".join(["There are no GEMM calls in the input.", *empty[:1]])
         )
     if empty and not allow_empty:
         total.note(f"Files without GEMM calls were passed over ({len(empty)}). The first: {empty[0]}")
-    return _workload(total)
+    return merging.workload_of(total)
 
 
 def _files(paths: Sequence[str | os.PathLike[str]], total: Findings) -> Iterator[tuple[str, bool]]:
@@ -61,7 +63,7 @@ def _files(paths: Sequence[str | os.PathLike[str]], total: Findings) -> Iterator
             continue
         for folder, subfolders, names in os.walk(path, onerror=_unreadable_folder):
             subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-            if JSON_NAME in names and "results.csv" in names:
+            if JSON_NAME in names and CSV_NAME in names:
                 # Results repeat the workload that they came from, and in more than one file.
                 names, subfolders[:] = [JSON_NAME] if folder == path else [], []
                 total.note(
@@ -79,33 +81,7 @@ def _unreadable_folder(error: OSError) -> None:
 def _why_empty(findings: Findings) -> str:
     if findings.skipped:
         return f"{findings.skipped[0]}; mend it, since the file has no other usable record."
+    if findings.shapeless:
+        names = ", ".join(list(findings.shapeless)[:10])
+        return f"{findings.file} has only GEMMs that cannot be tuned: {names}."
     return f"{findings.file} {findings.why_empty}."
-
-
-def _merge(findings: Findings, total: Findings) -> None:
-    for name, tally in findings.tallies.items():
-        if tally.origins:
-            total.tally(name).absorb(tally)
-    total.skipped += findings.skipped[: limits.LISTED_SKIPS - len(total.skipped)]
-    total.skipped_count += findings.skipped_count
-    total.notes |= findings.notes
-    if total.library and findings.library not in (None, total.library):
-        total.note(f"The files were recorded with different libraries; {total.library.path} is used.")
-    total.library = total.library or findings.library
-    total.problem_us.update(findings.problem_us)
-    total.other_us.update(findings.other_us)
-    total.other_launches.update(findings.other_launches)
-
-
-def _workload(total: Findings) -> Workload:
-    if CublasLtLog.name in total.tallies:
-        total.tallies[CublasLtLog.name] = whole_device_is_no_target(total.tallies[CublasLtLog.name])
-    merged = Tally()
-    for tally in total.tallies.values():
-        merged.absorb(tally)
-    if total.skipped:
-        records = (
-            "1 damaged record" if total.skipped_count == 1 else f"{total.skipped_count:,} damaged records"
-        )
-        total.note(f"Skipped {records}, starting at {total.skipped[0]}.")
-    return Workload(merged.entries(), tuple(total.skipped), tuple(total.notes), total.library)

@@ -100,9 +100,9 @@ class Source:
 
     def _unpacked(self, stream: IO[bytes]) -> Iterator[bytes]:
         start = stream.read(2)
-        pieces = itertools.chain([start], iter(lambda: stream.read(_CHUNK_BYTES), b""))
+        pieces: Iterator[bytes] = itertools.chain([start], iter(lambda: stream.read(_CHUNK_BYTES), b""))
         if start == b"\x1f\x8b":
-            pieces = itertools.chain(self._gunzipped(_Resumed(start, stream)))
+            pieces = self._gunzipped(_Resumed(start, stream))
         total, pending = 0, b""
         for piece in pieces:
             total += len(piece)

@@ -1,6 +1,6 @@
 """Where readers put what they find, and how equal calls are merged."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 import msgspec
@@ -21,6 +21,12 @@ class Call(NamedTuple):
     measured_us: float | None = None  # for each
 
 
+def too_many_problems() -> InputError:
+    return InputError(
+        f"The input has more than the limit of {limits.PROBLEMS:,} distinct problems; give a part."
+    )
+
+
 class Tally:
     """Counts of calls, by problem and origin."""
 
@@ -32,10 +38,7 @@ class Tally:
         origins = self.origins.setdefault(call.problem, {})
         origins[call.origin] = origins.get(call.origin, 0) + call.calls * repeats
         if len(self.origins) > limits.PROBLEMS:
-            raise InputError(
-                f"The input has more than the limit of {limits.PROBLEMS:,} distinct problems; "
-                "give a part of it."
-            )
+            raise too_many_problems()
         if call.measured_us is not None:
             self._add_time(call.problem, call.calls * repeats, call.measured_us)
 
@@ -90,9 +93,15 @@ class Findings:
         self.notes: dict[str, None] = {}
         self.library: Library | None = None
         self.why_empty: str | None = None  # the cause and remedy, should there be no calls
-        self.problem_us: Counter[Problem] = Counter()  # from a trace, as are the next two
-        self.other_us: Counter[str] = Counter()
+        self.shapeless: Counter[str] = Counter()
+        # A trace's GPU time, by problem or else by kernel.
+        self.problem_us: defaultdict[Problem, float] = defaultdict(float)
+        self.other_us: defaultdict[str, float] = defaultdict(float)
         self.other_launches: Counter[str] = Counter()
+
+    @property
+    def has_calls(self) -> bool:
+        return any(tally.origins for tally in self.tallies.values())
 
     def tally(self, format_name: str) -> Tally:
         return self.tallies.setdefault(format_name, Tally())

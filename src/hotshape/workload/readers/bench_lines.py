@@ -3,13 +3,13 @@
 import re
 
 from hotshape.workload import values
-from hotshape.workload.readers.fields import call_from, field_name
+from hotshape.workload.readers.fields import call_from, field_name, merged_fields
 from hotshape.workload.readers.log import CUT_OFF, RepeatedLines
 from hotshape.workload.readers.rocblas import rocblas_call
+from hotshape.workload.source import Block
 from hotshape.workload.tally import Call, Findings
 
 _SHORT_FLAGS = {"-r": "dtype", "-i": "iters", "-j": "cold_iters", "-f": "function", "-v": "verify"}
-_MEMBER_FIELDS = re.compile(r"[mnk]|ld[a-e]|stride_[a-e]")
 _NEED_A_VALUE = re.compile(r"[mnk]|ld.|stride_.|trans_.|\w*type|batch|alpha|beta|activation|api_method")
 _FLAG = re.compile(r"--?[A-Za-z]\w*")
 _SHELL_TAIL = re.compile(r"\s(?:\d?>|[|#&])|;")
@@ -52,6 +52,10 @@ class HipblasltBenchLines(_BenchLines):
     marker = b"hipblaslt-bench"
     pattern = marker + _ARGUMENTS % (marker, marker)
 
+    def feed(self, block: Block) -> Block:
+        # The largest logs are these, so their lines are taken out before anything else reads the block.
+        return super().feed(self.take(block))
+
     def call(self, flags: dict[str, list[str]]) -> Call | None:
         if not flags.keys() & {"m", "n", "k", "api_method"}:
             return None  # such as --version or --yaml
@@ -59,7 +63,7 @@ class HipblasltBenchLines(_BenchLines):
         as_logged = flags.keys() >= {"ldd", "stride_d"} and "dtype" not in flags
         if ("api_method" in flags and not typed) or (as_logged and "compute_type" not in flags):
             raise ValueError(f"{CUT_OFF} before its types")
-        fields = _grouped_fields(flags) if "grouped_gemm" in flags else _single_fields(flags)
+        fields = merged_fields(flags)
         if not typed:
             self.findings.note("Bench lines that name no type are read as f16, as hipblaslt-bench does.")
         return call_from({"dtype": "f16", "bias": "false", **fields})
@@ -74,7 +78,7 @@ class RocblasBenchLines(_BenchLines):
         function = flags.get("function", [""])[-1]
         if "gemm" not in function.lower():
             return None
-        return rocblas_call(function, _single_fields(flags))
+        return rocblas_call(function, merged_fields(flags), self.findings)
 
 
 def _flags(words: list[str]) -> dict[str, list[str]]:
@@ -92,24 +96,3 @@ def _flags(words: list[str]) -> dict[str, list[str]]:
         flags.setdefault(name, []).append(words[position + 1].strip("\"'") if has_value else "true")
         position += 1 + has_value
     return flags
-
-
-def _single_fields(flags: dict[str, list[str]]) -> dict[str, str]:
-    for name, given in flags.items():
-        if len(given) > 1 and _MEMBER_FIELDS.fullmatch(name):
-            raise ValueError(f"{name} is given {len(given)} times, as if two lines had run together")
-    return {name: given[-1] for name, given in flags.items()}
-
-
-def _grouped_fields(flags: dict[str, list[str]]) -> dict[str, str]:
-    """A grouped GEMM goes by the sizes of its largest member, and all the members tell it from others."""
-    sizes = [[values.whole(name, text) for text in flags.get(name, [])] for name in "mnk"]
-    if not sizes[0] or len({len(column) for column in sizes}) > 1:
-        raise ValueError("the members of a grouped GEMM do not all have m, n and k")
-    members = list(zip(*sizes, strict=True))
-    largest = max(
-        range(len(members)), key=lambda index: members[index][0] * members[index][1] * members[index][2]
-    )
-    fields = {name: given[largest if len(given) == len(members) else -1] for name, given in flags.items()}
-    layouts = (f"{name}={','.join(given)}" for name, given in flags.items() if _MEMBER_FIELDS.fullmatch(name))
-    return {**fields, "grouped_gemm": " ".join(layouts)}

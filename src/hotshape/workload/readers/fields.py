@@ -1,6 +1,7 @@
 """From named fields to a call. Bench flags, profile keys and the columns of tables share one vocabulary."""
 
 import functools
+import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,7 @@ _COMPUTE_TYPES = {
     **{name: name for name in ("f16", "f32", "f64", "i32", "tf32", "f32_fast_f16", "f32_fast_bf16")},
     **{"f32_f16": "f32_fast_f16", "f32_bf16": "f32_fast_bf16"},
 }
+_MEMBER_FIELD = re.compile(r"[mnk]|ld[a-e]|stride_[a-e]")
 _SCALINGS = {
     **dict.fromkeys(("0", "none", "false"), "none"),
     **dict.fromkeys(("1", "s", "scalar", "true"), "scalar"),
@@ -54,7 +56,7 @@ _DIRECT = {
     "compute_type": _compute_type,
     "activation": _activation,
 }
-_INDIRECT = "a_type dtype beta betai bias bias_type bias_source calls us api_method layout"
+_INDIRECT = "a_type dtype beta betai bias bias_type bias_source calls us api_method layout rocblas_function"
 _ALGORITHM = ("solution_index", "splitk", "wgm")
 # No back end can tune a call that has one of these switched on.
 _UNSUPPORTED = (
@@ -110,6 +112,27 @@ def field_name(spelling: str) -> str | None:
     return _NAMES.get(_squeezed(spelling))
 
 
+def merged_fields(given: dict[str, list[str]]) -> dict[str, str]:
+    """One value for each field of a record in which a field can be repeated.
+
+    A grouped GEMM goes by the sizes of its largest member, and the list of members tells it from others.
+    """
+    of_members = {name: texts for name, texts in given.items() if _MEMBER_FIELD.fullmatch(name)}
+    if values.is_off(given.get("grouped_gemm", ["0"])[-1]):
+        if repeated := [name for name, texts in of_members.items() if len(texts) > 1]:
+            raise ValueError(f"{repeated[0]} is given more than once, as if two records had run together")
+        return {name: texts[-1] for name, texts in given.items()}
+    sizes = [[values.whole(name, text) for text in given.get(name, [])] for name in "mnk"]
+    if not sizes[0] or len({len(column) for column in sizes}) > 1:
+        raise ValueError("the members of a grouped GEMM do not all have m, n and k")
+    work = [math.prod(member) for member in zip(*sizes, strict=True)]
+    largest = work.index(max(work))
+    fields = {name: texts[largest if len(texts) == len(work) else -1] for name, texts in given.items()}
+    return fields | {
+        "grouped_gemm": " ".join(f"{name}={','.join(texts)}" for name, texts in of_members.items())
+    }
+
+
 def call_from(fields: dict[str, str], **defaults: Any) -> Call:
     """`fields` is keyed by `field_name`, or by its own spelling where that is None.
 
@@ -134,6 +157,8 @@ def call_from(fields: dict[str, str], **defaults: Any) -> Call:
     unknown = {
         name: text for name, text in fields.items() if name not in _HARMLESS and not values.is_off(text)
     }
+    if "a_type" not in fields and "dtype" not in fields:
+        raise ValueError("the type is missing")
     dtype = values.element_type("the type", fields.get("a_type") or fields.get("dtype", ""))
     bias = values.switch("bias", fields["bias"]) if "bias" in fields else "bias_type" in fields
     if bias and fields.get("bias_source", "d").lower() != "d":

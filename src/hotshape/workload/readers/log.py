@@ -51,9 +51,9 @@ class RepeatedLines(LogReader):
         return text
 
     def feed(self, block: Block) -> Block:
-        block = self._take(re.compile(self.pattern), block)
-        if self.marker in block.lowered:
-            block = self._take(re.compile(self.pattern, re.IGNORECASE), block)
+        for flags in (re.NOFLAG, re.IGNORECASE):  # the second is slow, and rarely has anything left to find
+            if self.marker in block.lowered:
+                block = self.take(block, flags)
         return block
 
     def finish(self) -> None:
@@ -64,7 +64,9 @@ class RepeatedLines(LogReader):
         self._parsed.clear()
         self._held_bytes = 0
 
-    def _take(self, pattern: re.Pattern[bytes], block: Block) -> Block:
+    def take(self, block: Block, flags: re.RegexFlag = re.NOFLAG) -> Block:
+        """Count the records that match, and return the block without them."""
+        pattern = re.compile(self.pattern, flags)
         if not pattern.search(block.text):
             return block
         parts = pattern.split(self.simplified(block.text))

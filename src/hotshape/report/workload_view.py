@@ -1,0 +1,217 @@
+"""What `inspect` prints."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from hotshape.problem import FULL_ALIGNMENT
+from hotshape.report.terminal import console, microseconds, plain
+from hotshape.workload import inspection
+from hotshape.workload.coverage import Coverage, Part
+from hotshape.workload.inspection import Ranked
+from hotshape.workload.model import GpuTime, Workload
+from hotshape.workload.token_groups import TokenGroup, token_groups
+
+_ROWS = 10  # in each section after the first
+_ESTIMATE = f"a roofline estimate (~) for an {inspection.NOMINAL_DEVICE}"
+_BASES = {
+    "measured": "measured time",
+    "estimated": f"{_ESTIMATE}; nothing was measured",
+    "mixed": f"measured time where the input has it, and otherwise {_ESTIMATE}",
+}
+
+
+def print_workload(workload: Workload, top: int, coverage: Coverage | None = None) -> None:
+    out = console()
+    rows = sorted(inspection.ranked(workload), key=lambda row: -row.share)
+    _section(
+        out,
+        f"{_counted(workload.calls, 'call')} of {_counted(len(rows), 'problem')}, "
+        f"ranked by {_BASES[inspection.basis(workload)]}.",
+        ("problem", ">calls", ">µs a call", ">share", "details"),
+        [_problem_cells(row) for row in rows[: top or None]],
+        len(rows),
+        first=True,
+    )
+    _print_token_groups(out, rows)
+    _print_misaligned(out, rows)
+    _print_untunable(out, rows, workload.shapeless)
+    if workload.gpu_time:
+        _print_reach(out, workload.gpu_time)
+    if coverage:
+        _print_coverage(out, coverage, estimated=inspection.basis(workload) != "measured")
+
+
+def _section(
+    out: Console,
+    title: str,
+    headings: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    of: int,
+    first: bool = False,
+) -> None:
+    """A heading that starts with `>` is set to the right. `of` counts the rows that are not shown too."""
+    out.print(("" if first else "\n") + title, soft_wrap=True)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    used = [at for at in range(len(headings)) if any(row[at] for row in rows)]
+    for at in used:
+        right = headings[at].startswith(">")
+        table.add_column(
+            headings[at].lstrip(">"), justify="right" if right else "left", no_wrap=right, overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*(plain(row[at]) for at in used))
+    if rows:
+        out.print(table)
+    if of > len(rows):
+        out.print(f"… and {of - len(rows):,} more")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _share(rows: Iterable[Ranked]) -> str:
+    rows = list(rows)
+    return f"{'' if all(row.entry.measured_us for row in rows) else '~'}{sum(row.share for row in rows):.1%}"
+
+
+def _problem_cells(row: Ranked) -> list[str]:
+    """The details are what tells problems with one label apart."""
+    problem = row.entry.problem
+    details = [f"to {problem.d_type}"] if problem.d_type != problem.a_type else []
+    for operand in "abd":
+        matrix = getattr(problem, operand)
+        unusual = {
+            f"ld{operand} {matrix.ld}": matrix.ld != matrix.rows,
+            f"stride_{operand} {matrix.stride}": matrix.batch > 1
+            and matrix.stride != matrix.ld * matrix.cols,
+            f"{operand.upper()} on {matrix.alignment} bytes": matrix.alignment < FULL_ALIGNMENT,
+        }
+        details += [text for text, holds in unusual.items() if holds]
+    unusual = {
+        f"{problem.scale_a} scales": problem.scale_a != "none",
+        "swizzled": problem.swizzle_a or problem.swizzle_b,
+        f"{problem.sm_count_target} SMs": problem.sm_count_target > 0,
+        "cannot be tuned": inspection.obstacle(problem) is not None,
+    }
+    details += [text for text, holds in unusual.items() if holds]
+    time_us = ("" if row.entry.measured_us else "~") + microseconds(row.time_us)
+    return [problem.label, f"{row.entry.calls:,}", time_us, _share([row]), ", ".join(details)]
+
+
+def _print_token_groups(out: Console, rows: list[Ranked]) -> None:
+    by_problem = {row.entry.problem: row for row in rows}
+    groups = [group for group in token_groups(by_problem) if len(group.members) > 1]
+    groups.sort(key=lambda group: -sum(by_problem[member].share for member in group.members))
+    cells = []
+    for group in groups[:_ROWS]:
+        members = [by_problem[member] for member in group.members]
+        calls = sum(row.entry.calls for row in members)
+        cells.append([*_group_names(group), f"{calls:,}", _share(members)])
+    if groups:
+        title = "Problems that differ only in their token count:"
+        _section(out, title, ("layer", "tokens", ">calls", ">share"), cells, len(groups))
+
+
+def _group_names(group: TokenGroup) -> tuple[str, str]:
+    first, tokens = group.members[0], group.tokens
+    sizes = "x".join("*" if size == group.axis else str(getattr(first, size)) for size in "mnk")
+    listed = (
+        ", ".join(map(str, tokens))
+        if len(tokens) <= 8
+        else f"{len(tokens):,} from {tokens[0]} to {tokens[-1]}"
+    )
+    return first.label.replace(f"{first.m}x{first.n}x{first.k}", sizes, 1), listed
+
+
+def _print_misaligned(out: Console, rows: list[Ranked]) -> None:
+    found = [(row, sizes) for row in rows if (sizes := inspection.misalignments(row.entry.problem))]
+    cells = [
+        [
+            row.entry.problem.label,
+            _share([row]),
+            ", ".join(f"{s.field} {s.value} → {s.rounded}" for s in sizes),
+        ]
+        for row, sizes in found[:_ROWS]
+    ]
+    if found:
+        title = "Misaligned sizes, which rule out the fastest kernels until the model pads them to 16 bytes:"
+        _section(out, title, ("problem", ">share", "rounded up"), cells, len(found))
+
+
+def _print_untunable(out: Console, rows: list[Ranked], shapeless: dict[str, int]) -> None:
+    by_reason: dict[str, list[Ranked]] = {}
+    for row in rows:
+        if reason := inspection.obstacle(row.entry.problem):
+            by_reason.setdefault(reason, []).append(row)
+    cells = [
+        [reason, f"{len(members):,}", f"{sum(row.entry.calls for row in members):,}", _share(members)]
+        for reason, members in by_reason.items()
+    ]
+    cells += [[name, "", f"{calls:,}", ""] for name, calls in Counter(shapeless).most_common()]
+    if cells:
+        headings = ("because of", ">problems", ">calls", ">share")
+        _section(out, "GEMMs that cannot be tuned:", headings, cells[: 2 * _ROWS], len(cells))
+
+
+def _print_reach(out: Console, gpu_time: GpuTime) -> None:
+    reach = inspection.reach(gpu_time)
+    cells = [
+        [
+            kernel.name[:80],
+            f"{kernel.launches:,}",
+            f"{kernel.total_us / reach.total_us:.1%}",
+            "no shape" * kernel.gemm,
+        ]
+        for kernel in gpu_time.other[:_ROWS]
+    ]
+    if cells:
+        headings = ("kernel", ">launches", ">GPU time", "GEMM")
+        _section(out, "The largest kernels out of reach:", headings, cells, len(gpu_time.other))
+    lines = [
+        f"\nOf {reach.total_us / 1000:,.2f} ms on the GPU, {reach.tunable_share:.1%} is in tunable GEMMs."
+    ]
+    if reach.untunable_gemm_share:
+        lines.append(f"{reach.untunable_gemm_share:.1%} is in GEMMs that cannot be tuned.")
+    if reach.unattributed_gemm_share:
+        lines.append(
+            f"{reach.unattributed_gemm_share:.1%} is in GEMM kernels that have no shape in the trace."
+        )
+    if reach.speedup_limit:
+        modest = 1 / (1 - reach.tunable_share * (1 - 1 / 1.1))
+        lines.append(
+            f"End to end, tuning can give at most {reach.speedup_limit:.2f}×, were the tunable GEMMs to take "
+            f"no time; making them 1.10× faster gives at most {modest:.3f}×."
+        )
+    out.print("\n".join(lines), soft_wrap=True)
+
+
+def _print_coverage(out: Console, coverage: Coverage, estimated: bool) -> None:
+    def cells(name: str, part: Part) -> list[str]:
+        time_share = f"{'~' * estimated}{part.time_share:.1%}"
+        return [name, f"{part.problems:,}", f"{part.call_share:.1%}", time_share]
+
+    parts = [
+        cells("tuned", coverage.covered),
+        cells("  of those, with a winner", coverage.improved),
+        cells("listed, but not tuned", coverage.untuned),
+        cells("missing", coverage.missing),
+    ]
+    title = f"The earlier result covers {coverage.covered.call_share:.1%} of these calls:"
+    _section(out, title, ("there", ">problems", ">calls", ">time"), parts, len(parts))
+    misses = [
+        [
+            miss.label,
+            f"{'~' * estimated}{miss.time_share:.1%}",
+            miss.nearest or "",
+            ", ".join(f"{name} {here} (was {there})" for name, (here, there) in miss.differences.items()),
+        ]
+        for miss in coverage.misses
+    ]
+    if misses:
+        headings = ("missing", ">share", "nearest tuned", "differs in")
+        _section(out, "The heaviest misses:", headings, misses, coverage.missing.problems)

@@ -1,0 +1,93 @@
+"""How much of a new workload an earlier result covers."""
+
+import contextlib
+import math
+import re
+
+import msgspec
+
+from hotshape.problem import Problem
+from hotshape.result import Result, Status
+from hotshape.workload.inspection import Ranked, ranked
+from hotshape.workload.model import Workload
+from hotshape.workload.own_format import problem_from
+from hotshape.workload.token_groups import group_key
+
+_LISTED_MISSES = 10
+_SIZES = ("m", "n", "k", "batch")
+_KINDS = [name for name in Problem.__struct_fields__ if not re.fullmatch("[mnk]|batch|ld.|stride_.", name)]
+_TUNED = (Status.IMPROVED, Status.DEFAULT_KEPT)
+
+
+class Part(msgspec.Struct, frozen=True):
+    problems: int
+    calls: int
+    call_share: float
+    time_share: float
+
+
+class Miss(msgspec.Struct, frozen=True):
+    label: str
+    calls: int
+    time_share: float
+    nearest: str | None  # the label of the most similar problem that was tuned
+    differences: dict[str, tuple[object, object]]  # by field: the value here, and the one there
+
+
+class Coverage(msgspec.Struct, frozen=True):
+    covered: Part  # the very same problem was tuned, whether or not a winner was found
+    improved: Part  # a part of `covered`
+    untuned: Part  # in the result, but it was not tuned there
+    missing: Part
+    misses: tuple[Miss, ...]  # the heaviest of the missing
+
+
+def coverage(workload: Workload, result: Result) -> Coverage:
+    statuses: dict[Problem, Status] = {}
+    for task in result.problems:
+        with contextlib.suppress(ValueError):  # a task that is no GEMM
+            statuses[problem_from(task.problem)] = task.status
+    rows, all_calls = ranked(workload), workload.calls
+
+    def having(*wanted: Status | None) -> list[Ranked]:
+        return [row for row in rows if statuses.get(row.entry.problem) in wanted]
+
+    def part(members: list[Ranked]) -> Part:
+        calls = sum(row.entry.calls for row in members)
+        return Part(len(members), calls, calls / all_calls, math.fsum(row.share for row in members))
+
+    tuned = [problem for problem, status in statuses.items() if status in _TUNED]
+    heaviest = sorted(having(None), key=lambda row: -row.share)[:_LISTED_MISSES]
+    return Coverage(
+        covered=part(having(*_TUNED)),
+        improved=part(having(Status.IMPROVED)),
+        untuned=part(having(*(status for status in Status if status not in _TUNED))),
+        missing=part(having(None)),
+        misses=tuple(_miss(row, tuned) for row in heaviest),
+    )
+
+
+def _miss(row: Ranked, tuned: list[Problem]) -> Miss:
+    problem = row.entry.problem
+    nearest = min(tuned, key=lambda other: _distance(problem, other), default=None)
+    differences = _differences(problem, nearest) if nearest else {}
+    return Miss(problem.label, row.entry.calls, row.share, nearest.label if nearest else None, differences)
+
+
+def _distance(problem: Problem, other: Problem) -> tuple[int, bool, float]:
+    """The same layer at another token count is nearer than another layer of a similar size."""
+    resized = [name for name in _SIZES if getattr(problem, name) != getattr(other, name)]
+    unlike = any(getattr(problem, name) != getattr(other, name) for name in _KINDS)
+    kinship = 0 if not resized else 1 if group_key(problem) == group_key(other) else 2
+    return (
+        kinship,
+        unlike,
+        sum(abs(math.log(getattr(problem, name) / getattr(other, name))) for name in resized),
+    )
+
+
+def _differences(problem: Problem, other: Problem) -> dict[str, tuple[object, object]]:
+    pairs = {name: (getattr(problem, name), getattr(other, name)) for name in Problem.__struct_fields__}
+    differing = {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+    # Leading dimensions and strides mostly follow from the rest, so they are named only when nothing else is.
+    return {name: pair for name, pair in differing.items() if name in _SIZES or name in _KINDS} or differing

@@ -1,0 +1,98 @@
+"""Merge what was found in each file into one workload."""
+
+import re
+
+from hotshape.workload import limits
+from hotshape.workload.model import GpuTime, KernelTime, Workload
+from hotshape.workload.readers import shapes
+from hotshape.workload.readers.amd_profile import ProfileLines
+from hotshape.workload.readers.amd_results import BenchResults
+from hotshape.workload.readers.bench_lines import HipblasltBenchLines, RocblasBenchLines
+from hotshape.workload.readers.cublas_classic import CublasLog
+from hotshape.workload.readers.cublaslt import CublasLtLog, whole_device_is_no_target
+from hotshape.workload.tally import Findings, Tally
+
+# With both logs on, a call appears in each; the second of a pair is believed.
+_CUBLAS_LOGS = (CublasLog.name, CublasLtLog.name)
+_LOGS_IN_ONE_FILE = (
+    _CUBLAS_LOGS,
+    (BenchResults.name, HipblasltBenchLines.name),
+    (RocblasBenchLines.name, HipblasltBenchLines.name),  # rocBLAS hands calls on to hipBLASLt
+    (ProfileLines.name, HipblasltBenchLines.name),
+    (ProfileLines.name, RocblasBenchLines.name),
+)
+_LIBRARY_GEMM = re.compile(
+    r"(?i)^(?!.*(flash|fmha|attn|attention|triton)).*(gemm|gemv|cijk_|nvjet|splitkreduce)"
+)
+
+
+def add_file(findings: Findings, total: Findings) -> None:
+    for pair in _LOGS_IN_ONE_FILE:
+        _count_once(findings, *pair)
+    for name, tally in findings.tallies.items():
+        if tally.origins:
+            total.tally(name).absorb(tally)
+    total.skipped += findings.skipped[: limits.LISTED_SKIPS - len(total.skipped)]
+    total.skipped_count += findings.skipped_count
+    total.notes |= findings.notes
+    if total.library and findings.library not in (None, total.library):
+        total.note(f"The files were recorded with different libraries; {total.library.path} is used.")
+    total.library = total.library or findings.library
+    total.shapeless.update(findings.shapeless)
+    for problem, time_us in findings.problem_us.items():
+        total.problem_us[problem] += time_us
+    for name, time_us in findings.other_us.items():
+        total.other_us[name] += time_us
+    total.other_launches.update(findings.other_launches)
+
+
+def workload_of(total: Findings) -> Workload:
+    _count_once(total, *_CUBLAS_LOGS)
+    if CublasLtLog.name in total.tallies:
+        total.tallies[CublasLtLog.name] = whole_device_is_no_target(total.tallies[CublasLtLog.name])
+    formats = [name for name, tally in total.tallies.items() if tally.origins and name != shapes.NAME]
+    if len(formats) > 1:
+        total.note(
+            f"Calls were added up over several formats ({', '.join(formats)}); "
+            "if they record the same run, give only one."
+        )
+    merged = Tally()
+    for tally in total.tallies.values():
+        merged.absorb(tally)
+    gpu_time = _gpu_time(total)
+    _note_what_is_left_out(total, gpu_time)
+    shapeless = dict(total.shapeless.most_common())
+    return Workload(
+        merged.entries(), tuple(total.skipped), tuple(total.notes), total.library, gpu_time, shapeless
+    )
+
+
+def _count_once(findings: Findings, lesser: str, better: str) -> None:
+    tallies = findings.tallies
+    if lesser in tallies and better in tallies and tallies[lesser].drop_shapes_of(tallies[better]):
+        findings.note(f"Shapes in both the {lesser} and the {better} are counted from the latter alone.")
+
+
+def _gpu_time(total: Findings) -> GpuTime | None:
+    if not total.problem_us and not any(total.other_us.values()):
+        return None
+    other = (
+        KernelTime(name, total.other_launches[name], total_us, gemm=bool(_LIBRARY_GEMM.match(name)))
+        for name, total_us in sorted(total.other_us.items(), key=lambda item: -item[1])
+    )
+    return GpuTime(dict(total.problem_us), tuple(other))
+
+
+def _note_what_is_left_out(total: Findings, gpu_time: GpuTime | None) -> None:
+    if total.shapeless:
+        counts = ", ".join(f"{calls:,} of {name}" for name, calls in total.shapeless.most_common(10))
+        total.note(f"Some GEMM calls have no single shape and cannot be tuned: {counts}.")
+    if gpu_time and (gemms := [kernel for kernel in gpu_time.other if kernel.gemm]):
+        share = sum(kernel.total_us for kernel in gemms) / gpu_time.total_us
+        total.note(
+            f"{sum(kernel.launches for kernel in gemms):,} GEMM kernels, {share:.1%} of the GPU's time, "
+            "could not be attributed to a shape; if they ran in a graph, record again with graphs off."
+        )
+    if total.skipped:
+        plural = "s" * (total.skipped_count > 1)
+        total.note(f"Skipped {total.skipped_count:,} damaged record{plural}, starting at {total.skipped[0]}.")

@@ -1,0 +1,89 @@
+"""YAML as lists, mappings and strings that remember their lines. An alias is shared, never expanded."""
+
+from typing import NamedTuple
+
+import yaml
+
+from hotshape.errors import InputError
+from hotshape.workload import limits
+from hotshape.workload.readers.log import CUT_OFF
+from hotshape.workload.source import Source
+from hotshape.workload.tally import Findings
+
+_Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+
+
+class Node(NamedTuple):
+    line: int
+    text: str | None  # of a scalar, which stays text: YAML 1.1 would read the key N as false
+    children: list["Node"]  # of a mapping, its keys and values in turn
+    is_mapping: bool = False
+
+    def pairs(self) -> list[tuple[str, "Node"]]:
+        """Raises ValueError unless this is a small mapping. Keys brought in by `<<` give way to its own."""
+        own, merged = {}, {}
+        for key, value in self._own_pairs():
+            if key in own:
+                raise ValueError("a key is given twice")
+            own[key] = value
+        if base := own.pop("<<", None):
+            merged = dict(base._own_pairs())
+        return list((merged | own).items())
+
+    def _own_pairs(self) -> list[tuple[str, "Node"]]:
+        keys, values = self.children[:512:2], self.children[1:512:2]
+        if not self.is_mapping or len(self.children) > 512 or not all(key.text for key in keys):
+            raise ValueError("the record is not a mapping of up to 256 names")
+        return [(key.text or "", value) for key, value in zip(keys, values, strict=True)]
+
+
+def load(source: Source, findings: Findings) -> list[Node]:
+    """Each document of the file. Raises InputError for one that is too large or not YAML."""
+    text, last_line = b"", None
+    for block in source.blocks():
+        text += block.text
+        last_line = block if block.unterminated else None
+        if len(text) > limits.YAML_BYTES:
+            raise InputError(f"{findings.file} is larger than the limit of 8 MiB for YAML; split it.")
+    try:
+        return _documents(text, findings.file)
+    except InputError:
+        if last_line is None or last_line.first_line == 1:
+            raise
+    documents = _documents(text.removesuffix(last_line.text), findings.file)
+    findings.skip(last_line.first_line, CUT_OFF)
+    return documents
+
+
+def _documents(text: bytes, file: str) -> list[Node]:
+    open_nodes = [Node(0, None, [])]
+    anchors: dict[str | None, Node] = {}
+    line = 1
+    try:
+        for event in yaml.parse(text.decode(errors="replace"), _Loader):
+            line = event.start_mark.line + 1 if event.start_mark else line
+            if isinstance(event, yaml.CollectionEndEvent):
+                open_nodes.pop()
+            elif isinstance(event, yaml.AliasEvent):
+                if event.anchor not in anchors:
+                    raise InputError(f"{file}, line {line}: the alias has no anchor; mend it.")
+                open_nodes[-1].children.append(anchors[event.anchor])
+            elif isinstance(event, yaml.NodeEvent):
+                scalar = event.value.strip() if isinstance(event, yaml.ScalarEvent) else None
+                if scalar and len(scalar) > 4096:  # or each alias of it would cost its length
+                    scalar = scalar[:4096] + "..."
+                node = Node(line, scalar, [], isinstance(event, yaml.MappingStartEvent))
+                open_nodes[-1].children.append(node)
+                anchors[event.anchor] = node
+                open_nodes += [node] if scalar is None else []
+            if len(open_nodes) > limits.NESTING + 1:
+                raise InputError(
+                    f"{file}, line {line}: values are nested deeper than the limit of {limits.NESTING}; "
+                    "check that this is the right file."
+                )
+    except (yaml.YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        raise InputError(
+            f"{file}, line {mark.line + 1 if mark else line}: the YAML is not valid; mend it."
+        ) from None
+    return open_nodes[0].children
