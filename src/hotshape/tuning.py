@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hotshape import engine
-from hotshape.backends.options import BackendOptions
+from hotshape.backends.options import AmdOptions, BackendOptions
 from hotshape.backends.registry import worker_specs
 from hotshape.errors import InputError
 from hotshape.report.progress import show_progress
@@ -40,14 +40,16 @@ def tune(
     cublas: StrPath | None = None,
     workspace: str | int = "256MiB",
     allow_reduced_precision: bool = False,
+    amd: AmdOptions | None = None,
     progress: bool = False,
     started: float | None = None,
 ) -> Result:
     """Tune a workload, or the files that hold one, and write the results to the folder `out`.
 
-    The arguments are the flags of `hotshape tune`. `budget` is wall time, counted from this call or
-    from `started` on `time.monotonic`. A second call with the same folder resumes. Ctrl-C ends the run
-    early, with `Result.interrupted` set. Raises HotshapeError for bad input or when nothing can run it.
+    The arguments are the flags of `hotshape tune`, with those for AMD in `amd`. `budget` is wall time,
+    counted from this call or from `started` on `time.monotonic`. A second call with the same folder
+    resumes. Ctrl-C ends the run early, with `Result.interrupted` set. Raises HotshapeError for bad input
+    or when nothing can run it.
     """
     started = time.monotonic() if started is None else started
     settings = Settings(
@@ -65,26 +67,37 @@ def tune(
         workload = read_workload(*([workload] if isinstance(workload, str | os.PathLike) else workload))
     if cast:
         workload = workload.cast(cast)
-    tasks = [Gemm(entry.problem, entry.origin).task(entry.calls) for entry in workload.entries]
     options = BackendOptions(
         cublas=os.fspath(cublas) if cublas else None,
         recorded_library=workload.library,
         workspace_bytes=parse_size(workspace),
         allow_reduced_precision=allow_reduced_precision,
+        amd=amd or AmdOptions(),
     )
     specs = worker_specs(backend, devices, options)
+    on_amd = specs[0].device.startswith("hipblaslt:")
+    if not on_amd and (options.amd.lock_clocks or options.amd.swizzle_a):
+        raise InputError(
+            f"--lock-clocks and --swizzle-a are for AMD GPUs, but this run is on {specs[0].device}."
+        )
 
     folder = Path(out)
     with Store(folder) as store, show_progress(settings.budget_s, progress) as display:
-        result = engine.run(
-            tasks,
-            LocalPool(specs),
-            store,
-            settings,
-            started=started,
-            progress=display,
-            notices=workload.notes,
-        )
+
+        def search(workload: Workload, settings: Settings) -> Result:
+            tasks = [Gemm(entry.problem, entry.origin).task(entry.calls) for entry in workload.entries]
+            pool = LocalPool(specs)
+            return engine.run(
+                tasks, pool, store, settings, started=started, progress=display, notices=workload.notes
+            )
+
+        if on_amd:
+            from hotshape.backends.hipblaslt.session import Session
+
+            session = Session([spec.device for spec in specs], options, folder, display)
+            result = session.tune(search, workload, settings, started)
+        else:
+            result = search(workload, settings)
         # A run that measured nothing must not replace one that did.
         if any(problem.default_us for problem in result.problems) or not (folder / JSON_NAME).exists():
             write_results(folder, result)

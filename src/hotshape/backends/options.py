@@ -10,6 +10,26 @@ from hotshape.errors import InputError
 from hotshape.problem import Library
 
 
+class AmdOptions(msgspec.Struct, frozen=True, kw_only=True):
+    """The flags of `hotshape tune` that concern only the hipblaslt back end."""
+
+    hipblaslt: str | None = None  # hipblaslt-bench, or an installation or checkout that holds it
+    requested_solution: int = 128  # -1: all
+    cold_iters: int = -1  # -1: by the problem's size
+    iters: int = -1
+    swizzle_a: bool = False
+    lock_clocks: bool = False
+    bench_timeout_s: float | None = None  # the longest silence; None: by the problem's size
+
+    def __post_init__(self) -> None:
+        for name, least in (("requested_solution", 1), ("cold_iters", 0), ("iters", 1)):
+            if (value := getattr(self, name)) != -1 and not least <= value < 2**31:
+                flag = "--" + name.replace("_", "-")
+                raise InputError(f"{flag} is {value}, but it must be -1 or from {least} to 2^31 - 1.")
+        if self.bench_timeout_s is not None and not self.bench_timeout_s > 0:
+            raise InputError("--bench-timeout must be longer than zero.")
+
+
 class BackendOptions(msgspec.Struct, frozen=True, kw_only=True):
     """Each back end takes the ones that concern it."""
 
@@ -17,6 +37,7 @@ class BackendOptions(msgspec.Struct, frozen=True, kw_only=True):
     recorded_library: Library | None = None  # the one that the application loaded
     workspace_bytes: int = 256 * 2**20
     allow_reduced_precision: bool = False
+    amd: AmdOptions = AmdOptions()
 
 
 class Presence(NamedTuple):

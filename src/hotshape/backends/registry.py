@@ -8,7 +8,7 @@ from hotshape.errors import InputError, UnavailableError
 from hotshape.job import WorkerSpec
 
 # In the order that `auto` prefers.
-BACKENDS = ("cuda", "cpu")
+BACKENDS = ("cuda", "hipblaslt", "cpu")
 
 
 class Discovery(Protocol):
@@ -27,6 +27,8 @@ def worker_specs(backend: str, devices: str | None, options: BackendOptions) -> 
     """Raises UnavailableError if the hardware found cannot be used, rather than move on to other."""
     if backend == "auto" and devices and ":" in devices:
         backend = devices.strip().lower().partition(":")[0]
+    if backend == "auto" and options.amd.hipblaslt:
+        backend = "hipblaslt"
     for name in BACKENDS if backend == "auto" else (backend,):
         found = discovery(name).presence(options)
         if found.devices or backend != "auto":

@@ -4,12 +4,15 @@ import contextlib
 import queue
 import threading
 import time
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Generic, Protocol, TypeVar
 
+from hotshape.device import Device
 from hotshape.errors import UnavailableError
 from hotshape.job import Event, Job, Lost, Ready, WorkerSpec
 from hotshape.workers.supervisor import Supervisor
+
+JobT = TypeVar("JobT", contravariant=True)
 
 
 class Pool(Protocol):
@@ -30,18 +33,30 @@ class Pool(Protocol):
         """Stop all work at once. `poll` still returns what had arrived."""
 
 
-class LocalPool:
-    """A supervised worker for each device of this machine."""
+class Runner(Protocol[JobT]):
+    """What works through one device's jobs; `Supervisor` has the contract."""
 
-    def __init__(self, specs: Sequence[WorkerSpec]) -> None:
+    def start(self) -> Device: ...
+
+    def run(self, job: JobT) -> Iterator[Event]: ...
+
+    def kill(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class RunnerPool(Generic[JobT]):
+    """A thread for each runner, and one queue for all their events."""
+
+    def __init__(self, runners: Mapping[str, Runner[JobT]]) -> None:
+        self._runners = runners
         self._events: queue.SimpleQueue[tuple[str, Event]] = queue.SimpleQueue()
-        self._jobs: dict[str, queue.SimpleQueue[Job | None]] = {
-            spec.device: queue.SimpleQueue() for spec in specs
+        self._jobs: dict[str, queue.SimpleQueue[JobT | None]] = {
+            name: queue.SimpleQueue() for name in runners
         }
-        self._starting = set(self._jobs)
-        self._supervisors = [Supervisor(spec) for spec in specs]
+        self._starting = set(runners)
         self._threads = [
-            threading.Thread(target=self._drive, args=(s,), daemon=True) for s in self._supervisors
+            threading.Thread(target=self._drive, args=item, daemon=True) for item in runners.items()
         ]
         for thread in self._threads:
             thread.start()
@@ -52,7 +67,7 @@ class LocalPool:
     def starting(self) -> bool:
         return bool(self._starting)
 
-    def submit(self, device: str, job: Job) -> None:
+    def submit(self, device: str, job: JobT) -> None:
         self._jobs[device].put(job)
 
     def poll(self, timeout_s: float) -> list[tuple[str, Event]]:
@@ -65,20 +80,26 @@ class LocalPool:
         return arrived
 
     def close(self) -> None:
-        for supervisor in self._supervisors:
-            supervisor.kill()
-            self._jobs[supervisor.spec.device].put(None)
+        for device, runner in self._runners.items():
+            runner.kill()
+            self._jobs[device].put(None)
         for thread in self._threads:
             thread.join(timeout=5)
 
-    def _drive(self, supervisor: Supervisor) -> None:
-        device = supervisor.spec.device
+    def _drive(self, device: str, runner: Runner[JobT]) -> None:
         try:
-            self._events.put((device, Ready(supervisor.start())))
+            self._events.put((device, Ready(runner.start())))
             while (job := self._jobs[device].get()) is not None:
-                for event in supervisor.run(job):
+                for event in runner.run(job):
                     self._events.put((device, event))
         except (UnavailableError, OSError) as error:
             self._events.put((device, Lost(str(error))))
         finally:
-            supervisor.close()
+            runner.close()
+
+
+class LocalPool(RunnerPool[Job]):
+    """A supervised worker for each device of this machine."""
+
+    def __init__(self, specs: Sequence[WorkerSpec]) -> None:
+        super().__init__({spec.device: Supervisor(spec) for spec in specs})

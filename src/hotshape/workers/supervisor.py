@@ -3,8 +3,6 @@
 import contextlib
 import os
 import select
-import signal
-import subprocess
 import sys
 import tempfile
 import threading
@@ -18,6 +16,7 @@ from hotshape.errors import UnavailableError
 from hotshape.job import Done, Event, Job, Lost, Ready, Started, WorkerSpec
 from hotshape.trial import Baseline, Outcome, Trial
 from hotshape.workers.execute import blame
+from hotshape.workers.process_group import ProcessGroup
 
 # For start-up, and for the gaps between candidates.
 _QUIET_TIMEOUT_S = 600.0
@@ -31,7 +30,7 @@ class _WorkerDied(Exception):
 
 
 class _Process:
-    """One life of a worker. It leads its own session, so Ctrl-C reaches only the coordinator."""
+    """One life of a worker."""
 
     def __init__(self, spec: WorkerSpec) -> None:
         jobs_out, jobs_in = os.pipe()
@@ -41,14 +40,12 @@ class _Process:
         self._unread = bytearray()
         # The worker must find the same packages as this process, however this one came by them.
         path = os.pathsep.join(entry for entry in sys.path if entry)
-        self._process = subprocess.Popen(
+        self._group = ProcessGroup(
             [sys.executable, "-P", "-m", "hotshape.workers.serve", str(jobs_out), str(events_in)],
-            stdin=subprocess.DEVNULL,
-            stdout=self._output,
-            stderr=self._output,
+            self._output,
+            {**os.environ, "PYTHONPATH": path, **spec.environment},
             pass_fds=(jobs_out, events_in),
-            env={**os.environ, "PYTHONPATH": path, **spec.environment},
-            start_new_session=True,
+            tethered=False,
         )
         os.close(jobs_out)
         os.close(events_in)
@@ -67,7 +64,7 @@ class _Process:
             if not poller.poll(max(0.0, deadline - time.monotonic()) * 1e3):
                 raise _WorkerDied(Outcome.TIMED_OUT, f"no answer within {timeout_s:.3g} s")
             if not (chunk := os.read(self._events, 1 << 20)):
-                raise _WorkerDied(Outcome.CRASHED, self._cause_of_death())
+                raise _WorkerDied(Outcome.CRASHED, f"the worker {self._group.cause_of_death()}")
             self._unread += chunk
         line = self._unread[:end]
         del self._unread[: end + 1]
@@ -77,25 +74,14 @@ class _Process:
             raise _WorkerDied(Outcome.CRASHED, f"the worker sent a damaged message ({error})") from error
 
     def kill(self) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        self._group.kill()
 
     def close(self) -> None:
-        self.kill()
-        self._process.wait()
+        self._group.close()
         os.close(self._events)
         self._output.close()
         with contextlib.suppress(BrokenPipeError):
             self._jobs.close()
-
-    def _cause_of_death(self) -> str:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(5)
-        status = self._process.returncode or 0
-        cause = f"died of {signal.strsignal(-status)}" if status < 0 else f"exited with status {status}"
-        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - 400))
-        last_words = self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
-        return f"the worker {cause}" + (f": {last_words}" if last_words else "")
 
 
 class Supervisor:

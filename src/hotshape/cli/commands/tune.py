@@ -5,15 +5,18 @@ from typing import Annotated
 from typer import Option, Typer
 
 from hotshape.cli import flags
+from hotshape.cli.amd_flags import AmdFlags
 from hotshape.cli.inputs import WorkloadFlags
 
 
 @flags.grouped
 def tune(
     workload: WorkloadFlags,
-    out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="The result folder.")] = Path("tuned"),
+    out: Annotated[
+        Path, Option("--out", "-o", "--output_path", metavar="DIR", help="The result folder.")
+    ] = Path("tuned"),
     budget: flags.Budget = "2m",
-    backend: Annotated[str, Option(metavar="NAME", help="auto, cuda or cpu.")] = "auto",
+    backend: Annotated[str, Option(metavar="NAME", help="auto, cuda, hipblaslt or cpu.")] = "auto",
     devices: flags.Devices = None,
     seed: flags.Seed = 0,
     strategy: flags.Strategy = None,
@@ -31,6 +34,8 @@ def tune(
         bool, Option("--allow-reduced-precision", help="Let split-K hold partial sums in the output's type.")
     ] = False,
     as_json: flags.Json = False,
+    *,
+    amd: AmdFlags,
 ) -> None:
     """Find faster kernels for a workload's GEMMs.
 
@@ -49,7 +54,7 @@ def tune(
         out,
         budget=budget,
         backend=backend,
-        devices=devices,
+        devices=amd.devices(devices),
         seed=seed,
         strategy=strategy,
         warm_start=warm_start or (),
@@ -59,6 +64,7 @@ def tune(
         cublas=cublas,
         workspace=workspace,
         allow_reduced_precision=allow_reduced_precision,
+        amd=amd.options(),
         progress=True,
         started=started,
     )

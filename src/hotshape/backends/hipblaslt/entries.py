@@ -1,0 +1,75 @@
+"""Group a result's problems into the override file's entries, and say which solutions each could have."""
+
+import bisect
+import dataclasses
+from collections.abc import Iterable
+
+import msgspec
+
+from hotshape.backends.hipblaslt import spelling
+from hotshape.backends.hipblaslt.spelling import OverrideKey
+from hotshape.problem import Problem
+from hotshape.result import Status, TaskResult
+from hotshape.task import Gemm
+
+_UNSEARCHED = (Status.BELOW_THRESHOLD, Status.OUT_OF_BUDGET)
+# The sizes that follow the token count: n, or k in a weight's gradient.
+_TOKEN_SIZES = ("n", "k")
+
+
+@dataclasses.dataclass(eq=False)
+class FileEntry:
+    """The problems that one row would serve."""
+
+    members: list[TaskResult]
+    candidates: list[int]  # the members' own winners, or else those of the nearest token counts
+
+    @property
+    def weight_us(self) -> float:
+        return sum(member.calls * (member.default_us or member.estimated_us or 0) for member in self.members)
+
+    @property
+    def proven(self) -> bool:
+        """Whether the search has already checked and timed all that the row would do."""
+        return len(self.members) == 1 and self.members[0].winner is not None and self.members[0].verified
+
+
+def gemm_of(result: TaskResult) -> Gemm:
+    return msgspec.convert({"problem": result.problem, "origin": result.origin}, Gemm)
+
+
+def key_of(problem: Problem, layout: str) -> OverrideKey:
+    return OverrideKey.of(spelling.cells(problem), with_b_type=layout != "rows")
+
+
+def file_entries(results: Iterable[TaskResult], layout: str) -> list[FileEntry]:
+    """Those that have a candidate: first the ones with winners of their own, and the heaviest first."""
+    entries: dict[OverrideKey, FileEntry] = {}
+    for result in results:
+        entry = entries.setdefault(key_of(gemm_of(result).problem, layout), FileEntry([], []))
+        entry.members.append(result)
+        if result.winner and (index := int(result.winner.params["index"])) not in entry.candidates:
+            entry.candidates.append(index)
+    tuned = {key: entry for key, entry in entries.items() if entry.candidates}
+    for size in _TOKEN_SIZES:
+        families: dict[OverrideKey, list[tuple[int, list[int]]]] = {}
+        for key, entry in sorted(tuned.items(), key=lambda item: int(getattr(item[0], size))):
+            families.setdefault(family_of(key, size), []).append((int(getattr(key, size)), entry.candidates))
+        for key, entry in entries.items():
+            if not entry.candidates and all(member.status in _UNSEARCHED for member in entry.members):
+                family = families.get(family_of(key, size), [])
+                place = bisect.bisect(family, int(getattr(key, size)), key=lambda pair: pair[0])
+                neighbours = family[max(0, place - 1) : place + 1]
+                entry.candidates = list(dict.fromkeys(i for _, indices in neighbours for i in indices))
+    ranked = sorted(entries.items(), key=lambda item: (item[0] not in tuned, -item[1].weight_us))
+    return [entry for _, entry in ranked if entry.candidates]
+
+
+def family_of(key: OverrideKey, size: str) -> OverrideKey:
+    return key._replace(**{size: ""})
+
+
+def related_count(problems: Iterable[Problem], layout: str) -> int:
+    """How many problems share their entry, or all but their token count, with another."""
+    keys = [key_of(problem, layout) for problem in problems]
+    return max(len(keys) - len({family_of(key, size) for key in keys}) for size in _TOKEN_SIZES)

@@ -1,0 +1,249 @@
+"""Answer many requests with few bench processes, and find out which request broke one."""
+
+import contextlib
+import dataclasses
+import math
+import tempfile
+import time
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+
+from hotshape.backends.hipblaslt import hardware, spelling
+from hotshape.backends.hipblaslt.output import Block, read_sections
+from hotshape.backends.hipblaslt.program import NAME, Run, probe, run_bench
+from hotshape.backends.options import AmdOptions
+from hotshape.task import Gemm
+from hotshape.trial import Outcome
+
+ROTATING_MIB = 512
+ALL = -1
+BENCH_WORKSPACE_BYTES = 128 * 2**20
+SCREEN_US, CONFIRM_US = 5_000.0, 20_000.0  # how long the timed launches should last
+_PROBLEMS_FILE = "problems.yaml"  # a plain relative name, since the bench hands it to a shell unquoted
+_LONG_LIST = 256
+# Guesses, for planning and time limits only.
+_SETUP_S, _SETUP_BYTES_PER_S, _REFERENCE_FLOPS_PER_S, _REFERENCE_ELEMENTS_PER_S = 0.02, 2e10, 2e11, 5e7
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Request:
+    """One entry of a bench run: the solution `index`, or else the first `top` of the library's list."""
+
+    gemm: Gemm
+    index: int | None = None
+    top: int = 1
+    verify: bool = False
+    sample_us: float | None = CONFIRM_US  # 0: one launch; None: no launch, which only lists solutions
+
+
+class Answer(NamedTuple):
+    """With the outcome ok there is at least one block. A list that broke off keeps those that it had."""
+
+    blocks: list[Block]
+    outcome: Outcome = Outcome.OK
+    reason: str = ""
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+class Runner:
+    """The bench on one GPU."""
+
+    def __init__(self, bench: Path, device: int, options: AmdOptions, workspace_bytes: int) -> None:
+        self.bench = bench
+        self.installation = probe(bench, device, options.bench_timeout_s)
+        self.roofline = hardware.roofline(self.installation.target)
+        self.workspace_bytes = min(workspace_bytes, BENCH_WORKSPACE_BYTES)
+        self._device = ["--device", str(device)]
+        self._options = options
+        self._environment = {"HIP_FORCE_DEV_KERNARG": "1"} if options.lock_clocks else {}
+        self._deadline = math.inf
+
+    @contextlib.contextmanager
+    def limited(self, deadline: float) -> Iterator[None]:
+        """Leave the block if the bench is still at work at `deadline` on `time.monotonic`."""
+        self._deadline = deadline
+        try:
+            with contextlib.suppress(_OutOfTime):
+                yield
+        finally:
+            self._deadline = math.inf
+
+    def answers(
+        self, requests: Sequence[Request], environment: Mapping[str, str] | None = None
+    ) -> Iterator[tuple[Request, Answer]]:
+        """Every request with its answer, in no fixed order. Requests run in the order given."""
+        waiting = deque(_unambiguous(requests))
+        broken: dict[tuple[Gemm, int | None, int], Answer] = {}
+        while waiting:
+            batch = []
+            for request in waiting.popleft():
+                if known := broken.get((request.gemm, request.index, request.top)):
+                    yield request, known
+                else:
+                    batch.append(request)
+            if not batch:
+                continue
+            run = self._run_yaml(batch, environment or {})
+            whole, partial = _join(batch, run)
+            yield from ((request, Answer(blocks)) for request, blocks in whole.items())
+            left = [request for request in batch if request not in whole]
+            if run.outcome is Outcome.OK:
+                yield from ((request, _no_answer(run)) for request in left)
+            elif len(batch) == 1 and left:
+                answer = Answer(partial, run.outcome, run.reason)
+                broken[left[0].gemm, left[0].index, left[0].top] = answer
+                yield left[0], answer
+            elif left:
+                # After some results the next request is the likely culprit; without any, it could be any.
+                middle = 1 if whole else len(left) // 2
+                waiting.extendleft([left[middle:], left[:middle]])
+
+    def answer_by_api(self, request: Request, api: str, environment: Mapping[str, str]) -> Answer:
+        """A process for one request, since only the command line can choose the interface."""
+        run = self._run([request], ["--api_method", api, *self.arguments(request)], environment)
+        if blocks := _join([request], run)[0].get(request):
+            return Answer(blocks)
+        return _no_answer(run) if run.outcome is Outcome.OK else Answer([], run.outcome, run.reason)
+
+    def arguments(self, request: Request) -> list[str]:
+        """The command line that times the default, or one solution."""
+        choice: spelling.Fields = {"algo_method": "heuristic", "requested_solution": 1}
+        if request.index is not None:
+            choice = {"algo_method": "index", "solution_index": request.index}
+        settings = choice | self._timing(request) | {"workspace": self._workspace(request.gemm)}
+        return [*spelling.arguments(request.gemm.problem), *spelling.flags(settings)]
+
+    def expected_s(self, request: Request) -> float:
+        """A guess at the wall time for one solution, start-up aside."""
+        problem = request.gemm.problem
+        matrices = (problem.a, problem.b, problem.c, problem.d)
+        seconds = _SETUP_S + sum(matrix.extent_bytes for matrix in matrices) / _SETUP_BYTES_PER_S
+        if request.verify:
+            seconds += problem.flops / _REFERENCE_FLOPS_PER_S
+            seconds += sum(matrix.extent for matrix in matrices) / _REFERENCE_ELEMENTS_PER_S
+        return seconds + sum(self._iterations(request)) * self._call_us(request.gemm) / 1e6
+
+    def _call_us(self, gemm: Gemm) -> float:
+        return 2 * self.roofline.floor_us(gemm.task(1))
+
+    def _iterations(self, request: Request) -> tuple[int, int]:
+        """Untimed and timed launches, by the problem alone, so that both sides of a pair get the same."""
+        if not request.sample_us:
+            return (0, 0) if request.sample_us is None else (1, 1)
+        timed = max(3, min(1000, round(request.sample_us / self._call_us(request.gemm))))
+        cold, hot = self._options.cold_iters, self._options.iters
+        return max(2, timed // 2) if cold < 0 else cold, timed if hot < 0 else hot
+
+    def _workspace(self, gemm: Gemm) -> int:
+        return self.workspace_bytes if gemm.origin.workspace_bytes is None else gemm.origin.workspace_bytes
+
+    def _timing(self, request: Request) -> spelling.Fields:
+        cold, hot = self._iterations(request)
+        return {
+            "cold_iters": cold,
+            "iters": hot,
+            "rotating": ROTATING_MIB if request.sample_us else 0,
+            "flush": bool(request.sample_us),
+            "use_gpu_timer": True,
+            "print_kernel_info": True,
+            # YAML's default is small integers, which draw less power than real data and so run faster.
+            "initialization": "rand_int" if request.gemm.problem.compute_type == "i32" else "hpl",
+        }
+
+    def _entry(self, request: Request, repeat: int) -> spelling.Fields:
+        fields = spelling.entry(request.gemm.problem) | self._timing(request)
+        # The log and the bench's own argument record spell these differently.
+        fields |= {f"swizzle_{side.lower()}": True for side in "AB" if f"swizzle{side}" in fields}
+        # The bench's YAML front end drops an entry that equals an earlier one, so repeats differ by a byte.
+        fields["user_allocated_workspace"] = self._workspace(request.gemm) + repeat
+        if request.index is not None:
+            fields |= {"algo_method": 2, "solution_index": request.index}
+        else:
+            fields |= {"algo_method": int(request.top == ALL), "requested_solution_num": request.top}
+        # A wrong solution may be the fastest, so those that trail it are skipped only in long lists.
+        if request.sample_us and not 0 < request.top <= _LONG_LIST:
+            fields["skip_slow_solution_ratio"] = 0.3
+        return fields | ({"norm_check": 1, "allclose_check": 1} if request.verify else {})
+
+    def _quiet_s(self, batch: Sequence[Request]) -> float:
+        listing_s = 60.0 if any(request.top == ALL for request in batch) else 0.0
+        patience_s = 10 + 10 * self.installation.startup_s + listing_s + 0.05 * len(batch)
+        return self._options.bench_timeout_s or patience_s + 100 * max(map(self.expected_s, batch))
+
+    def _run_yaml(self, batch: Sequence[Request], environment: Mapping[str, str]) -> Run:
+        repeats: Counter[tuple[Gemm, int | None]] = Counter()
+        entries = []
+        for request in batch:
+            entries.append(self._entry(request, repeats[request.gemm, request.index]))
+            repeats[request.gemm, request.index] += 1
+        any_stride = ["--any_stride"] if any(spelling.overlaps(r.gemm.problem) for r in batch) else []
+        text = yaml.safe_dump(entries, default_flow_style=None, sort_keys=False, width=10_000)
+        return self._run(batch, ["--yaml", _PROBLEMS_FILE, *any_stride], environment, text)
+
+    def _run(
+        self,
+        batch: Sequence[Request],
+        arguments: list[str],
+        environment: Mapping[str, str],
+        problems: str = "",
+    ) -> Run:
+        arguments, environment = [*arguments, *self._device], {**self._environment, **environment}
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, _PROBLEMS_FILE).write_text(problems)
+            run = run_bench(
+                self.bench, arguments, Path(folder), self._quiet_s(batch), environment, self._deadline
+            )
+        if run.outcome is Outcome.TIMED_OUT and time.monotonic() > self._deadline:
+            raise _OutOfTime
+        return run
+
+
+def _unambiguous(requests: Sequence[Request]) -> list[list[Request]]:
+    """Batches in which no two problems have the same shape, so that any build's rows tell them apart."""
+    alike: dict[tuple[str, ...], dict[Gemm, int]] = {}
+    batches: dict[int, list[Request]] = {}
+    for request in requests:
+        places = alike.setdefault(spelling.shape(spelling.cells(request.gemm.problem)), {})
+        batches.setdefault(places.setdefault(request.gemm, len(places)), []).append(request)
+    return list(batches.values())
+
+
+def _join(batch: Sequence[Request], run: Run) -> tuple[dict[Request, list[Block]], list[Block]]:
+    """The requests that were answered in full, and the blocks of a list that broke off.
+
+    An entry without a solution leaves no trace in the output, so position says nothing.
+    """
+    open_requests: dict[tuple[str, ...], list[Request]] = {}
+    for request in batch:
+        open_requests.setdefault(spelling.shape(spelling.cells(request.gemm.problem)), []).append(request)
+    whole: dict[Request, list[Block]] = {}
+    sections = read_sections(run.stdout)
+    for section in sections:
+        blocks = [block for block in section.blocks if block.index is not None]
+        rivals = open_requests.get(spelling.shape(blocks[0].cells), []) if blocks else []
+        if not rivals or not spelling.describes(blocks[0].cells, spelling.cells(rivals[0].gemm.problem)):
+            continue
+        is_list = section.returned > 1 or len(blocks) > 1
+        lists = [r for r in rivals if r.top != 1]
+        singles = [r for r in rivals if r.index == blocks[0].index]
+        singles += [r for r in rivals if r.index is None and r.top == 1]
+        if not (fitting := lists + singles if is_list else singles + lists):
+            continue
+        if is_list and run.outcome is not Outcome.OK and section is sections[-1] and not section.has_winner:
+            return whole, blocks
+        rivals.remove(fitting[0])
+        whole[fitting[0]] = blocks
+    return whole, []
+
+
+def _no_answer(run: Run) -> Answer:
+    if "no solution found" in (run.stderr + run.stdout).lower():
+        return Answer([], Outcome.UNSUPPORTED, "hipBLASLt has no solution for it")
+    return Answer([], Outcome.UNSUPPORTED, f"{NAME} printed no result for it")

@@ -1,0 +1,66 @@
+"""hipBLASLt's override file, which makes the library answer a heuristic query with a given solution."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from hotshape.backends.hipblaslt.output import split_cells
+from hotshape.backends.hipblaslt.program import Installation
+from hotshape.backends.hipblaslt.spelling import OverrideKey
+
+FILE_NAME = "tuning.txt"
+VARIABLE = "HIPBLASLT_TUNING_OVERRIDE_FILE"
+_VERSION_PREFIX = "Git Version: "
+_INDENT = "    "
+# ROCm 6.4 reads by position, and ignores a row with any other number of fields.
+_FIXED_COLUMNS = tuple(
+    split_cells(
+        "transA,transB,grouped_gemm,batch_count,m,n,k,alpha,lda,stride_a,beta,ldb,stride_b,ldc,stride_c,ldd,"
+        "stride_d,a_type,b_type,c_type,d_type,compute_type,scaleA,scaleB,scaleC,scaleD,amaxD,activation_type,"
+        "bias_vector,bias_type,rotating_buffer,hipblaslt-Gflops,hipblaslt-GB/s,us,solution_index,gcnArchName,CUs"
+    )
+)
+
+
+def override_text(installation: Installation, plans: Iterable[Mapping[str, Any]]) -> str:
+    """A record for each key; plans that share a key name the same solution."""
+    headed = installation.layout == "headed"
+    columns = installation.record_columns or _FIXED_COLUMNS
+    records: dict[OverrideKey, str] = {}
+    for plan in plans:
+        cells = {
+            **plan["row"],
+            **dict.fromkeys(("solution_index", "soulution_index"), plan["solution_index"]),
+            "kernel_name": plan["kernel_name"],
+            "gcnArchName": installation.target,
+            "CUs": installation.compute_units,
+        }
+        row = [str(cells.get(column, 0)) for column in columns]
+        lines = (columns, row) if headed else (row,)  # a header serves only the one row after it
+        record = "".join(f"{_INDENT}{','.join(line)}\n" for line in lines)
+        records.setdefault(OverrideKey.of(plan["row"], headed), record)
+    return f"{_VERSION_PREFIX}{installation.revision}\n" + "".join(records.values())
+
+
+def revision_of(text: str) -> str | None:
+    first = text.partition("\n")[0]
+    return first.removeprefix(_VERSION_PREFIX) if first.startswith(_VERSION_PREFIX) else None
+
+
+def merged_text(old: str, new: str) -> str:
+    """Of two files with one revision: the old one's records, but for the keys that the new one has."""
+    replaced = {key for key, _ in _records(new)}
+    version_line, _, records = new.partition("\n")
+    return f"{version_line}\n" + "".join(text for key, text in _records(old) if key not in replaced) + records
+
+
+def _records(text: str) -> Iterator[tuple[OverrideKey, str]]:
+    header = ""
+    for line in text.splitlines()[1:]:
+        if "transA" in line:
+            header = f"{line}\n"
+        elif line.strip():
+            cells = dict(
+                zip(split_cells(header) if header else _FIXED_COLUMNS, split_cells(line), strict=False)
+            )
+            yield OverrideKey.of(cells, bool(header)), f"{header}{line}\n"
+            header = ""

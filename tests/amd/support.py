@@ -1,0 +1,85 @@
+"""Stand-ins for AMD's programs, installed in a test's folder, and logs to feed them with."""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+from tests.support.cli import hotshape
+
+STAND_INS = Path(__file__).parent / "stand_ins"
+
+
+def install(path, source):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!{sys.executable} -S\n{source}")
+    path.chmod(0o755)
+    return path
+
+
+def json_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+class Bench:
+    def __init__(self, folder, *rules, **config):
+        self.folder = folder
+        self.path = install(folder / "hipblaslt-bench", (STAND_INS / "hipblaslt_bench.py").read_text())
+        (folder / "bench.json").write_text(json.dumps({"rules": rules, **config}))
+
+    @property
+    def runs(self):
+        return json_lines(self.folder / "runs.jsonl")
+
+    @property
+    def entries(self):
+        return [entry for run in self.runs for entry in run["entries"]]
+
+
+def rule(when=None, **behaviour):
+    return {"when": when or {}, **behaviour}
+
+
+def line(m, n=64, k=512, *, beta=0, api="c", trans="TN", dtype="bf16_r", extra=""):
+    """One call, as the library logs it."""
+    lda, ldb = (k if trans[0] == "T" else m), (k if trans[1] == "N" else n)
+    types = " ".join(f"--{operand}_type {dtype}" for operand in "abcd")
+    return (
+        f"hipblaslt-bench --api_method {api} -m {m} -n {n} -k {k} --lda {lda} --ldb {ldb} --ldc {m} "
+        f"--ldd {m}  --stride_a 0 --stride_b 0 --stride_c 0 --stride_d 0  --alpha 1.000000 --beta {beta:f} "
+        f"--transA {trans[0]} --transB {trans[1]} --batch_count 1 --scaleA 0 --scaleB 0  {types} "
+        f"--scale_type f32_r --bias_type f32_r   --compute_type f32_r {extra}\n"
+    )
+
+
+def tune(folder, bench, log, *flags, env=None):
+    """The finished process, and its problems by (m, n, whether beta is zero)."""
+    (folder / "calls.log").write_text(log)
+    arguments = [folder / "calls.log", "-o", folder / "out", "--hipblaslt", bench.path, "--budget", "10m"]
+    done = hotshape("tune", *arguments, "--json", *flags, env=env)
+    assert "Traceback" not in done.stderr
+    problems = json.loads(done.stdout)["problems"] if done.stdout else []
+    return done, {(p["m"], p["n"], p["beta_zero"]): p for p in problems}
+
+
+def winner(problem):
+    return problem["winner"] and problem["winner"]["params"]["index"]
+
+
+def wait_until(condition, timeout_s=60):
+    deadline = time.monotonic() + timeout_s
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
+def path_with(folder):
+    return f"{folder}{os.pathsep}{os.environ['PATH']}"
