@@ -5,6 +5,7 @@ import signal
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Protocol
 
 from hotshape.device import Device
@@ -13,13 +14,16 @@ from hotshape.job import Done, Event, Job, Lost, Notice, Ready, ScreenJob, Surve
 from hotshape.result import Result
 from hotshape.schedule.campaign import Campaign
 from hotshape.schedule.summary import summarise, untouched
+from hotshape.schedule.transfer import Transfer
 from hotshape.settings import Settings
 from hotshape.store.database import Store
+from hotshape.store.history import own_history, read_history
 from hotshape.task import Task
 from hotshape.trial import Record
 from hotshape.workers.pool import Pool
 
 _POLL_S = 0.1
+_EARLY_SHARE = 0.9  # of the budget
 _WRITING_S = 0.2  # kept back for stopping the workers and writing the results
 
 
@@ -42,13 +46,15 @@ def run(
 ) -> Result:
     """Tune until the budget, counted from `started` on the pool's clock, is spent. Closes the pool.
 
-    SIGINT and SIGTERM end the run early, with a result. Raises UnavailableError if no device opens.
+    SIGINT and SIGTERM end the run early, with a result. Raises UnavailableError if no device opens, and
+    InputError, before anything is measured, for a warm start that cannot be read.
     """
     coordinator = _Coordinator(tasks, pool, store, settings, started, progress)
     with _signals_as_event() as interrupted:
         try:
             for text in notices:
                 coordinator.notice(text)
+            coordinator.warm_start()
             coordinator.work(interrupted)
         finally:
             pool.close()
@@ -84,6 +90,7 @@ class _Coordinator:
         self._settings = settings
         self._started = started
         self._progress = progress
+        self._transfer = Transfer()
         self._campaign: Campaign | None = None
         self._devices: dict[str, Device] = {}
         self._jobs: dict[str, deque[Job]] = {}  # what each working device has been given
@@ -93,6 +100,11 @@ class _Coordinator:
     @property
     def _elapsed_s(self) -> float:
         return self._pool.now() - self._started
+
+    def warm_start(self) -> None:
+        for folder in self._settings.warm_start:
+            if not self._transfer.remember(read_history(Path(folder), self._tasks, self._store)):
+                self.notice(f"{folder} has nothing new on problems like these, so it gives no warm start.")
 
     def work(self, interrupted: threading.Event) -> None:
         budget_s = self._settings.budget_s
@@ -109,6 +121,10 @@ class _Coordinator:
             raise UnavailableError(self._losses[0])
         for reason in self._losses:
             self.notice(reason)
+        if self._campaign and self._campaign.nothing_left and self._elapsed_s < _EARLY_SHARE * budget_s:
+            self.notice(
+                f"Ended early, with {budget_s - self._elapsed_s:.0f} s left: nothing more is worth trying."
+            )
 
     def receive(self, events: Sequence[tuple[str, Event]]) -> None:
         records = [event for device, event in events if isinstance(event, Record) and device in self._jobs]
@@ -164,7 +180,8 @@ class _Coordinator:
 
     def _join(self, name: str, device: Device) -> None:
         if self._campaign is None:
-            self._campaign = Campaign(device, self._tasks, self._settings)
+            self._campaign = Campaign(device, self._tasks, self._settings, self._transfer)
+            self._transfer.remember(own_history(self._store, self._tasks, device.key))
             self._store.register(device, self._tasks)
             for record in self._store.records(device.key):
                 self._campaign.record(record)

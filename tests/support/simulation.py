@@ -1,22 +1,20 @@
 """Simulated devices on a virtual clock, behind the real scheduler, screening and statistics."""
 
-import heapq
-import itertools
 import math
 import random
 
 import numpy as np
 
 from hotshape import engine
+from hotshape.backends.replay.pool import VirtualPool
 from hotshape.device import Device, Roofline
-from hotshape.job import Ready, Started, Survey
+from hotshape.job import Survey
 from hotshape.measure.bench import Bench, BenchBackend
 from hotshape.settings import Settings
 from hotshape.space import DEFAULT, Family, Parameter, Space
 from hotshape.store.database import Store
 from hotshape.task import Task
 from hotshape.trial import Verification
-from hotshape.workers.execute import execute
 
 
 def task(name, us=100.0, calls=1, **subject):
@@ -95,47 +93,8 @@ class SimulatedBench(Bench):
         return {}
 
 
-class SimulatedPool:
-    """Runs each job when it is submitted, and delivers its events at their virtual times."""
-
-    def __init__(self, backends):
-        self._backends = {backend.device.id: backend for backend in backends}
-        self._now_s = 0.0
-        self._order = itertools.count()
-        self._pending = []
-        for name, backend in self._backends.items():
-            backend.now_s = 0.0
-            self._post(name, Ready(backend.device))
-
-    def now(self):
-        return self._now_s
-
-    def starting(self):
-        return any(isinstance(event, Ready) for *_, event in self._pending)
-
-    def submit(self, device, job):
-        backend = self._backends[device]
-        backend.now_s = max(backend.now_s, self._now_s)
-        execute(backend, job, lambda event: self._post(device, event), lambda: backend.now_s)
-
-    def poll(self, timeout_s):
-        first_s = self._pending[0][0] if self._pending else math.inf
-        self._now_s = max(self._now_s, min(first_s, self._now_s + timeout_s))
-        arrived = []
-        while self._pending and self._pending[0][0] <= self._now_s:
-            arrived.append(heapq.heappop(self._pending)[2:])
-        return arrived
-
-    def close(self):
-        pass
-
-    def _post(self, device, event):
-        if not isinstance(event, Started):
-            heapq.heappush(self._pending, (self._backends[device].now_s, next(self._order), device, event))
-
-
 def simulate(tasks, folder, *backends, **settings):
     settings.setdefault("strategy", "random_sample")
     with Store(folder) as store:
-        pool = SimulatedPool(backends or [SimulatedBackend()])
+        pool = VirtualPool(backends or [SimulatedBackend()])
         return engine.run(tasks, pool, store, Settings(**settings), started=0.0)

@@ -1,31 +1,34 @@
 """The schedule for one kind of device: time the defaults, search, and finish while there is still time."""
 
 import itertools
+import statistics
 from collections.abc import Sequence
 
 from hotshape.device import Device
 from hotshape.job import BaselineJob, Batch, Done, FinishJob, Job, ScreenJob, Survey, SurveyJob
 from hotshape.schedule.effort import FEWEST_CALLS, Effort, affordable_effort
-from hotshape.schedule.priority import priority, trial_cost_s
+from hotshape.schedule.priority import Bet, best_bet
 from hotshape.schedule.ranking import worth_tuning
 from hotshape.schedule.task_state import TaskState
+from hotshape.schedule.transfer import Transfer
 from hotshape.search.task_search import TaskSearch
 from hotshape.settings import Settings
 from hotshape.task import Task, digest
-from hotshape.trial import Drift, Record
+from hotshape.trial import Drift, Record, Trial
 
 _BASELINE_SHARE = 0.3  # of the budget, before searching starts with the tasks measured so far
 _FINISH_SHARE = 0.3  # of the budget, spread over the tasks by weight
 _RESERVE_FACTOR = 1.2  # finishing costs are estimates
 _BASELINES_A_JOB = 64
 _BATCH_S = 0.12
-_LARGEST_BATCH = 32
+_FIRST_BATCH, _LARGEST_BATCH = 4, 32
 _MOST_ERRORS = 3
 
 
 class Campaign:
-    def __init__(self, device: Device, tasks: Sequence[Task], settings: Settings) -> None:
+    def __init__(self, device: Device, tasks: Sequence[Task], settings: Settings, transfer: Transfer) -> None:
         self.device = device
+        self._transfer = transfer
         self.settings = settings
         self.states = {task.key: TaskState(task, device.floor_us(task)) for task in tasks}
         self.drift: list[Drift] = []
@@ -34,7 +37,10 @@ class Campaign:
         self._baseline_jobs_out = 0
         self._baseline_spent_s = 0.0
         self._total_us = 0.0
-        self._priorities: dict[str, float] = {}  # of the tasks that can take a batch now
+        self._surveys: list[float] = []  # the seconds that each of the latest took
+        self._cut_short = False  # whether time or the limit on trials has stopped a search
+        self._warmed_up = False  # whether the latest finish had a regime beside the usual one
+        self._bets: dict[str, Bet] = {}  # of the tasks that can take a batch now
         self._finish_costs_s: dict[str, float] = {}  # of the tasks that still need a verdict
 
     def record(self, record: Record) -> None:
@@ -42,6 +48,8 @@ class Campaign:
             self.drift.append(record)
         elif state := self.states.get(record.task):
             state.add(record)
+            if isinstance(record, Trial):
+                self._transfer.notice(state)
 
     def start(self) -> None:
         """Call once, after recording what earlier runs measured."""
@@ -94,6 +102,8 @@ class Campaign:
             left = {state.task.key: state for state in states if len(state.errors) < _MOST_ERRORS}
             self._unmeasured = left | self._unmeasured
             return
+        if isinstance(job, SurveyJob):
+            self._surveys = [*self._surveys[-8:], done.cost_s]
         for batch in job.batches if isinstance(job, ScreenJob) else [Batch(job.task, (), 0.0)]:
             state = self.states[batch.task.key]
             state.jobs_out -= 1
@@ -110,6 +120,13 @@ class Campaign:
     def ranked(self) -> bool:
         """Whether the tasks worth tuning have been chosen from those measured."""
         return self.phase != "ranking"
+
+    @property
+    def nothing_left(self) -> bool:
+        """Whether all that was worth trying has been tried and judged."""
+        unfinished = self._cut_short or self._unmeasured or self._bets or self._finish_costs_s
+        searched = [state for state in self.states.values() if state.selected and not self.given_up(state)]
+        return bool(searched) and not unfinished and not any(state.jobs_out for state in searched)
 
     def given_up(self, state: TaskState) -> bool:
         return len(state.errors) >= _MOST_ERRORS
@@ -147,15 +164,23 @@ class Campaign:
 
     def _update(self, state: TaskState) -> None:
         key = state.task.key
-        self._priorities.pop(key, None)
+        self._bets.pop(key, None)
         self._finish_costs_s.pop(key, None)
         if state.finished or self.given_up(state):
             return
         if state.finalist_count or ((state.trials or state.search) and not state.verdicts):
             self._finish_costs_s[key] = self._finish_cost_s(state, state.finalist_count)
         awaits_survey = state.search is None and state.jobs_out
-        if not awaits_survey and self._trials_left(state) and (worth := priority(state)) > 0:
-            self._priorities[key] = worth
+        opening_s = self._survey_s(state) + (0 if state.trials else self._finish_cost_s(state, 1))
+        exhaustive = self.settings.strategy == "brute_force"
+        if not awaits_survey and (bet := best_bet(state, opening_s, exhaustive)):
+            if self._trials_left(state):
+                self._bets[key] = bet
+            else:
+                self._cut_short = True
+
+    def _survey_s(self, state: TaskState) -> float:
+        return statistics.median(self._surveys) if self._surveys and state.search is None else 0.0
 
     def _trials_left(self, state: TaskState) -> int:
         if self.settings.max_trials is None:
@@ -163,30 +188,31 @@ class Campaign:
         return max(0, self.settings.max_trials - len(state.trials) - state.candidates_out)
 
     def _search_job(self, spare_s: float) -> Job | None:
-        while self._priorities:
-            state = self.states[max(self._priorities, key=self._priorities.__getitem__)]
+        while self._bets:
+            key = max(self._bets, key=lambda key: self._bets[key].worth)
+            state, bet = self.states[key], self._bets.pop(key)
             # Searching is wasted unless there would be time to confirm what it finds.
-            further_s = self._finish_cost_s(state, _LARGEST_BATCH) - self._finish_costs_s.get(
-                state.task.key, 0
-            )
-            limit_s = spare_s - _RESERVE_FACTOR * further_s - self._batch_s
-            job: Job | None = None
-            if limit_s > trial_cost_s(state):
-                job = self._screen_job(state, limit_s) if state.search else SurveyJob(state.task)
-            if job is None:
-                del self._priorities[state.task.key]
+            further_s = self._finish_cost_s(state, _LARGEST_BATCH) - self._finish_costs_s.get(key, 0)
+            limit_s = spare_s - _RESERVE_FACTOR * further_s - self._batch_s - self._survey_s(state)
+            if limit_s <= bet.trial_s:
+                self._cut_short = True
                 continue
-            state.jobs_out += 1
+            job = self._screen_job(state, bet, limit_s) if state.search else SurveyJob(state.task)
+            state.jobs_out += job is not None
             self._update(state)
-            return job
+            if job:
+                return job
         return None
 
-    def _screen_job(self, state: TaskState, limit_s: float) -> ScreenJob | None:
+    def _screen_job(self, state: TaskState, bet: Bet, limit_s: float) -> ScreenJob | None:
         assert state.search and state.default_us
-        count = max(2, round(self._batch_s / trial_cost_s(state)))
-        candidates = state.search.ask(min(count, _LARGEST_BATCH, self._trials_left(state)))
-        state.exhausted = not candidates
-        if not candidates:
+        count = min(max(2, round(self._batch_s / bet.trial_s)), _LARGEST_BATCH, self._trials_left(state))
+        if bet.family:
+            self._transfer.advise(state)
+            # While little is known, each answer changes what is best tried next.
+            if not self.device.startup_s:
+                count = min(count, max(_FIRST_BATCH, bet.family.progress.trials // 2))
+        if not (candidates := state.search.ask(count, bet.family)):
             return None
         state.candidates_out += len(candidates)
         batch = Batch(state.task, tuple(candidates), state.default_us, state.best_relative_time)
@@ -201,7 +227,11 @@ class Campaign:
         ]
         if not ready:
             return None
+        # While there is time for all, those that need sustained load follow each other and share its warm-up.
+        if self._warmed_up and sum(self._finish_costs_s.values()) <= remaining_s:
+            ready = [state for state in ready if state.has_other_regimes] or ready
         state = max(ready, key=lambda state: state.weight_us * (1 - state.best_relative_time))
+        self._warmed_up = state.has_other_regimes
         effort, winner = self._effort(state), state.winner
         state.jobs_out += 1
         del self._finish_costs_s[state.task.key]

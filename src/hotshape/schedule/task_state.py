@@ -1,9 +1,13 @@
 """What is known about one task on one kind of device."""
 
+import functools
 import heapq
+import sys
+
+import msgspec
 
 from hotshape.search.task_search import TaskSearch
-from hotshape.space import Candidate
+from hotshape.space import Candidate, Value
 from hotshape.task import Task
 from hotshape.trial import Baseline, Outcome, Trial, Verdict
 
@@ -23,7 +27,6 @@ class TaskState:
         # The rest holds for this run only.
         self.search: TaskSearch | None = None
         self.selected = False
-        self.exhausted = False
         self.finished = False
         self.jobs_out = 0
         self.candidates_out = 0
@@ -36,7 +39,7 @@ class TaskState:
             self.verdicts.append(record)
             self._unjudged.clear()
         else:
-            self._add_trial(record)
+            self._add_trial(_compact(record))
 
     @property
     def default_us(self) -> float | None:
@@ -45,6 +48,14 @@ class TaskState:
     @property
     def weight_us(self) -> float:
         return self.task.calls * (self.default_us or 0.0)
+
+    @property
+    def has_other_regimes(self) -> bool:
+        return bool(self.baseline and self.baseline.other_regimes_s)
+
+    @property
+    def exhausted(self) -> bool:
+        return self.search is not None and not (self.search.has_suggestions or self.search.open_families)
 
     @property
     def winner(self) -> Verdict | None:
@@ -76,3 +87,16 @@ class TaskState:
             self.best_relative_time = min(self.best_relative_time, relative)
         if self.search:
             self.search.tell(trial)
+
+
+def _compact(trial: Trial) -> Trial:
+    """Each decoded candidate has its own copy of every name, which would be most of a long run's memory."""
+    params = tuple(_shared(name, value) for name, value in trial.candidate.params)
+    return msgspec.structs.replace(
+        trial, candidate=Candidate(sys.intern(trial.candidate.family), params), task=sys.intern(trial.task)
+    )
+
+
+@functools.lru_cache(maxsize=2**14, typed=True)
+def _shared(name: str, value: Value) -> tuple[str, Value]:
+    return name, value

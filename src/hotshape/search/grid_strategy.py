@@ -10,6 +10,8 @@ import numpy as np
 from hotshape.search.grid import Grid
 from hotshape.space import Config, Space
 
+_FAVOURITES = 3  # of the advice, tried before anything else
+
 
 class GridStrategy(abc.ABC):
     def __init__(self, space: Space, seed: int) -> None:
@@ -28,7 +30,12 @@ class GridStrategy(abc.ABC):
         chosen: list[int] = []
         if count > 0 and len(self.grid.lengths) == 0:
             return self.grid.configs(self.grid.array(self._take(self.every_key, 1)))
-        for source in (self.propose, self.random_keys, lambda _: self.every_key):
+        for source in (
+            lambda _: self.advised[:_FAVOURITES],
+            self.propose,
+            self.random_keys,
+            lambda _: self.every_key,
+        ):
             if (missing := count - len(chosen)) > 0:
                 chosen += self._take(source(missing), missing)
         return self.grid.configs(self.grid.array(chosen))

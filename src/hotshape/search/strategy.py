@@ -31,7 +31,10 @@ class Strategy(Protocol):
         """`time` is in any one unit, and None for a failure. The configuration need not have been asked."""
 
     def advise(self, standings: Mapping[Config, float]) -> None:
-        """How configurations did elsewhere, the lowest best. It replaces earlier advice, and may be wrong."""
+        """How configurations did elsewhere, the lowest best; the very best are tried next.
+
+        It replaces earlier advice, may be wrong, and may name configurations outside the space.
+        """
 
 
 def check_strategy(name: str | None) -> None:

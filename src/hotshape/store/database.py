@@ -28,11 +28,26 @@ CREATE INDEX records_by_task ON records (device, task);
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
-_decode_record = msgspec.json.Decoder(Record).decode
+decode_record = msgspec.json.Decoder(Record).decode
 
 
 def _text(record: object) -> str:
     return msgspec.json.encode(record).decode()
+
+
+def checked_version(db: sqlite3.Connection, path: Path) -> int:
+    version: int = db.execute("PRAGMA user_version").fetchone()[0]
+    if version > VERSION:
+        raise InputError(f"{path} has format {version}, from a newer hotshape; upgrade to use it.")
+    return version
+
+
+@contextlib.contextmanager
+def explained(path: Path, kind: type[HotshapeError] = HotshapeError) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, msgspec.DecodeError) as error:
+        raise kind(f"Cannot use {path}: {error}. Mend that, or choose another folder.") from error
 
 
 class Store:
@@ -51,8 +66,8 @@ class Store:
                 ) from None
             except OSError as error:
                 raise InputError(f"Cannot use {folder} for results: {error.strerror}.") from error
-            with self._explained(InputError):
-                self._db = opened.enter_context(contextlib.closing(sqlite3.connect(self.path)))
+            with explained(self.path, InputError):
+                self.connection = opened.enter_context(contextlib.closing(sqlite3.connect(self.path)))
                 self._prepare()
             self._opened = opened.pop_all()
 
@@ -65,38 +80,33 @@ class Store:
         self._opened.close()
 
     def register(self, device: Device, tasks: Iterable[Task]) -> None:
-        with self._explained(), self._db:
-            self._db.execute("INSERT OR REPLACE INTO devices VALUES (?, ?)", (device.key, _text(device)))
+        with explained(self.path), self.connection:
+            self.connection.execute(
+                "INSERT OR REPLACE INTO devices VALUES (?, ?)", (device.key, _text(device))
+            )
             rows = ((task.key, _text(task)) for task in tasks)
-            self._db.executemany("INSERT OR REPLACE INTO tasks VALUES (?, ?)", rows)
+            self.connection.executemany("INSERT OR REPLACE INTO tasks VALUES (?, ?)", rows)
 
     def append(self, device_key: str, records: Iterable[Record]) -> None:
         """Once this returns, the records outlive the process."""
         rows = [(device_key, record.task, time.time(), _text(record)) for record in records]
-        with self._explained(), self._db:
-            self._db.executemany("INSERT INTO records (device, task, at, body) VALUES (?, ?, ?, ?)", rows)
+        with explained(self.path), self.connection:
+            self.connection.executemany(
+                "INSERT INTO records (device, task, at, body) VALUES (?, ?, ?, ?)", rows
+            )
 
     def records(self, device_key: str) -> Iterator[Record]:
-        with self._explained(InputError):
-            for (body,) in self._db.execute(
+        with explained(self.path, InputError):
+            for (body,) in self.connection.execute(
                 "SELECT body FROM records WHERE device = ? ORDER BY id", (device_key,)
             ):
-                yield _decode_record(body)
+                yield decode_record(body)
 
     def _prepare(self) -> None:
-        (version,) = self._db.execute("PRAGMA user_version").fetchone()
-        if version > VERSION:
-            raise InputError(f"{self.path} has format {version}, from a newer hotshape; upgrade to use it.")
+        version = checked_version(self.connection, self.path)
         # Exclusive locking keeps the log's index in memory, so this also works on a network file system.
-        self._db.execute("PRAGMA locking_mode = EXCLUSIVE")
-        self._db.execute("PRAGMA journal_mode = WAL")
-        self._db.execute("PRAGMA synchronous = NORMAL")
+        self.connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+        self.connection.execute("PRAGMA journal_mode = WAL")
+        self.connection.execute("PRAGMA synchronous = NORMAL")
         if version == 0:
-            self._db.executescript(_SCHEMA)
-
-    @contextlib.contextmanager
-    def _explained(self, kind: type[HotshapeError] = HotshapeError) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, msgspec.DecodeError) as error:
-            raise kind(f"Cannot use {self.path}: {error}. Mend that, or choose another folder.") from error
+            self.connection.executescript(_SCHEMA)

@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import math
+import random
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -45,6 +46,10 @@ class Entry(NamedTuple):
     outcome: Outcome
     us: float | None
     cost_s: float  # 0 where it was not recorded
+
+    def observe(self, noise: float, rng: random.Random) -> float | None:
+        """The time as one measurement would give it; `noise` is the deviation of its logarithm."""
+        return self.us and self.us * rng.lognormvariate(0, noise)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,97 @@
+"""What earlier runs tried. It serves as advice, and never as a timing."""
+
+import contextlib
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from hotshape.errors import InputError
+from hotshape.space import Candidate, Value
+from hotshape.store import database
+from hotshape.store.result_files import JSON_NAME, read_results
+from hotshape.task import Task
+from hotshape.trial import Trial, Verdict
+
+
+class Experience(NamedTuple):
+    """Of one task on one kind of device."""
+
+    task: Task
+    trials: Collection[Trial]
+    winner: Candidate | None
+
+
+def own_history(store: database.Store, tasks: Sequence[Task], device_key: str) -> Iterator[Experience]:
+    """All in the run's own folder that is not resumed: other devices, versions and tasks."""
+    with database.explained(store.path, InputError):
+        yield from _experiences(store.connection, tasks, resumed=device_key)
+
+
+def read_history(path: Path, tasks: Sequence[Task], own: database.Store) -> Iterator[Experience]:
+    """From a result folder, which is left as it is. Raises InputError if it is none."""
+    folder = path.parent if path.name in (database.FILE_NAME, JSON_NAME) and path.is_file() else path
+    stored = folder / database.FILE_NAME
+    try:
+        if stored.is_file():
+            if not stored.samefile(own.path):
+                with database.explained(stored, InputError), _read_only(stored) as db:
+                    database.checked_version(db, stored)
+                    yield from _experiences(db, tasks)
+        elif (folder / JSON_NAME).is_file():
+            yield from _winners(folder, tasks)
+        else:
+            cause = "it holds no results" if path.exists() else "it does not exist"
+            raise InputError(f"Cannot warm-start from {path}: {cause}. Give a folder that `tune` wrote.")
+    except OSError as error:
+        raise InputError(f"Cannot warm-start from {path}: {error.strerror}. Give another folder.") from error
+
+
+@contextlib.contextmanager
+def _read_only(path: Path) -> Iterator[sqlite3.Connection]:
+    log = path.with_name(f"{path.name}-wal")
+    with contextlib.ExitStack() as stack:
+        address = f"{path.absolute().as_uri()}?immutable=1"
+        if log.exists():  # its run was killed or is going on, and reading the log would write beside it
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            for each in (path, log):
+                shutil.copyfile(each, scratch / each.name)
+            address = (scratch / path.name).as_uri()
+        yield stack.enter_context(contextlib.closing(sqlite3.connect(address, uri=True)))
+
+
+def _experiences(db: sqlite3.Connection, tasks: Sequence[Task], resumed: str = "") -> Iterator[Experience]:
+    """Oldest first."""
+    keys, kinds = {task.key for task in tasks}, {task.kind for task in tasks if task.kind}
+    groups = db.execute(
+        "SELECT device, body FROM (SELECT device, task, max(id) AS last FROM records GROUP BY device, task) "
+        "JOIN tasks ON key = task ORDER BY last"
+    )
+    for device, body in groups.fetchall():
+        task = msgspec.json.decode(body, type=Task)
+        if device == resumed if task.key in keys else task.kind not in kinds:
+            continue
+        trials, winner = dict[Candidate, Trial](), None
+        rows = db.execute(
+            "SELECT body FROM records WHERE device = ? AND task = ? ORDER BY id", (device, task.key)
+        )
+        for record in (database.decode_record(body) for (body,) in rows):
+            if isinstance(record, Trial):
+                trials[record.candidate] = record
+                winner = None if record.candidate == winner else winner  # it has failed since
+            elif isinstance(record, Verdict) and record.accepted:
+                winner = record.candidate
+        yield Experience(task, trials.values(), winner)
+
+
+def _winners(folder: Path, tasks: Sequence[Task]) -> Iterator[Experience]:
+    """A results.json alone still has the winners of the very same tasks."""
+    by_key = {task.key: task for task in tasks}
+    for problem in read_results(folder).problems:
+        winner = problem.winner
+        if winner and problem.key in by_key and all(isinstance(v, Value) for v in winner.params.values()):
+            yield Experience(by_key[problem.key], (), Candidate.of(winner.family, winner.params))
