@@ -212,6 +212,8 @@ class Campaign:
             # While little is known, each answer changes what is best tried next.
             if not self.device.startup_s:
                 count = min(count, max(_FIRST_BATCH, bet.family.progress.trials // 2))
+        else:
+            count = min(count, state.search.suggestions_left)
         if not (candidates := state.search.ask(count, bet.family)):
             return None
         state.candidates_out += len(candidates)

@@ -31,7 +31,7 @@ def best_bet(state: TaskState, opening_s: float, exhaustive: bool = False) -> Be
     expected = min(headroom, _MOST_EXPECTED)
     sample_s = state.baseline.sample_s + 1e-4
 
-    if state.search is None or state.search.has_suggestions:
+    if state.search is None or state.search.suggestions_left:
         trials = len(state.trials)
         trial_s = (state.spent_s + sample_s) / (trials + 1)
         gain = expected * (_unfound(trials) - _unfound(trials + _OPENING_TRIALS))

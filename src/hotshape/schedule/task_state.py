@@ -55,7 +55,7 @@ class TaskState:
 
     @property
     def exhausted(self) -> bool:
-        return self.search is not None and not (self.search.has_suggestions or self.search.open_families)
+        return self.search is not None and not (self.search.suggestions_left or self.search.open_families)
 
     @property
     def winner(self) -> Verdict | None:

@@ -67,17 +67,20 @@ class TaskSearch:
         self._times: dict[Candidate, float] = {}
 
     @property
-    def has_suggestions(self) -> bool:
-        return any(map(self._is_new, self._waiting))
+    def suggestions_left(self) -> int:
+        return sum(map(self._is_new, self._waiting))
 
     @property
     def open_families(self) -> list[FamilySearch]:
         return [search for search in self._families.values() if search.waiting or not search.spent]
 
-    def ask(self, count: int, search: FamilySearch | None) -> list[Candidate]:
-        """New candidates of one family, or else suggestions; none only if those are spent."""
+    def ask(self, count: int, search: FamilySearch | None = None) -> list[Candidate]:
+        """New candidates of one family, or else of any, suggestions first; none only if those are spent."""
         if search is None:
-            return self._draw(self._waiting, count)
+            chosen = self._draw(self._waiting, count)
+            for each in self.open_families:
+                chosen += self.ask(count - len(chosen), each)
+            return chosen
         chosen = self._draw(search.waiting, count)
         while len(chosen) < count and not search.spent:
             configs = search.strategy.ask(count - len(chosen))
