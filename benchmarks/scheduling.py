@@ -1,6 +1,6 @@
 """Evaluations until a workload is within 1% of its best total time: the scheduler against an equal split.
 
-    python benchmarks/scheduling.py SPACES/h100-triton [--seeds 20]
+    python -m benchmarks.scheduling SPACES/h100-triton [--seeds 20]
 
 The recorded shapes get calls in proportion to 1/rank, shuffled by the seed. The whole engine runs on the
 replay back end, with transfer only within the run. Each shape's default is its median configuration, and

@@ -1,5 +1,6 @@
 """What can be tried: spaces of configurations, and the candidates drawn from them."""
 
+import math
 from collections.abc import Mapping
 
 import msgspec
@@ -31,6 +32,13 @@ class Space(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(parameter.name for parameter in self.parameters)
+
+    @property
+    def size_bound(self) -> int:
+        """The number of configurations, before the restrictions."""
+        if self.listed is not None and self.parameters:
+            return len(self.listed) // (2 * len(self.parameters))
+        return math.prod(len(parameter.values) for parameter in self.parameters)
 
 
 class Candidate(msgspec.Struct, frozen=True, array_like=True):

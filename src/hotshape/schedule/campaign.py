@@ -22,6 +22,7 @@ _RESERVE_FACTOR = 1.2  # finishing costs are estimates
 _BASELINES_A_JOB = 64
 _BATCH_S = 0.12
 _FIRST_BATCH, _LARGEST_BATCH = 4, 32
+_FOLLOW_THROUGH = 0.3  # the time that a task's trials get at once, as a share of what its survey took
 _MOST_ERRORS = 3
 
 
@@ -38,7 +39,8 @@ class Campaign:
         self._baseline_spent_s = 0.0
         self._total_us = 0.0
         self._surveys: list[float] = []  # the seconds that each of the latest took
-        self._cut_short = False  # whether time or the limit on trials has stopped a search
+        self._postponed: set[str] = set()  # tasks whose next batch did not fit in the time
+        self._at_limit = False  # whether the limit on trials has stopped a search
         self._warmed_up = False  # whether the latest finish had a regime beside the usual one
         self._bets: dict[str, Bet] = {}  # of the tasks that can take a batch now
         self._finish_costs_s: dict[str, float] = {}  # of the tasks that still need a verdict
@@ -87,6 +89,8 @@ class Campaign:
             self.phase = "confirming"
         if job := self._finish_job(remaining_s):
             return job
+        if not self._finish_costs_s and (job := self._second_chance(spare_s)):
+            return job
         if self._unmeasured and remaining_s > self._batch_s and not self._finish_costs_s:
             self.phase, self._baseline_spent_s = "ranking", 0.0
             return self._baseline_job(_BASELINE_SHARE * remaining_s, devices)
@@ -103,6 +107,7 @@ class Campaign:
             self._unmeasured = left | self._unmeasured
             return
         if isinstance(job, SurveyJob):
+            self.states[job.task.key].survey_s = done.cost_s
             self._surveys = [*self._surveys[-8:], done.cost_s]
         for batch in job.batches if isinstance(job, ScreenJob) else [Batch(job.task, (), 0.0)]:
             state = self.states[batch.task.key]
@@ -124,7 +129,9 @@ class Campaign:
     @property
     def nothing_left(self) -> bool:
         """Whether all that was worth trying has been tried and judged."""
-        unfinished = self._cut_short or self._unmeasured or self._bets or self._finish_costs_s
+        unfinished = (
+            self._at_limit or self._postponed or self._unmeasured or self._bets or self._finish_costs_s
+        )
         searched = [state for state in self.states.values() if state.selected and not self.given_up(state)]
         return bool(searched) and not unfinished and not any(state.jobs_out for state in searched)
 
@@ -174,10 +181,13 @@ class Campaign:
         opening_s = self._survey_s(state) + (0 if state.trials else self._finish_cost_s(state, 1))
         exhaustive = self.settings.strategy == "brute_force"
         if not awaits_survey and (bet := best_bet(state, opening_s, exhaustive)):
+            # Otherwise a short run would spend itself on surveys, and use none of them.
+            if state.spent_s + state.candidates_out * bet.trial_s < _FOLLOW_THROUGH * state.survey_s:
+                bet = bet._replace(worth=bet.worth * 100)
             if self._trials_left(state):
                 self._bets[key] = bet
             else:
-                self._cut_short = True
+                self._at_limit = True
 
     def _survey_s(self, state: TaskState) -> float:
         return statistics.median(self._surveys) if self._surveys and state.search is None else 0.0
@@ -195,7 +205,7 @@ class Campaign:
             further_s = self._finish_cost_s(state, _LARGEST_BATCH) - self._finish_costs_s.get(key, 0)
             limit_s = spare_s - _RESERVE_FACTOR * further_s - self._batch_s - self._survey_s(state)
             if limit_s <= bet.trial_s:
-                self._cut_short = True
+                self._postponed.add(key)
                 continue
             job = self._screen_job(state, bet, limit_s) if state.search else SurveyJob(state.task)
             state.jobs_out += job is not None
@@ -203,6 +213,16 @@ class Campaign:
             if job:
                 return job
         return None
+
+    def _second_chance(self, spare_s: float) -> Job | None:
+        """Finishing often takes less than was kept for it, which leaves time for tasks that had no turn."""
+        for key in sorted(self._postponed):
+            if not (state := self.states[key]).trials and not state.jobs_out:
+                self._postponed.remove(key)
+                self._update(state)
+        if job := self._search_job(spare_s):
+            self.phase = "searching"
+        return job
 
     def _screen_job(self, state: TaskState, bet: Bet, limit_s: float) -> ScreenJob | None:
         assert state.search and state.default_us
@@ -234,6 +254,7 @@ class Campaign:
             ready = [state for state in ready if state.has_other_regimes] or ready
         state = max(ready, key=lambda state: state.weight_us * (1 - state.best_relative_time))
         self._warmed_up = state.has_other_regimes
+        self._bets.pop(state.task.key, None)
         effort, winner = self._effort(state), state.winner
         state.jobs_out += 1
         del self._finish_costs_s[state.task.key]

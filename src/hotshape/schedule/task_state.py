@@ -26,6 +26,7 @@ class TaskState:
 
         # The rest holds for this run only.
         self.search: TaskSearch | None = None
+        self.survey_s = 0.0
         self.selected = False
         self.finished = False
         self.jobs_out = 0

@@ -12,7 +12,7 @@ from hotshape.store.history import Experience
 from hotshape.task import Task
 from hotshape.trial import Outcome, Trial
 
-_DONORS = 4
+_DONORS = 6
 _KEPT = 192  # of a donor's trials
 _FEWEST_TRIALS = 4  # before a task of this run has anything to say
 _GROWTH = 1.3  # in trials, after which advice is worked out again

@@ -11,7 +11,7 @@ from hotshape.search.key_set import Keys, locate
 from hotshape.space import Config
 
 _FASTEST, _OTHERS = 48, 80  # that the extension rests on
-_TRUST = 1.1  # deviations here for each deviation there
+_TRUST = 0.9  # deviations here for each deviation there
 _MISMATCH = 0.1  # the variance that is put down to noise and to the donors' disagreement
 
 

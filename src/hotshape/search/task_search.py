@@ -20,13 +20,8 @@ class Progress:
         self.out = 0  # asked for, and not answered yet
         self.spent_s = 0.0
         self.best = math.inf
-        self._refused = 0
+        self.effort = 0.0  # trials, less those that tell little about what the strategy can find
         self._records: list[tuple[float, float]] = []  # (effort, time) of each new best
-
-    @property
-    def effort(self) -> float:
-        """Trials so far; one that was refused before it ran tells little, and counts little."""
-        return self.trials - 0.9 * self._refused
 
     @property
     def recent_gain(self) -> float:
@@ -34,10 +29,10 @@ class Progress:
         earlier = [time for effort, time in self._records if effort <= self.effort / 2]
         return 1 - self.best / earlier[-1] if earlier else 0.0
 
-    def add(self, trial: Trial) -> None:
+    def add(self, trial: Trial, suggested: bool) -> None:
         self.trials += 1
         self.spent_s += trial.cost_s
-        self._refused += trial.outcome is Outcome.UNSUPPORTED
+        self.effort += 0.1 if suggested or trial.outcome is Outcome.UNSUPPORTED else 1
         if (time := trial.relative_time or math.inf) < self.best:
             self.best = time
             self._records.append((self.effort, time))
@@ -53,6 +48,7 @@ class FamilySearch:
         self.strategy = make_strategy(strategy, family.space, seed)
         # The strategy keeps the listed rows in a far smaller form.
         self.family = Family(family.name, msgspec.structs.replace(family.space, listed=None))
+        self.size = family.space.size_bound
         self.progress = Progress()
         self.waiting: deque[Candidate] = deque()
         self.spent = False
@@ -95,7 +91,7 @@ class TaskSearch:
         if not (search := self._families.get(candidate.family)):
             return
         if earlier is None:
-            search.progress.add(trial)
+            search.progress.add(trial, candidate in self._suggestions)
         elif earlier == search.progress.best:
             search.progress.retract(min(t for c, t in self._times.items() if c.family == candidate.family))
         if (config := search.family.config(candidate)) is not None:
