@@ -70,9 +70,9 @@ class JsonStream:
             try:
                 item = self.value(depth=2)
             except BrokenJsonError as error:
-                resumption = _NEXT_OBJECT.search(self._text, self._start)
-                if not resumption:
-                    raise
+                while not (resumption := _NEXT_OBJECT.search(self._text, self._start)):
+                    if not self._refill():
+                        raise
                 self._findings.skip(self.line, error)
                 self._at = resumption.end()
             else:
@@ -87,7 +87,7 @@ class JsonStream:
             try:
                 value, end = _DECODER.raw_decode(self._text, self._start)
             except RecursionError:
-                raise self._too_deep() from None
+                raise limits.too_deep(self._findings.file, self.line) from None
             except json.JSONDecodeError as error:
                 at_end = error.msg.startswith("Unterminated") or error.pos + _LOOKAHEAD > len(self._text)
                 if at_end and self._refill():
@@ -107,27 +107,22 @@ class JsonStream:
             for token in _STRING_OR_BRACKET.finditer(text, start, end):
                 depth += {"[": 1, "{": 1, "]": -1, "}": -1}.get(token[0], 0)
                 if depth > limits.NESTING:
-                    raise self._too_deep()
-
-    def _too_deep(self) -> InputError:
-        return self._refusal(f"values are nested deeper than the limit of {limits.NESTING}")
-
-    def _refusal(self, cause: str) -> InputError:
-        return InputError(
-            f"{self._findings.file}, line {self.line}: {cause}; check that this is the right file."
-        )
+                    raise limits.too_deep(self._findings.file, self.line)
 
     def _expect(self, character: str) -> None:
         ahead = self.peek()
         self._start = self._at
         if ahead != character:
-            raise BrokenJsonError("the JSON is not valid" if ahead else "the file is cut off")
+            raise BrokenJsonError("the JSON is not valid from here on" if ahead else "the file is cut off")
         self._at += 1
 
     def _refill(self) -> bool:
         """Drop what lies before the latest value and read on. False, with no change, at the end."""
         if len(self._text) - self._start > limits.JSON_VALUE_CHARACTERS:
-            raise self._refusal("one value is larger than the limit of 16 MiB")
+            raise InputError(
+                f"{self._findings.file}, line {self.line}: one value is larger than the limit of 16 MiB; "
+                "remove it, or check that this is the right file."
+            )
         chunk = next(self._chunks, None)
         if chunk is None:
             return False

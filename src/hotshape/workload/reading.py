@@ -42,6 +42,7 @@ def read_workload(
             read_source(source, findings)
         findings.skipped.sort(key=lambda record: record.line)
         if not findings.has_calls:
+            findings.notes.clear()
             empty.append(_why_empty(findings))
             if not (optional or allow_empty):
                 raise (NoCallsError if len(paths) == 1 and not shapes else InputError)(empty[-1])

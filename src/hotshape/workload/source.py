@@ -51,40 +51,34 @@ class Source:
     def __init__(self, name: str, stream: IO[bytes]) -> None:
         self.name = name
         self.cut_short = False  # its gzip stream stops before the end
+        self.unterminated = False  # known when `blocks` has ended
         self.line = 1  # how far `blocks` has come
         self._rest = _as_utf8(self._unpacked(stream))
         self._first = next(self._rest, b"").removeprefix(codecs.BOM_UTF8)
-        self._old_mac = b"\n" not in self._first
 
     @cached_property
     def head(self) -> bytes:
         """About the first MiB."""
-        return self._clean(self._first)
+        return _plain(_unix_lines(self._first))
 
     def chunks(self) -> Iterator[bytes]:
         return itertools.chain([self._first], self._rest)
 
     def blocks(self) -> Iterator[Block]:
-        rest = b""
+        rest = held = b""
         for chunk in self.chunks():
-            text = rest + (chunk.replace(b"\r", b"\n") if self._old_mac else chunk)
+            text = rest + held + chunk
+            held = b"\r" if text.endswith(b"\r") else b""  # its line feed may be in the next chunk
+            text = _unix_lines(text.removesuffix(held))
             self._check_line_lengths(text)
             end = text.rfind(b"\n") + 1
             rest = text[end:]
             if end:
-                yield Block(self._clean(text[:end]), self.line)
+                yield Block(_plain(text[:end]), self.line)
                 self.line += text.count(b"\n")
         if rest.strip():
-            yield Block(self._clean(rest), self.line, unterminated=True)
-
-    def _clean(self, text: bytes) -> bytes:
-        if b"\r" in text:
-            text = text.replace(b"\r", b"\n" if self._old_mac else b"")
-        if b"\x1b" in text:
-            text = _COLOUR.sub(b"", text)
-        if b"\xef" in text:
-            text = text.replace(codecs.BOM_UTF8, b"")  # files that were joined keep theirs
-        return text
+            self.unterminated = not held
+            yield Block(_plain(rest), self.line, self.unterminated)
 
     def _check_line_lengths(self, text: bytes) -> None:
         start = 0
@@ -149,6 +143,25 @@ def open_source(path: str) -> Iterator[Source]:
                 yield Source(os.fsencode(path).decode(errors="replace"), stream)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}; check the path.") from error
+
+
+def _unix_lines(text: bytes) -> bytes:
+    if b"\r" in text:
+        text = text.replace(b"\r\n", b"\n")
+    if b"\r" in text:  # doubled by a second conversion, or alone, as progress bars write it
+        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return text
+
+
+def _plain(text: bytes) -> bytes:
+    """Each test for one byte is many times faster than the search that it saves."""
+    if b"\x1b" in text:
+        text = _COLOUR.sub(b"", text)
+    if b"\xef" in text:
+        text = text.replace(codecs.BOM_UTF8, b"")  # files that were joined keep theirs
+    if b"\xc2" in text:
+        text = text.replace("\N{NO-BREAK SPACE}".encode(), b" ")
+    return text
 
 
 def _check_size(name: str, size_bytes: int) -> None:

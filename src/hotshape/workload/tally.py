@@ -21,12 +21,6 @@ class Call(NamedTuple):
     measured_us: float | None = None  # for each
 
 
-def too_many_problems() -> InputError:
-    return InputError(
-        f"The input has more than the limit of {limits.PROBLEMS:,} distinct problems; give a part."
-    )
-
-
 class Tally:
     """Counts of calls, by problem and origin."""
 
@@ -38,7 +32,7 @@ class Tally:
         origins = self.origins.setdefault(call.problem, {})
         origins[call.origin] = origins.get(call.origin, 0) + call.calls * repeats
         if len(self.origins) > limits.PROBLEMS:
-            raise too_many_problems()
+            raise limits.too_many_problems()
         if call.measured_us is not None:
             self._add_time(call.problem, call.calls * repeats, call.measured_us)
 
@@ -111,7 +105,7 @@ class Findings:
 
     def skip(self, line: int, cause: str | Exception) -> None:
         """Count a damaged record. Raises InputError where that is not enough."""
-        record = Skipped(self.file, line, str(cause))
+        record = Skipped(self.file, line, str(cause).encode(errors="replace").decode())
         if isinstance(cause, AmbiguousError):
             raise InputError(f"{record}.")
         if self.strict:

@@ -70,7 +70,8 @@ def whole(name: str, text: str) -> int:
 
 def real(name: str, text: str) -> float:
     try:
-        return float(text.replace(",", "" if "." in text else "."))
+        grouping = "," if text.rfind(".") > text.rfind(",") else "."  # the later mark is the decimal one
+        return float(text.replace(grouping, "").replace(",", "."))
     except ValueError:
         raise ValueError(f"{name} is {quoted(text)}, not a number") from None
 

@@ -37,21 +37,25 @@ class Node(NamedTuple):
         return [(key.text or "", value) for key, value in zip(keys, values, strict=True)]
 
 
+class _InvalidYamlError(InputError):
+    pass
+
+
 def load(source: Source, findings: Findings) -> list[Node]:
     """Each document of the file. Raises InputError for one that is too large or not YAML."""
-    text, last_line = b"", None
+    text, open_line = b"", None
     for block in source.blocks():
         text += block.text
-        last_line = block if block.unterminated else None
+        open_line = block if block.unterminated else None
         if len(text) > limits.YAML_BYTES:
             raise InputError(f"{findings.file} is larger than the limit of 8 MiB for YAML; split it.")
     try:
         return _documents(text, findings.file)
-    except InputError:
-        if last_line is None or last_line.first_line == 1:
+    except _InvalidYamlError:
+        if open_line is None or open_line.first_line == 1:
             raise
-    documents = _documents(text.removesuffix(last_line.text), findings.file)
-    findings.skip(last_line.first_line, CUT_OFF)
+    documents = _documents(text.removesuffix(open_line.text), findings.file)
+    findings.skip(open_line.first_line, CUT_OFF)
     return documents
 
 
@@ -77,13 +81,12 @@ def _documents(text: bytes, file: str) -> list[Node]:
                 anchors[event.anchor] = node
                 open_nodes += [node] if scalar is None else []
             if len(open_nodes) > limits.NESTING + 1:
-                raise InputError(
-                    f"{file}, line {line}: values are nested deeper than the limit of {limits.NESTING}; "
-                    "check that this is the right file."
-                )
+                raise limits.too_deep(file, line)
     except (yaml.YAMLError, ValueError) as error:
+        if "nesting depth" in str(error):  # libyaml looks ahead, and can reach its own limit first
+            raise limits.too_deep(file, line) from None
         mark = getattr(error, "problem_mark", None)
-        raise InputError(
+        raise _InvalidYamlError(
             f"{file}, line {mark.line + 1 if mark else line}: the YAML is not valid; mend it."
         ) from None
     return open_nodes[0].children

@@ -1,6 +1,8 @@
 """Command lines for hipblaslt-bench (HIPBLASLT_LOG_MASK=32) and rocblas-bench (ROCBLAS_LAYER=2)."""
 
+import functools
 import re
+from typing import ClassVar
 
 from hotshape.workload import values
 from hotshape.workload.readers.fields import call_from, field_name, merged_fields
@@ -10,45 +12,46 @@ from hotshape.workload.source import Block
 from hotshape.workload.tally import Call, Findings
 
 _SHORT_FLAGS = {"-r": "dtype", "-i": "iters", "-j": "cold_iters", "-f": "function", "-v": "verify"}
-_NEED_A_VALUE = re.compile(r"[mnk]|ld.|stride_.|trans_.|\w*type|batch|alpha|beta|activation|api_method")
+_NEED_A_VALUE = re.compile(
+    r"[mnk]|ld.|stride_.|trans_.|\w*type|batch|alpha|beta|function|solution_index|flags|activation|api_method"
+)
 _FLAG = re.compile(r"--?[A-Za-z]\w*")
-_SHELL_TAIL = re.compile(r"\s(?:\d?>|[|#&])|;")
+_SHELL_TAIL = re.compile(r"[>|#&;]")
 # The rest of the line and its continuations, unless the line is commented out.
 _ARGUMENTS = rb"(?<!# %b)(?<!#%b)(?:\.exe)?([ \t].*(?:(?<=\\)\n.*)*)"
 
 
 class _BenchLines(RepeatedLines):
+    always_logged: ClassVar[frozenset[str]]  # flags that tell the library's lines from people's
+
     def __init__(self, findings: Findings) -> None:
         super().__init__(findings)
-        self._endings: set[str] = set()  # the last flags of the lines so far
-        self._words: set[str] = set()  # and their values
+        # The last flag and word of the latest line that the library wrote, by its first flag and function.
+        self._endings: dict[tuple[str, str], tuple[str, str]] = {}
 
     def call(self, flags: dict[str, list[str]]) -> Call | None:
         raise NotImplementedError
 
     def parse(self, record: str, unterminated: bool) -> Call | None:
-        words = _SHELL_TAIL.split(record)[0].replace("\\\n", " ").split()
+        words = _SHELL_TAIL.split(record.replace(" 2>", " >"))[0].replace("\\\n", " ").split()
         if not words or not words[0].startswith("-"):
             return None  # prose that mentions the program
-        if unterminated and self._looks_cut(words):
-            raise ValueError(CUT_OFF)
         flags = _flags(words)
+        kind = (words[0], flags.get("function", [""])[-1])
+        if unterminated and kind in self._endings:
+            last_flag, last_word = self._endings[kind]
+            cut_word = words[-1] != last_word and last_word.startswith(words[-1]) and not last_word.isdigit()
+            if cut_word or last_flag not in flags:
+                raise ValueError(CUT_OFF)
         call = self.call(flags)
-        if call and len(self._words) < 1000:
-            self._endings.add(next(reversed(flags)))
-            self._words.update(word for word in words[-1:] if not word.isdigit())
+        if call and flags.keys() >= self.always_logged:
+            self._endings[kind] = (next(reversed(flags)), words[-1])
         return call
-
-    def _looks_cut(self, words: list[str]) -> bool:
-        """A library ends all its lines with the same flag. People's lines are held to nothing."""
-        if len(self._endings) != 1 or self._endings & {"m", "n", "k", "dtype", "trans_b"}:
-            return False
-        in_a_word = words[-1] not in self._words and any(word.startswith(words[-1]) for word in self._words)
-        return in_a_word or not self._endings <= _flags(words).keys()
 
 
 class HipblasltBenchLines(_BenchLines):
     name = "hipblaslt-bench lines"
+    always_logged = frozenset(("ldd", "stride_d", "alpha"))
     marker = b"hipblaslt-bench"
     pattern = marker + _ARGUMENTS % (marker, marker)
 
@@ -60,17 +63,20 @@ class HipblasltBenchLines(_BenchLines):
         if not flags.keys() & {"m", "n", "k", "api_method"}:
             return None  # such as --version or --yaml
         typed = flags.keys() & {"a_type", "dtype"}
-        as_logged = flags.keys() >= {"ldd", "stride_d"} and "dtype" not in flags
+        as_logged = flags.keys() >= self.always_logged and "dtype" not in flags
         if ("api_method" in flags and not typed) or (as_logged and "compute_type" not in flags):
             raise ValueError(f"{CUT_OFF} before its types")
         fields = merged_fields(flags)
         if not typed:
             self.findings.note("Bench lines that name no type are read as f16, as hipblaslt-bench does.")
+        if "dtype" in fields:  # --precision is the type of all four matrices
+            fields = dict.fromkeys(("b_type", "c_type", "d_type"), fields["dtype"]) | fields
         return call_from({"dtype": "f16", "bias": "false", **fields})
 
 
 class RocblasBenchLines(_BenchLines):
     name = "rocblas-bench lines"
+    always_logged = frozenset(("ldc", "alpha"))
     marker = b"rocblas-bench"
     pattern = marker + _ARGUMENTS % (marker, marker)
 
@@ -84,15 +90,27 @@ class RocblasBenchLines(_BenchLines):
 def _flags(words: list[str]) -> dict[str, list[str]]:
     """The values of each flag, in order; `true` for a flag that has none."""
     flags: dict[str, list[str]] = {}
-    position = 0
-    while position < len(words):
-        word = words[position]
-        if not _FLAG.fullmatch(word):
+    waiting = None  # the flag that has no value yet
+    for word in words:
+        name = _flag_name(word) if word[0] == "-" else None
+        if waiting:
+            flags.setdefault(waiting, []).append(_switched_on(waiting) if name else word.strip("\"'"))
+        elif not name:
             raise ValueError(f"{values.quoted(word)} stands where a flag should")
-        name = _SHORT_FLAGS.get(word.lower()) or field_name(word) or word.lstrip("-")
-        has_value = position + 1 < len(words) and not _FLAG.fullmatch(words[position + 1])
-        if not has_value and _NEED_A_VALUE.fullmatch(name):
-            raise ValueError(f"{word} has no value")
-        flags.setdefault(name, []).append(words[position + 1].strip("\"'") if has_value else "true")
-        position += 1 + has_value
+        waiting = name
+    if waiting:
+        flags.setdefault(waiting, []).append(_switched_on(waiting))
     return flags
+
+
+@functools.lru_cache(maxsize=1024)
+def _flag_name(word: str) -> str | None:
+    if not _FLAG.fullmatch(word):
+        return None
+    return _SHORT_FLAGS.get(word.lower()) or field_name(word) or word.lstrip("-")
+
+
+def _switched_on(name: str) -> str:
+    if _NEED_A_VALUE.fullmatch(name):
+        raise ValueError(f"{name} has no value")
+    return "true"

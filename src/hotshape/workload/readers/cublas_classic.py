@@ -12,9 +12,10 @@ from hotshape.workload.source import Block
 from hotshape.workload.tally import Call, Findings
 
 _LINE = re.compile(
-    r"i!(?: cublas \(v[^()\n]*\) function \w+ (?P<function>\w+)"
-    r"|[ \t]+(?P<argument>\w+): type=[^;\n]*; val=(?P<value>.*)"
-    r"|[ \t]*(?P<end>time:|process=)(?:.*mathmode=(?P<mode>[^;\n]*))?)"
+    r"i!(?: cublas \(v[^()\n]{0,40}\) function \w+ (?P<function>\w+)"
+    r"|[ \t]+(?P<argument>\w+): type=[^;\n]{0,200}; val=(?P<value>.*)"
+    r"|[ \t]*(?P<end>time:|process=)(?:.{0,400}mathmode=(?P<mode>[^;\n]*))?)",
+    re.IGNORECASE,
 )
 _FUNCTION = re.compile(r"cublas([sdhcz]?)gemm(stridedbatched|batched)?(ex)?(?:_v2)?(?:_64)?")
 _ADDRESS = re.compile(r"pointer \(in hex:0x(?:0x)?(?:[0-9a-f]*([0-9a-f])|\(nil\))\)")
@@ -40,27 +41,25 @@ class CublasLog(LogReader):
     def feed(self, block: Block) -> Block:
         if not self._function and self.marker not in block.lowered:
             return block
-        text = block.lowered.decode(errors="replace")
+        text = block.text.decode(errors="replace")
         line, counted = block.first_line, 0
         for found in _LINE.finditer(text):
             if found["function"]:
                 self._close(None)
-                if "gemm" in found["function"]:
+                if "gemm" in found["function"].lower():
                     line, counted = line + text.count("\n", counted, found.start()), found.start()
                     self._function, self._line = found["function"], line
             elif not self._function:
                 continue
             elif found["argument"]:
-                address = _ADDRESS.match(found["value"])
-                value = (address[1] or "0") if address else found["value"].partition("(")[0].strip()
-                self._arguments.append((found["argument"], value))
+                self._arguments.append((found["argument"].lower(), _value(found["value"].lower())))
                 if len(self._arguments) > 64:
                     self._close(None)
-            elif found["end"] == "time:":
+            elif found["end"].lower() == "time:":
                 self._complete = True
             else:
-                self._complete = found["mode"] is not None or not block.unterminated
-                self._close(found["mode"] or "")
+                self._complete = not block.unterminated or (found["mode"] or "").lower().endswith("_math")
+                self._close((found["mode"] or "").lower())
         return block
 
     def finish(self) -> None:
@@ -69,7 +68,7 @@ class CublasLog(LogReader):
     def _close(self, math_mode: str | None) -> None:
         function, arguments, complete = self._function, tuple(self._arguments), self._complete
         self._function, self._arguments, self._complete = "", [], False
-        if "grouped" in function:
+        if "grouped" in function.lower():
             self.findings.shapeless[function] += 1  # its sizes are arrays, of which the log has the addresses
         elif function and (math_mode is None or not complete):
             self.findings.skip(self._line, CUT_OFF)
@@ -79,6 +78,12 @@ class CublasLog(LogReader):
                 self.findings.note("The classic cuBLAS log does not give beta, which is taken to be 0.")
             except ValueError as error:
                 self.findings.skip(self._line, error)
+
+
+def _value(text: str) -> str:
+    """Of an address only the last digit, which gives its alignment; of an enumerator only the name."""
+    address = _ADDRESS.match(text)
+    return (address[1] or "0") if address else text.partition("(")[0].strip()
 
 
 @functools.lru_cache(maxsize=4096)
@@ -93,8 +98,8 @@ def _call(function: str, arguments: Arguments, math_mode: str) -> Call:
 
 
 def _call_of(function: str, given: dict[str, str], math_mode: str) -> Call:
-    known = _FUNCTION.fullmatch(function)
-    letter, batching = (known[1], known[2]) if known else (function[6], None)
+    known = _FUNCTION.fullmatch(function.lower())
+    letter, batching = (known[1], known[2]) if known else (function[6:7], None)
     unknown = [] if known and batching != "batched" else [("function", function)]
     sizes = _SIZES | _BATCH_SIZES if batching == "stridedbatched" else dict(_SIZES)
     sizes |= {"batchcount": "batch"} if "batchcount" in given else {}

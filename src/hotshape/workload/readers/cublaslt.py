@@ -30,7 +30,7 @@ _ADDRESS = re.compile(rb"=0[Xx][0-9A-Fa-f]+(?=[0-9A-Fa-f])")
 class CublasLtLog(RepeatedLines):
     name = "cuBLASLt log"
     marker = b"][cublaslt"
-    pattern = rb"\]\[cublasLt(\w*Matmul\w*\] .*Adesc=\[.*|(?<=Trace\]\[cublasLt)\w*Matmul.*)"
+    pattern = rb"\]\[cublasLt((?<=Trace\]\[cublasLt)\w{0,40}Matmul.*|\w{0,40}GetHeuristic\] A.*)"
 
     def __init__(self, findings: Findings) -> None:
         super().__init__(findings)
@@ -44,28 +44,21 @@ class CublasLtLog(RepeatedLines):
             self.findings.why_empty = "is a cuBLASLt log without matmul Trace lines; set CUBLASLT_LOG_MASK=18"
         return super().feed(block)
 
-    def parse(self, record: str, unterminated: bool) -> Call | None:
+    def parse(self, record: str, unterminated: bool) -> Call | str | None:
         function, _, message = record.partition("]")
-        function = function.lower()
-        if function.endswith("heuristic"):
+        if function.lower().endswith("heuristic"):
             self._remember_offer(message)
-        if "algo" in function:
+        if "algo" in function.lower():
             return None
         call = _Pairs(message)
         if "stream" not in call and "outofplace" not in call:
             raise ValueError(CUT_OFF)
-        classic = re.fullmatch(r"[a-z]{3}matmul", function) is not None
-        workspace_bytes = values.whole("workSpaceSizeInBytes", call.take("workSpaceSizeInBytes", "0"))
-        algorithm = call.group("algo", required=False).rest()
-        unknown = (
-            [] if classic or function == "matmul" else [("function", f"cublasLt{record[: len(function)]}")]
-        )
-        origin = Origin(
-            api="classic" if classic else "lt",
-            workspace_bytes=None if classic else workspace_bytes,  # the classic API logs only its need
-            algorithm=tuple(sorted(algorithm)),
-        )
-        return Call(_problem(call, unknown), origin)
+        try:
+            return _call(f"cublasLt{function}", call)
+        except ValueError:
+            if "group" not in record.lower():
+                raise
+        return f"grouped cublasLt{function[:80]}"  # its sizes lie on the device
 
     def finish(self) -> None:
         super().finish()
@@ -136,6 +129,18 @@ class _Pairs:
 
     def rest(self, prefix: str = "") -> list[tuple[str, str]]:
         return [(prefix + key, value) for key, value in self._pairs.values()]
+
+
+def _call(function: str, call: _Pairs) -> Call:
+    classic = re.fullmatch(r"cublaslt[a-z]{3}matmul", function.lower()) is not None
+    workspace_bytes = values.whole("workSpaceSizeInBytes", call.take("workSpaceSizeInBytes", "0"))
+    origin = Origin(
+        api="classic" if classic else "lt",
+        workspace_bytes=None if classic else workspace_bytes,  # the classic API logs only its need
+        algorithm=tuple(sorted(call.group("algo", required=False).rest())),
+    )
+    known = classic or function.lower() == "cublasltmatmul"
+    return Call(_problem(call, [] if known else [("function", function)]), origin)
 
 
 def _as_queried(problem: Problem) -> Problem:

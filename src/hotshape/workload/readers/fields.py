@@ -14,11 +14,12 @@ _COMPUTE_TYPES = {
     **{name: name for name in ("f16", "f32", "f64", "i32", "tf32", "f32_fast_f16", "f32_fast_bf16")},
     **{"f32_f16": "f32_fast_f16", "f32_bf16": "f32_fast_bf16"},
 }
-_MEMBER_FIELD = re.compile(r"[mnk]|ld[a-e]|stride_[a-e]")
+_MEMBER_FIELDS = {*"mnk", *(prefix + operand for prefix in ("ld", "stride_") for operand in "abcde")}
 _SCALINGS = {
     **dict.fromkeys(("0", "none", "false"), "none"),
     **dict.fromkeys(("1", "s", "scalar", "true"), "scalar"),
     **dict.fromkeys(("2", "v", "vector"), "vector"),
+    "block": "block",
 }
 
 
@@ -69,7 +70,8 @@ _IRRELEVANT = (
     "rotating rotating_buffer any_stride initialization use_gpu_timer print_kernel_info verify norm_check "
     "allclose_check unit_check skip_slow_solution_ratio workspace user_allocated_workspace device adaptive "
     "log_function_name c_equal_d use_user_args solution_name kernel_name pointer_mode atomics_mode lde "
-    "stride_e aux_type int4_encoding activation_arg0 activation_arg1 activation_arg2 name category timing"
+    "stride_e aux_type int4_encoding activation_arg0 activation_arg1 activation_arg2 name category timing "
+    "atomics_allowed atomics_not_allowed HMM"
 )
 _OTHER_NAMES = {
     "m": "sizem",
@@ -101,6 +103,7 @@ _NAMES = {
     **{_squeezed(name): name for name in (*_DIRECT, *_ALGORITHM)},
     **{_squeezed(name): name for name in f"{_UNSUPPORTED} {_IRRELEVANT} {_INDIRECT}".split()},
 }
+_SWITCHES = frozenset(_UNSUPPORTED.split())
 _HARMLESS = frozenset((*_DIRECT, *_ALGORITHM, *_INDIRECT.split(), *_IRRELEVANT.split()))
 
 
@@ -117,7 +120,7 @@ def merged_fields(given: dict[str, list[str]]) -> dict[str, str]:
 
     A grouped GEMM goes by the sizes of its largest member, and the list of members tells it from others.
     """
-    of_members = {name: texts for name, texts in given.items() if _MEMBER_FIELD.fullmatch(name)}
+    of_members = {name: texts for name, texts in given.items() if name in _MEMBER_FIELDS}
     if values.is_off(given.get("grouped_gemm", ["0"])[-1]):
         if repeated := [name for name, texts in of_members.items() if len(texts) > 1]:
             raise ValueError(f"{repeated[0]} is given more than once, as if two records had run together")
@@ -155,12 +158,18 @@ def call_from(fields: dict[str, str], **defaults: Any) -> Call:
     if any(given.get(f"align_{operand}", 1) not in (1, 2, 4, 8, 16) for operand in "abcd"):
         raise ValueError("an alignment is not 1, 2, 4, 8 or 16")
     unknown = {
-        name: text for name, text in fields.items() if name not in _HARMLESS and not values.is_off(text)
+        name: text
+        for name, text in fields.items()
+        if name not in _HARMLESS and not (name in _SWITCHES and values.is_off(text))
     }
     if "a_type" not in fields and "dtype" not in fields:
         raise ValueError("the type is missing")
     dtype = values.element_type("the type", fields.get("a_type") or fields.get("dtype", ""))
-    bias = values.switch("bias", fields["bias"]) if "bias" in fields else "bias_type" in fields
+    bias = (
+        values.switch("bias", fields["bias"])
+        if "bias" in fields
+        else not values.is_off(fields.get("bias_type", "0"))
+    )
     if bias and fields.get("bias_source", "d").lower() != "d":
         unknown["bias_source"] = fields["bias_source"]
     given = {**defaults, **given, "dtype": dtype, "unknown": unknown.items()}

@@ -39,11 +39,14 @@ class RepeatedLines(LogReader):
     def __init__(self, findings: Findings) -> None:
         super().__init__(findings)
         self._counts: Counter[bytes] = Counter()
-        self._parsed: dict[bytes, Call | None] = {}
+        self._parsed: dict[bytes, Call | str | None] = {}
         self._held_bytes = 0
 
-    def parse(self, record: str, unterminated: bool) -> Call | None:
-        """None for a record that is no GEMM call. Raises ValueError, with the cause, for a damaged one."""
+    def parse(self, record: str, unterminated: bool) -> Call | str | None:
+        """A call, or the name of a GEMM that has no single shape, or None for a record that is no GEMM.
+
+        Raises ValueError, with the cause, for a damaged record.
+        """
         raise NotImplementedError
 
     def simplified(self, text: bytes) -> bytes:
@@ -58,7 +61,9 @@ class RepeatedLines(LogReader):
 
     def finish(self) -> None:
         for record, call in self._parsed.items():
-            if call:
+            if isinstance(call, str):
+                self.findings.shapeless[call] += self._counts[record]
+            elif call:
                 self.tally.add(call, self._counts[record])
         self._counts.clear()
         self._parsed.clear()

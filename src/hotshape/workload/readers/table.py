@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from hotshape.errors import InputError
+from hotshape.problem import SIZE_LIMIT
 from hotshape.workload import values
 from hotshape.workload.readers.fields import call_from, field_name
+from hotshape.workload.readers.log import CUT_OFF
 from hotshape.workload.source import Source
 from hotshape.workload.tally import Call, Findings
 
@@ -17,6 +19,8 @@ NAME = "table of shapes"
 DEFAULT_TYPE = "bf16"
 _DELIMITERS = ",;\t| "
 _TITLE_LINES = 50
+_NAME_CHARACTERS = 80  # a line with a longer cell is prose
+_COLUMN_K = re.compile(r"[kK]\b")
 _AITER_COLUMNS = ("q_dtype_w", "scaleab", "bpreshuffle")
 # AITER names the types of some tables only in the file's name.
 _TYPES_IN_NAMES = {"a8w8_blockscale": "f8e4m3", "a4w4": "f4e2m1", "a8w8": "i8", "bf16": "bf16"}
@@ -43,43 +47,50 @@ def read(source: Source, findings: Findings) -> None:
     tally = findings.tally(NAME)
     findings.why_empty = "has a header but no rows; add a row for each shape"
     header: _Header | None = None
-    for number, line in _rows(source):
-        if not line.strip(',;\t|-: "\xa0') or (line.lstrip().startswith("#") and header):
-            continue
-        try:
-            if header is None:
-                raise ValueError
-            tally.add(header.call(line))
-        except ValueError as error:
-            if delimiter := _delimiter(line):  # tables that were joined repeat it
-                header = _Header(line, number, delimiter, findings)
-            elif header:
+    for number, line, unterminated in _rows(source):
+        if delimiter := _delimiter(line):  # tables that were joined repeat it
+            header = _Header(line, number, delimiter, findings)
+        elif header and line.strip(',;\t|-: "') and not line.lstrip().startswith("#"):
+            try:
+                tally.add(header.call(line, unterminated))
+            except ValueError as error:
                 findings.skip(number, error)
 
 
-def _rows(source: Source) -> Iterator[tuple[int, str]]:
+def _rows(source: Source) -> Iterator[tuple[int, str, bool]]:
     """Lines, joined where a quoted cell holds a line break."""
-    held: list[tuple[int, str]] = []
+    held: list[tuple[int, str, bool]] = []
     for block in source.blocks():
         for number, line in block.lines():
             odd = line.count('"') % 2
             if held and odd:
-                yield held[0][0], " ".join([*(text for _, text in held), line])
+                yield held[0][0], " ".join([*(text for _, text, _ in held), line]), False
                 held = []
             elif held or (odd and re.search(r'(?:^|[,;\t])"[^"]*$', line)):
-                held.append((number, line))
+                held.append((number, line, block.unterminated))
                 if len(held) > _TITLE_LINES:  # a stray quote after all
                     yield from held
                     held = []
             else:
-                yield number, line
+                yield number, line, block.unterminated
     yield from held
+
+
+def _header_cells(line: str, delimiter: str) -> list[str]:
+    return cells_of(line.lstrip().removeprefix("#") if delimiter == " " else line, delimiter)
 
 
 def _delimiter(line: str) -> str | None:
     """What separates the cells, if this line is a header."""
+    if not _COLUMN_K.search(line):
+        return None
     for delimiter in _DELIMITERS:
-        names = [field_name(cell) for cell in cells_of(line[:4096], delimiter)]
+        cells = _header_cells(line, delimiter)
+        names = (
+            [field_name(cell) for cell in cells]
+            if max(map(len, cells), default=0) <= _NAME_CHARACTERS
+            else []
+        )
         # Any sentence splits at spaces, so such a header may hold nothing but known names.
         if {"m", "n", "k"} <= set(names) and (delimiter != " " or (all(names) and "," not in line)):
             return delimiter
@@ -91,11 +102,12 @@ class _Header:
 
     def __init__(self, line: str, number: int, delimiter: str, findings: Findings) -> None:
         self._delimiter, self._findings = delimiter, findings
-        cells = cells_of(line, delimiter)
+        cells = _header_cells(line, delimiter)
         self._names = [cell.lower() if cell.lower() in _AITER_COLUMNS else field_name(cell) for cell in cells]
         self._width = max(at for at, cell in enumerate(cells) if cell) + 1
         self._needed = max(at for at, name in enumerate(self._names) if name) + 1
         names = {name for name in self._names if name}
+        self._last_cell = ""
         self._transposes = names & {"trans_a", "trans_b", "layout"}
         if cause := self._ambiguity(names):
             raise InputError(f"{findings.file}, line {number}: {cause}.")
@@ -118,17 +130,18 @@ class _Header:
             return "leading dimensions have no meaning without transposes; add trans_a and trans_b"
         return None
 
-    def call(self, line: str) -> Call:
+    def call(self, line: str, unterminated: bool) -> Call:
         cells = cells_of(line, self._delimiter)
         if len(cells) < self._needed or any(cells[self._width :]):
             raise ValueError(f"the row has {len(cells)} cells, but the header has {self._width}")
+        self._check_last_cell(cells[self._needed - 1], unterminated and len(cells) == self._needed)
         fields = {name: cell for name, cell in zip(self._names, cells, strict=False) if name and cell}
         if missing := sorted({"m", "n", "k", *self._transposes} - fields.keys()):
             raise ValueError(f"{missing[0]} is empty")
         defaults = self._aiter_defaults(fields)
         if not self._transposes:
             for size in "mn":  # checked before they change places, so that a message names the right column
-                if values.whole(size.upper(), fields[size]) < 1:
+                if not 0 < values.whole(size.upper(), fields[size]) < SIZE_LIMIT:
                     raise ValueError(f"{size.upper()} is {fields[size]}, but sizes run from 1 to 2^31 - 1")
             fields.update(m=fields["n"], n=fields["m"], trans_a="T", trans_b="N")
         assumed = []
@@ -143,6 +156,16 @@ class _Header:
         for note in assumed:
             self._findings.note(note)
         return call
+
+    def _check_last_cell(self, cell: str, ends_the_file: bool) -> None:
+        """Many files lack their last line break, so only the start of the cell above counts as a sign."""
+        above, self._last_cell = self._last_cell, cell
+        if ends_the_file and cell != above and above.startswith(cell):
+            if not cell.isdigit():
+                raise ValueError(CUT_OFF)
+            self._findings.note(
+                f"{self._findings.file} ends in {cell} with no line break; check that it is whole."
+            )
 
     def _aiter_defaults(self, fields: dict[str, str]) -> dict[str, Any]:
         """Take AITER's own columns out of `fields`. The weights are the BLAS call's A."""

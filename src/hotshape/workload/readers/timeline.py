@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotshape.workload import limits
-from hotshape.workload.tally import Call, Findings, Tally, too_many_problems
+from hotshape.workload.tally import Call, Findings, Tally
 
 _NO_ID = -1
 _NAME_CHARACTERS = 200
@@ -47,7 +47,7 @@ class Timeline:
     def add_operator(self, event: dict[str, Any], call: Call) -> None:
         number = self._calls.setdefault(call, len(self._calls))
         if number > 2 * limits.PROBLEMS:  # a problem can have two origins
-            raise too_many_problems()
+            raise limits.too_many_problems()
         self._processes.add(event.get("pid"))
         self._operators.add(
             _operator_id(event), number, self._thread(event), event.get("ts", 0), _duration(event)

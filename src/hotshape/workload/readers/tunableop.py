@@ -30,7 +30,7 @@ class TunableOpRows(RepeatedLines):
 
     def parse(self, record: str, unterminated: bool) -> Call | None:
         cells = [
-            cell.strip(' "')
+            cell.strip(' \t"')
             for cell in re.split(r"[;\t]" if re.match(r"[^,]*[;\t]", record) else ",", record)
         ]
         name, signature, solution, milliseconds = [*cells, "", "", ""][:4]

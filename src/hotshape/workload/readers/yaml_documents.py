@@ -7,6 +7,7 @@ from hotshape.errors import InputError
 from hotshape.workload import values
 from hotshape.workload.readers.amd_profile import ProfileLines, profile_call
 from hotshape.workload.readers.fields import call_from
+from hotshape.workload.readers.log import CUT_OFF
 from hotshape.workload.source import Source
 from hotshape.workload.tally import Findings
 
@@ -29,6 +30,7 @@ _REQUIRED = {
     "destdatatype": "d_type",
     "computedatatype": "compute_type",
 }
+_UNSET = ("", "~", "null", "none", "false", "0")
 _MIXED_TYPES = re.compile(r"([fb]8)([fb]8)(n?)")
 
 
@@ -45,11 +47,14 @@ def read(source: Source, findings: Findings) -> None:
         if document.is_mapping:
             _read_sizes(document, findings)
         else:
-            _read_profile(document, findings)
+            _read_profile(document.children, findings, source.unterminated)
 
 
-def _read_profile(document: "Node", findings: Findings) -> None:
-    for record in document.children:
+def _read_profile(records: list["Node"], findings: Findings, unterminated: bool) -> None:
+    # What is left of a record in block style is still valid YAML.
+    if unterminated and len(records) > 1 and len(records[-1].children) < len(records[-2].children):
+        findings.skip(records.pop().line, CUT_OFF)
+    for record in records:
         try:
             pairs = [(key, _scalar(key, value)) for key, value in record.pairs()]
             if call := profile_call(pairs, findings):
@@ -87,8 +92,8 @@ def _shared_fields(settings: dict[str, "Node"]) -> dict[str, str]:
         fields.update(a_type=mixed[1] + mixed[3], b_type=mixed[2] + mixed[3])
     if fields["a_type"] == "x":
         fields["compute_type"] = "x"
-    block_scales = {key: node.text for key, node in settings.items() if key.startswith("mx")}
-    return fields | {key: text for key, text in block_scales.items() if text and text not in ("null", "~")}
+    block_scales = {key: (node.text or "").lower() for key, node in settings.items() if key.startswith("mx")}
+    return fields | {key: text for key, text in block_scales.items() if text not in _UNSET}
 
 
 def _scalar(name: str, node: "Node") -> str:
