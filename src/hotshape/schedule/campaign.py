@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from hotshape.device import Device
 from hotshape.job import BaselineJob, Batch, Done, FinishJob, Job, ScreenJob, Survey, SurveyJob
-from hotshape.schedule.effort import FEWEST_CALLS, Effort, affordable_effort
+from hotshape.schedule.effort import FEWEST_CALLS, Effort, affordable_effort, fitting_effort
 from hotshape.schedule.priority import Bet, best_bet
 from hotshape.schedule.ranking import worth_tuning
 from hotshape.schedule.task_state import TaskState
@@ -39,6 +39,7 @@ class Campaign:
         self._baseline_spent_s = 0.0
         self._total_us = 0.0
         self._surveys: list[float] = []  # the seconds that each of the latest took
+        self._out_s: dict[int, float] = {}  # the likely length of each search job that is out, by its id
         self._postponed: set[str] = set()  # tasks whose next batch did not fit in the time
         self._at_limit = False  # whether the limit on trials has stopped a search
         self._warmed_up = False  # whether the latest finish had a regime beside the usual one
@@ -82,9 +83,9 @@ class Campaign:
         costs_s = self._finish_costs_s.values()
         spare_s = remaining_s - _RESERVE_FACTOR * max(sum(costs_s) / devices, max(costs_s, default=0.0))
         if self.phase == "searching":
-            if job := self._search_job(spare_s):
+            if job := self._search_job(spare_s - sum(self._out_s.values()) / devices):
                 return job
-            if spare_s > self._batch_s and any(state.jobs_out for state in self.states.values()):
+            if spare_s > self._batch_s and self._busy:
                 return None
             self.phase = "confirming"
         if job := self._finish_job(remaining_s):
@@ -106,6 +107,7 @@ class Campaign:
             left = {state.task.key: state for state in states if len(state.errors) < _MOST_ERRORS}
             self._unmeasured = left | self._unmeasured
             return
+        self._out_s.pop(id(job), None)
         if isinstance(job, SurveyJob):
             self.states[job.task.key].survey_s = done.cost_s
             self._surveys = [*self._surveys[-8:], done.cost_s]
@@ -132,11 +134,15 @@ class Campaign:
         unfinished = (
             self._at_limit or self._postponed or self._unmeasured or self._bets or self._finish_costs_s
         )
-        searched = [state for state in self.states.values() if state.selected and not self.given_up(state)]
-        return bool(searched) and not unfinished and not any(state.jobs_out for state in searched)
+        searched = any(state.selected and not self.given_up(state) for state in self.states.values())
+        return searched and not unfinished and not self._busy
 
     def given_up(self, state: TaskState) -> bool:
         return len(state.errors) >= _MOST_ERRORS
+
+    @property
+    def _busy(self) -> bool:
+        return any(state.jobs_out for state in self.states.values())
 
     @property
     def _batch_s(self) -> float:
@@ -164,6 +170,11 @@ class Campaign:
         assert state.baseline
         share = max(state.weight_us / self._total_us, 0.02)
         return affordable_effort(state.baseline, _FINISH_SHARE * share * self.settings.budget_s)
+
+    def _fitting_effort(self, state: TaskState, remaining_s: float) -> Effort | None:
+        assert state.baseline
+        left_s = remaining_s - self.device.startup_s
+        return fitting_effort(self._effort(state), state.baseline, state.finalist_count, left_s)
 
     def _finish_cost_s(self, state: TaskState, finalists: int) -> float:
         assert state.baseline
@@ -198,26 +209,35 @@ class Campaign:
         return max(0, self.settings.max_trials - len(state.trials) - state.candidates_out)
 
     def _search_job(self, spare_s: float) -> Job | None:
-        while self._bets:
-            key = max(self._bets, key=lambda key: self._bets[key].worth)
-            state, bet = self.states[key], self._bets.pop(key)
-            # Searching is wasted unless there would be time to confirm what it finds.
-            further_s = self._finish_cost_s(state, _LARGEST_BATCH) - self._finish_costs_s.get(key, 0)
-            limit_s = spare_s - _RESERVE_FACTOR * further_s - self._batch_s - self._survey_s(state)
-            if limit_s <= bet.trial_s:
-                self._postponed.add(key)
-                continue
-            job = self._screen_job(state, bet, limit_s) if state.search else SurveyJob(state.task)
-            state.jobs_out += job is not None
-            self._update(state)
-            if job:
-                return job
+        for key in sorted(self._bets, key=lambda key: -self._bets[key].worth):
+            # A family may turn out to be spent, and the task then bets on another.
+            while bet := self._bets.pop(key, None):
+                if job := self._place(self.states[key], bet, spare_s):
+                    return job
         return None
+
+    def _place(self, state: TaskState, bet: Bet, spare_s: float) -> Job | None:
+        # Searching is wasted unless there would be time to confirm what it finds.
+        reserved_s = self._finish_costs_s.get(state.task.key, 0)
+        further_s = self._finish_cost_s(state, state.finalist_count + 2) - reserved_s
+        limit_s = spare_s - _RESERVE_FACTOR * further_s - self._batch_s - self._survey_s(state)
+        if limit_s <= bet.trial_s:
+            self._postponed.add(state.task.key)
+            return None
+        job = self._screen_job(state, bet, limit_s) if state.search else SurveyJob(state.task)
+        if job:
+            trials = len(job.batches[0].candidates) if isinstance(job, ScreenJob) else 0
+            self._out_s[id(job)] = trials * bet.trial_s + self._survey_s(state)
+            state.jobs_out += 1
+        self._update(state)
+        return job
 
     def _second_chance(self, spare_s: float) -> Job | None:
         """Finishing often takes less than was kept for it, which leaves time for tasks that had no turn."""
+        if self._busy:
+            return None
         for key in sorted(self._postponed):
-            if not (state := self.states[key]).trials and not state.jobs_out:
+            if not (state := self.states[key]).trials:
                 self._postponed.remove(key)
                 self._update(state)
         if job := self._search_job(spare_s):
@@ -245,7 +265,8 @@ class Campaign:
         ready = [
             state
             for key, cost_s in self._finish_costs_s.items()
-            if not (state := self.states[key]).jobs_out and cost_s <= remaining_s
+            if not (state := self.states[key]).jobs_out
+            and (cost_s <= remaining_s or self._fitting_effort(state, remaining_s))
         ]
         if not ready:
             return None
@@ -255,7 +276,7 @@ class Campaign:
         state = max(ready, key=lambda state: state.weight_us * (1 - state.best_relative_time))
         self._warmed_up = state.has_other_regimes
         self._bets.pop(state.task.key, None)
-        effort, winner = self._effort(state), state.winner
+        effort, winner = self._fitting_effort(state, remaining_s) or self._effort(state), state.winner
         state.jobs_out += 1
         del self._finish_costs_s[state.task.key]
         return FinishJob(

@@ -25,3 +25,8 @@ def affordable_effort(baseline: Baseline, allowance_s: float) -> Effort:
     # Verification and the other regimes cost the same at any effort, and would be wasted on a hasty race.
     allowance_s = max(allowance_s, 1.5 * (baseline.verify_s + baseline.other_regimes_s))
     return next((e for e in _EFFORTS if e.cost_s(baseline, e.finalists) <= allowance_s), _EFFORTS[-1])
+
+
+def fitting_effort(wanted: Effort, baseline: Baseline, finalists: int, left_s: float) -> Effort | None:
+    """`wanted`, or the most thorough lesser one for which there is still time."""
+    return next((e for e in _EFFORTS if e <= wanted and e.cost_s(baseline, finalists) <= left_s), None)

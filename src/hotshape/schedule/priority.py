@@ -49,7 +49,7 @@ def best_bet(state: TaskState, opening_s: float, exhaustive: bool = False) -> Be
         left = min(headroom, expected * unfound + progress.recent_gain / 4)
         if progress.best < math.inf:
             lag = max(0.0, math.log(progress.best / state.best_relative_time))
-            left *= math.exp(-min(lag, 1.0) / (left + _COMEBACK * unfound**0.25))
+            left *= math.exp(-min(lag, 1.0) / (left + _COMEBACK * unfound**0.4))
         if left >= _NEGLIGIBLE or exhaustive:
             guess_s = sample_s + _BUILD_S * bool(family.family.space.compiled)
             trial_s = (progress.spent_s + guess_s) / (progress.trials + 1)

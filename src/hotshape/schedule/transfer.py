@@ -62,8 +62,8 @@ class Transfer:
         sources: list[TaskState | _Donor] = [*others, *reversed(self._earlier[_kind(task)])]
         nearest = heapq.nsmallest(_DONORS, sources, key=lambda source: _distance(task, source.task))
         donors = [self._snapshot(each) if isinstance(each, TaskState) else each for each in nearest]
+        self._advised[task.key] = len(state.trials), donors
         if donors != before:
-            self._advised[task.key] = len(state.trials), donors
             weighted = [((0.5 + _distance(task, d.task)) ** -2, d.standings) for d in donors]
             state.search.advise(pooled(weighted))
 

@@ -1,7 +1,5 @@
 """What trying a configuration is likely to cost."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from hotshape.search.encoding import Floats
@@ -28,17 +26,20 @@ class Costs:
                 del self._run_s[key]
             self._first_s[build] = max(cost_s, self._first_s.get(build, 0.0))
 
-    def thrift(self, keys: Keys, known: Keys, likeness: Callable[[], Floats]) -> Floats:
-        """A bonus on a log scale for being cheap. `likeness` gives a matrix of `keys` by `known`."""
+    def thrift(self, keys: Keys, points: Floats, known: Keys, known_points: Floats) -> Floats:
+        """A bonus on a log scale for being cheap."""
         logs = np.log([self._run_s.get(key, np.nan) for key in known.tolist()])
         measured = logs[~np.isnan(logs)]
-        usual = float(np.median(measured)) if len(measured) else np.log(_LEAST_S)
+        usual = float(np.quantile(measured, 0.25)) if len(measured) else np.log(_LEAST_S)
         # Failing is quick, but that is no reason to seek it.
         excess = np.nan_to_num(logs - usual).clip(0)
         estimate = np.full(len(keys), usual)
         if excess.max() > 1:
-            weights = np.square(np.square(likeness()))
-            estimate += weights @ excess / (weights.sum(axis=1) + 0.1)
+            # A ridge regression of its own, since what makes a trial dear may not matter to the time.
+            centre = known_points.mean(axis=0)
+            inputs = known_points - centre
+            slopes = np.linalg.solve(inputs.T @ inputs + np.eye(len(centre)), inputs.T @ excess)
+            estimate += (excess.mean() + (points - centre) @ slopes).clip(0, excess.max())
         if self._first_s and len(measured):
             unbuilt = np.array([build not in self._first_s for build in self._builds(keys).tolist()])
             build = np.log(np.median(list(self._first_s.values())))

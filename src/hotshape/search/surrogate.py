@@ -100,7 +100,7 @@ class Surrogate(GridStrategy):
         key_trends = self._trends(keys, key_points) - centre
         mean, variance, factors = posterior.predict(key_points, key_trends)
         gain = (target - mean) / math.sqrt(posterior.amplitude)
-        thrift = self._costs.thrift(keys, known, lambda: self._kernel(key_points, points))
+        thrift = self._costs.thrift(keys, key_points, known, points)
         worth = _log_improvement(gain, variance) + thrift
         worth[: len(waiting)] = math.inf
         best = np.argsort(-worth, kind="stable")[: len(waiting) + _SHORTLIST]
