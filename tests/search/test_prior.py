@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from hotshape.backends.cuda.algorithm import Algorithm
+from hotshape.backends.cuda.algorithm import TILES, Algorithm
 from hotshape.backends.cuda.prior import SHIPPED, Prior, promise
 from hotshape.errors import InputError
 from hotshape.problem import Problem
@@ -45,6 +45,20 @@ def test_extreme_problems_get_finite_scores(size):
     problem = Problem.of(size, size, size, "f64")
     assert np.isfinite(promise(problem, 1, columns_of(3))).all()
     assert len(promise(problem, 132, {name: values[:0] for name, values in columns_of(3).items()})) == 0
+
+
+@pytest.mark.parametrize("sizes", [(5120, 1, 3200), (4096, 77, 4096), (4096, 4096, 1024)])
+def test_a_long_list_keeps_the_favourites_that_judging_every_row_would_find(monkeypatch, sizes):
+    tiles = np.array([tile for tile in TILES.values() if tile[0]])
+    tile, cluster, split, custom = np.indices((len(tiles), 6, 5, 8)).reshape(4, -1)
+    columns = {"tile_m": tiles[tile, 0], "tile_n": tiles[tile, 1], "split_k": 1 + split, "custom": custom}
+    columns |= {"cluster_m": 2 ** (cluster % 3), "cluster_n": 1 + cluster // 3}
+    columns |= {"id": np.full_like(tile, 66), "tile_k": np.full_like(tile, 64)}
+    problem = Problem.of(*sizes, "bf16")
+    quick = np.argsort(-promise(problem, 132, columns))
+    monkeypatch.setattr("hotshape.backends.cuda.prior._SHORTLIST", len(tile))
+    thorough = np.argsort(-promise(problem, 132, columns))
+    assert len(set(thorough[:32]) & set(quick[:64])) >= 29
 
 
 def test_a_prior_of_another_format_is_refused(tmp_path):

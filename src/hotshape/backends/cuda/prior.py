@@ -22,8 +22,7 @@ Floats = NDArray[np.floating[Any]]
 
 SHIPPED = Path(__file__).with_name("prior.json")
 VERSION = 1  # of the file, and of the meaning of `Fit.features`
-_SHORTLIST = 24_000  # rows that the networks judge; a rough estimate orders the others
-_SPREAD_ROWS = 4096
+_SPEAKERS, _SHORTLIST = 12_000, 16_000  # the rows that the networks judge, in their two rounds
 _REPEAT_PENALTY = 0.1
 _KNOWN_ALGORITHM, _KNOWN_OPTIONS = 66, 8  # each algorithm gives its custom options its own meaning
 
@@ -135,15 +134,33 @@ class Prior(msgspec.Struct, frozen=True, kw_only=True):
 
         `columns` has an array for each parameter of `Algorithm.candidate`, of up to a few 100,000 rows.
         """
-        # Some algorithms have over a hundred custom options, which would crowd the others out.
-        obscure = columns["custom"] >= _KNOWN_OPTIONS
-        slowness = Fit(problem, sm_count, columns).rough_slowness() + obscure * np.float32(0.5)
-        if not len(slowness):
-            return slowness
+        if not len(columns["id"]):
+            return np.zeros(0, np.float32)
+
+        def judge(rows: NDArray[np.intp]) -> Floats:
+            chosen = {name: values[rows].astype(np.int64) for name, values in columns.items()}
+            # Some algorithms have over a hundred custom options, which would crowd the others out.
+            obscure = chosen["custom"] >= _KNOWN_OPTIONS
+            return self._predict(Fit(problem, sm_count, chosen).features()) + np.float32(0.3) * obscure
+
+        # Judging every row would take too long, so first one variant speaks for each kernel.
+        rough = Fit(problem, sm_count, columns).rough_slowness()
+        rough += np.float32(0.1) * (columns["custom"] >= _KNOWN_OPTIONS)
+        rough += np.float32(0.005) * columns["cluster_m"] * columns["cluster_n"].astype(np.float32)
+        kernels = _kernels(columns) * 2 + (columns["custom"] & 1)
+        order, places = _by_kernel(kernels, rough)
+        speakers = order[places == 0]
+        heard = _least(rough[speakers], _SPEAKERS)
+        opinions = rough[speakers] - rough.min() + np.float32(10)
+        opinions[heard] = judge(speakers[heard])
+        slowness = np.empty_like(rough)
+        slowness[order] = (opinions - rough[speakers])[np.cumsum(places == 0) - 1] + rough[order]
+
         rows = _least(slowness, _SHORTLIST)
-        shortlist = {name: values[rows].astype(np.int64) for name, values in columns.items()}
-        judged = self._predict(Fit(problem, sm_count, shortlist).features()) + 0.3 * obscure[rows]
-        _spread(judged, shortlist)
+        judged = judge(rows)
+        # Each further variant of a kernel is held back, so that the first trials do not all make one bet.
+        order, places = _by_kernel(kernels[rows] // 2, judged)
+        judged[order] += _REPEAT_PENALTY * np.log2(1 + places)
         slowness += judged.max() + 1 - slowness.min()
         slowness[rows] = judged
         return -slowness
@@ -184,13 +201,18 @@ def _least(values: Floats, count: int) -> NDArray[np.intp]:
     return np.argpartition(values, count)[:count] if len(values) > count else np.arange(len(values))
 
 
-def _spread(slowness: Floats, columns: Columns) -> None:
-    """Hold back each further variant of one kernel, so that the first trials do not all make the same bet."""
-    rows = _least(slowness, _SPREAD_ROWS)
-    kernels = np.array([columns[name][rows] for name in ("id", "tile_m", "tile_n", "split_k")])
-    order = np.lexsort((slowness[rows], *kernels))
-    starts = np.r_[True, np.diff(kernels[:, order]).any(axis=0)]
-    positions = np.arange(len(rows))
-    penalty = _REPEAT_PENALTY * np.log2(1 + positions - np.maximum.accumulate(positions * starts))
-    slowness += penalty.max()
-    slowness[rows[order]] += penalty - penalty.max()
+def _kernels(columns: Columns) -> NDArray[np.int64]:
+    """A number that rows share if they differ only in lesser attributes."""
+    numbers = np.zeros(len(columns["id"]), np.int64)
+    for name in ("id", "tile_m", "tile_n", "split_k"):
+        numbers *= int(columns[name].max()) + 1
+        numbers += columns[name].astype(np.int64, copy=False)
+    return numbers
+
+
+def _by_kernel(kernels: NDArray[np.int64], slowness: Floats) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The rows ordered by kernel and then by slowness, and the place of each within its kernel."""
+    steps = ((slowness - slowness.min()) * 256).clip(0, 4095).astype(np.int64)
+    order = np.argsort(kernels * 4096 + steps)
+    positions, starts = np.arange(len(order)), np.diff(kernels[order], prepend=-1) != 0
+    return order, positions - np.maximum.accumulate(positions * starts)
