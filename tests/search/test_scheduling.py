@@ -1,5 +1,6 @@
 """Where the budget goes, and when a run ends before it is spent."""
 
+import msgspec
 import pytest
 
 from hotshape.result import Status
@@ -65,7 +66,9 @@ def test_a_family_that_compiles_gets_a_turn_and_keeps_it_only_by_merit(tmp_path,
     class TwoFamilies(Landscape):
         def families(self, task):
             kernel = Space((Parameter("u", tuple(range(500))),), compiled=("u",))
-            return Family("grid", SPACE), Family("kernel", kernel)
+            return Family("grid", msgspec.structs.replace(SPACE, restrictions=("w + z == 5",))), Family(
+                "kernel", kernel
+            )
 
         def factor(self, task, candidate):
             if candidate.family == "grid":

@@ -49,6 +49,12 @@ def test_every_allowed_configuration_comes_exactly_once(name, time):
     assert set(tried) == SMALL_CONFIGS
 
 
+def test_odd_values_and_parameters_without_effect_do_no_harm(name):
+    odd = Parameter("odd", (-math.inf, -1.5, 0, 2**70, math.inf))
+    space = Space((odd, *digits(3).parameters), features=("1 / odd", "log2(odd)"))
+    assert len(set(run(make_strategy(name, space, 0), 320, batch=16, time=lambda c: 10.0 ** c[1]))) == 320
+
+
 def test_the_same_seed_gives_the_same_run(name):
     first, again, other = (run(make_strategy(name, digits(4), seed), 40) for seed in (1, 1, 2))
     assert first == again

@@ -1,5 +1,7 @@
 """What trying a configuration is likely to cost."""
 
+import statistics
+
 import numpy as np
 
 from hotshape.search.encoding import Floats
@@ -29,8 +31,8 @@ class Costs:
     def thrift(self, keys: Keys, points: Floats, known: Keys, known_points: Floats) -> Floats:
         """A bonus on a log scale for being cheap."""
         logs = np.log([self._run_s.get(key, np.nan) for key in known.tolist()])
-        measured = logs[~np.isnan(logs)]
-        usual = float(np.quantile(measured, 0.25)) if len(measured) else np.log(_LEAST_S)
+        measured = np.sort(logs[~np.isnan(logs)])
+        usual = measured[len(measured) // 4] if len(measured) else np.log(_LEAST_S)
         # Failing is quick, but that is no reason to seek it.
         excess = np.nan_to_num(logs - usual).clip(0)
         estimate = np.full(len(keys), usual)
@@ -42,7 +44,7 @@ class Costs:
             estimate += (excess.mean() + (points - centre) @ slopes).clip(0, excess.max())
         if self._first_s and len(measured):
             unbuilt = np.array([build not in self._first_s for build in self._builds(keys).tolist()])
-            build = np.log(np.median(list(self._first_s.values())))
+            build = np.log(statistics.median(self._first_s.values()))
             estimate[unbuilt] = np.maximum(estimate[unbuilt], build)
         return np.asarray(-_WEIGHT * estimate)
 

@@ -76,7 +76,7 @@ def _views(values: tuple[Value, ...], rng: np.random.Generator) -> list[tuple[Fl
     identity = (np.eye(count) if count <= _CODE_LENGTH else code) / 2**0.5
     if any(isinstance(value, str) for value in values):
         return [(identity, _CHOICE)]
-    numbers = np.nan_to_num(np.array(values, float))
+    numbers = np.nan_to_num(np.array(values, float)).clip(-1e30, 1e30)
     order = np.argsort(np.argsort(numbers)) / (count - 1)
     size = np.arcsinh(2 * numbers)
     scale = (order + (size - size.min()) / (np.ptp(size) or 1)) / 2

@@ -61,7 +61,13 @@ class Posterior:
     def __init__(self, kernel: Kernel, points: Floats, trends: Floats, values: Floats) -> None:
         self._kernel, self._points, self._trends = kernel, points, trends
         covariance = self._covariance(points, trends, points, trends) + kernel.noise * np.eye(len(points))
-        root = np.linalg.inv(np.linalg.cholesky(covariance))
+        try:
+            lower = np.linalg.cholesky(covariance)
+        except np.linalg.LinAlgError:  # rounding can outweigh the noise where points almost coincide
+            lower = np.linalg.cholesky(
+                covariance - 2 * np.linalg.eigvalsh(covariance)[0] * np.eye(len(points))
+            )
+        root = np.linalg.inv(lower)
         residuals = values - trends.sum(axis=1)
         self._root, self._whitened = root.astype(np.float32), root @ residuals
         self.amplitude = _amplitude(self._whitened, self._whitened)
