@@ -9,7 +9,8 @@ import msgspec
 
 from hotshape.backends.hipblaslt import clocks, hardware, spelling, tolerance
 from hotshape.backends.hipblaslt.output import Block
-from hotshape.backends.hipblaslt.runner import CONFIRM_US, ROTATING_MIB, SCREEN_US, Answer, Request, Runner
+from hotshape.backends.hipblaslt.requests import CONFIRM_US, ROTATING_MIB, SCREEN_US, Request
+from hotshape.backends.hipblaslt.runner import Answer, Runner
 from hotshape.backends.options import AmdOptions
 from hotshape.device import Device
 from hotshape.job import Batch, Survey
@@ -57,11 +58,11 @@ class HipblasltBackend:
                 "rotating_mib": str(ROTATING_MIB),
                 "cold_iters": str(amd.cold_iters),
                 "iters": str(amd.iters),
-                "workspace_bytes": str(self._runner.workspace_bytes),
+                "workspace_bytes": str(self._runner.recipe.workspace_bytes),
                 "clock_cap_mhz": str(clocks.CAP_MHZ if amd.lock_clocks else 0),
             },
             details={"target": found.target, "bench": bench, "override_layout": found.layout},
-            roofline=self._runner.roofline,
+            roofline=self._runner.recipe.roofline,
             startup_s=found.startup_s,
             verification=tolerance.METHOD,
         )
@@ -78,7 +79,7 @@ class HipblasltBackend:
             if reason := spelling.obstacle(request.gemm.problem, self._runner.installation.columns):
                 yield Baseline(task.key, Outcome.UNSUPPORTED, reason=reason)
                 continue
-            planned_s += self._runner.expected_s(request)
+            planned_s += self._runner.recipe.expected_s(request)
             if requests and planned_s > watch.remaining_s:
                 break
             requests[request] = task
@@ -91,8 +92,8 @@ class HipblasltBackend:
             if (answer := _timed(answer)).outcome is not Outcome.OK:
                 yield Baseline(task.key, answer.outcome, reason=answer.reason)
                 continue
-            expected_s = self._runner.expected_s(request)
-            check_s = self._runner.expected_s(Request(request.gemm, verify=True, sample_us=0))
+            expected_s = self._runner.recipe.expected_s(request)
+            check_s = self._runner.recipe.expected_s(Request(request.gemm, verify=True, sample_us=0))
             yield Baseline(
                 task.key,
                 Outcome.OK,

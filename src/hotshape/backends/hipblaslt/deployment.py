@@ -11,33 +11,24 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from hotshape.backends.hipblaslt import settling
 from hotshape.backends.hipblaslt.backend import FAMILY
-from hotshape.backends.hipblaslt.entries import FileEntry, file_entries, gemm_of
-from hotshape.backends.hipblaslt.runner import Answer, Request, Runner
+from hotshape.backends.hipblaslt.entries import FileEntry, file_entries
+from hotshape.backends.hipblaslt.requests import Request
+from hotshape.backends.hipblaslt.runner import Answer, Runner
 from hotshape.backends.hipblaslt.settling import Decision, Effect
 from hotshape.deploy import amd_override
-from hotshape.errors import InputError
-from hotshape.files import write_whole
+from hotshape.deploy.subjects import gemm_of
 from hotshape.measure.statistics import refusal, total_speedup
 from hotshape.result import Result, Status, TaskResult, Winner
 from hotshape.settings import Settings
+from hotshape.store.memo import Memo
 from hotshape.task import digest
 from hotshape.trial import Comparison
 
-_JOURNAL_NAME = "entries.json"
-_JOURNAL_SCHEMA = 1
 _LARGEST_CHUNK = 32
-
-
-class _Journal(msgspec.Struct):
-    """Decisions by content, so that a second run neither repeats one nor retries a refused solution."""
-
-    schema: int = _JOURNAL_SCHEMA
-    decisions: dict[str, Decision] = {}
 
 
 class Deployment:
@@ -49,8 +40,8 @@ class Deployment:
         self._min_gain = settings.min_gain_percent / 100
         self._rng = random.Random(settings.seed)
         self._notice = notice
-        self._journal_path = folder / _JOURNAL_NAME
-        self._journal = _read_journal(self._journal_path)
+        # So that a second run neither repeats a decision nor gives a refused solution another try.
+        self._decisions = Memo(folder / "entries.json", Decision)
         self._problems = {problem.key: problem for problem in result.problems}
         self._interrupted = result.interrupted
         self._dropped = set[FileEntry]()
@@ -65,8 +56,8 @@ class Deployment:
         checking_s = min(checking_s, (deadline - time.monotonic()) / 2) + self._runner.installation.startup_s
         self._until(deadline - checking_s, lambda: self._settle(undecided, deadline - checking_s))
         for entry in undecided:
-            self._apply(entry, self._journal.decisions.get(self._name(entry)))
-        if left := sum(self._name(entry) not in self._journal.decisions for entry in undecided):
+            self._apply(entry, self._decisions.values.get(self._name(entry)))
+        if left := sum(self._name(entry) not in self._decisions.values for entry in undecided):
             self._notice(f"Override entries that were not checked in time: {left}; run again to add them.")
         unchecked = {Request(gemm_of(p), sample_us=0): (e, p) for e in entries for p in self._winners(e)}
         self._until(deadline + 1.0, lambda: self._check_picks(unchecked))
@@ -95,7 +86,7 @@ class Deployment:
         return digest([self._result.devices[0].key, members, sorted(entry.candidates), self._min_gain])
 
     def _settle(self, entries: Sequence[FileEntry], deadline: float) -> None:
-        waiting = deque(entry for entry in entries if self._name(entry) not in self._journal.decisions)
+        waiting = deque(entry for entry in entries if self._name(entry) not in self._decisions.values)
         slowness = 1.0  # of the last chunk, against the guess for it
         while waiting:
             chunk, started = [waiting.popleft()], time.monotonic()
@@ -108,8 +99,8 @@ class Deployment:
                     break
                 chunk.append(waiting.popleft())
             for entry, decision in settling.settle(self._runner, chunk, self._min_gain, self._rng).items():
-                self._journal.decisions[self._name(entry)] = decision
-            write_whole(self._journal_path, msgspec.json.encode(self._journal))
+                self._decisions.values[self._name(entry)] = decision
+            self._decisions.save()
             slowness = (time.monotonic() - started) / settling.expected_s(self._runner, chunk)
 
     def _apply(self, entry: FileEntry, decision: Decision | None) -> None:
@@ -196,15 +187,6 @@ class Deployment:
 def _api(problem: TaskResult) -> str | None:
     """The logged interface, unless it is the C one that YAML runs use."""
     return api if (api := problem.origin.get("api")) in ("cpp", "mix") else None
-
-
-def _read_journal(path: Path) -> _Journal:
-    try:
-        if (schema := msgspec.json.decode(path.read_bytes())["schema"]) > _JOURNAL_SCHEMA:
-            raise InputError(f"{path} has schema {schema}, from a newer hotshape; upgrade to use it.")
-        return msgspec.json.decode(path.read_bytes(), type=_Journal)
-    except (OSError, KeyError, TypeError, msgspec.DecodeError):
-        return _Journal()  # all in it can be measured again
 
 
 def _with_totals(result: Result, problems: Sequence[TaskResult]) -> Result:

@@ -4,13 +4,11 @@ import bisect
 import dataclasses
 from collections.abc import Iterable
 
-import msgspec
-
 from hotshape.backends.hipblaslt import spelling
 from hotshape.backends.hipblaslt.spelling import OverrideKey
+from hotshape.deploy.subjects import gemm_of
 from hotshape.problem import Problem
 from hotshape.result import Status, TaskResult
-from hotshape.task import Gemm
 
 _UNSEARCHED = (Status.BELOW_THRESHOLD, Status.OUT_OF_BUDGET)
 # The sizes that follow the token count: n, or k in a weight's gradient.
@@ -32,10 +30,6 @@ class FileEntry:
     def proven(self) -> bool:
         """Whether the search has already checked and timed all that the row would do."""
         return len(self.members) == 1 and self.members[0].winner is not None and self.members[0].verified
-
-
-def gemm_of(result: TaskResult) -> Gemm:
-    return msgspec.convert({"problem": result.problem, "origin": result.origin}, Gemm)
 
 
 def key_of(problem: Problem, layout: str) -> OverrideKey:

@@ -12,9 +12,11 @@ import msgspec
 
 from hotshape.backends.hipblaslt import spelling, tolerance
 from hotshape.backends.hipblaslt.backend import plan_of
-from hotshape.backends.hipblaslt.entries import FileEntry, gemm_of
+from hotshape.backends.hipblaslt.entries import FileEntry
 from hotshape.backends.hipblaslt.output import Block
-from hotshape.backends.hipblaslt.runner import Answer, Request, Runner
+from hotshape.backends.hipblaslt.requests import Request
+from hotshape.backends.hipblaslt.runner import Answer, Runner
+from hotshape.deploy.subjects import gemm_of
 from hotshape.measure.statistics import compare, refusal
 from hotshape.result import TaskResult
 from hotshape.trial import Comparison, Outcome
@@ -47,7 +49,7 @@ def expected_s(runner: Runner, entries: Sequence[FileEntry]) -> float:
     for entry in entries:
         samples = _RACE_ROUNDS * (len(entry.candidates) + 1) + 2 * _CONFIRM_ROUNDS
         for gemm in map(gemm_of, entry.members):
-            seconds += samples * runner.expected_s(Request(gemm)) + runner.expected_s(
+            seconds += samples * runner.recipe.expected_s(Request(gemm)) + runner.recipe.expected_s(
                 Request(gemm, verify=True)
             )
     return seconds

@@ -1,0 +1,50 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+
+def export(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A result folder.")],
+    format_name: Annotated[str, Option("--format", metavar="NAME", help="tunableop or quicktune.")],
+    out: Annotated[Path, Option("--out", "-o", metavar="PATH", help="A file; for quicktune, a folder.")],
+    python: Annotated[
+        str | None,
+        Option(metavar="PATH", help="tunableop: the application's interpreter, to ask PyTorch's versions."),
+    ] = None,
+    validators: Annotated[
+        Path | None, Option(metavar="FILE", help="tunableop: or take them from a file that it wrote.")
+    ] = None,
+    gpus: Annotated[
+        int | None,
+        Option(min=1, max=1024, metavar="N", help="tunableop: write a copy for each of this many GPUs."),
+    ] = None,
+    workspace: Annotated[
+        str | None, Option(metavar="SIZE", help="tunableop: the workspace that you will give PyTorch.")
+    ] = None,
+    input_file: Annotated[
+        Path | None,
+        Option("--input-file", "--input_file", metavar="LOG", help="quicktune: the log, for its own lines."),
+    ] = None,
+) -> None:
+    """Write a result as another tool's files.
+
+    \b
+    Example:
+      hotshape export tuned --format tunableop -o tunableop_results.csv
+    """
+    from hotshape.deploy.export import ExportOptions, export
+    from hotshape.report.terminal import plain, warn
+    from hotshape.settings import parse_size
+
+    workspace_bytes = None if workspace is None else parse_size(workspace)
+    made = export(
+        folder, format_name, out, ExportOptions(python, validators, gpus, workspace_bytes, input_file)
+    )
+    for warning in made.warnings:
+        warn(warning)
+    print(plain("\n".join(made.summary)))
+
+
+def register(app: Typer) -> None:
+    app.command()(export)
