@@ -83,3 +83,39 @@ def is_running(pid):
 
 def path_with(folder):
     return f"{folder}{os.pathsep}{os.environ['PATH']}"
+
+
+class Checkout:
+    """hipBLASLt's sources, with stand-ins for TensileLite's programs."""
+
+    def __init__(self, root, package="tensilelite"):
+        self.root = root
+        source = (STAND_INS / "tensile.py").read_text()
+        self.bin = root / "tensilelite" / package / "bin"
+        merge = "TensileMergeLibrary" if package == "tensilelite" else "../Utilities/merge.py"
+        for name in ("Tensile", "TensileCreateLibrary", "invoke", merge):
+            install(self.bin / name, source)
+        self.environment = {"PATH": path_with(self.bin)}
+
+    def runs(self, program="Tensile"):
+        return [run for run in json_lines(self.root / "runs.jsonl") if run["program"] == program]
+
+
+def tensile_config(folder, name, size=(1024, 1024, 1, 1024), wishes="", calls=None):
+    text = f"""\
+GlobalParameters:
+  Device: 0
+  NumWarmups: 20
+  EnqueuesPerSync: 20
+  StandIn: {wishes or "plain"}
+BenchmarkProblems:
+- - {{OperationType: GEMM, DataType: B, DestDataType: B, ComputeDataType: S, TransposeA: true}}
+  - ForkParameters:
+    - DepthU: [32, 64]
+    BenchmarkFinalParameters:
+    - ProblemSizes:
+      - Exact: {list(size)}
+"""
+    folder.mkdir(parents=True, exist_ok=True)
+    (path := folder / f"{name}.yaml").write_text((f"# calls: {calls}\n" if calls else "") + text)
+    return path

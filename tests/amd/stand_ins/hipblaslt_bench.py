@@ -2,7 +2,7 @@
 
 It is steered by `bench.json` beside it, and notes each run in `runs.jsonl`. A rule there has `when`, the
 values that an entry must have, and any of: `times` (index to µs, in the heuristic's order), `errors`
-(index to norm_error), `crash` and `hang` (indices).
+(index to norm_error), `crash` and `hang` (indices). A library from the Tensile stand-in has its own rule.
 """
 
 import json
@@ -137,6 +137,8 @@ def run_entry(entry):
     rule = {"times": {"100": 100.0, "101": 104.0, "102": 80.0, "103": 90.0}}
     for other in CONFIG.get("rules", ()):
         rule |= other if all(entry.get(name) == value for name, value in other["when"].items()) else {}
+    if library := os.environ.get("HIPBLASLT_TENSILE_LIBPATH"):
+        rule = json.loads(read(f"{library}/rule.json"))
     times = {int(index): us for index, us in rule["times"].items()}
     if entry.get("rotating"):
         print(f"Rotating buffer {entry['rotating']} MiB. Needed Size: 36 MiB. Needed block count: 15")
