@@ -128,6 +128,15 @@ def test_a_size_list_has_the_batch_before_k(read):
     assert [record.line for record in workload.skipped] == [9, 10]
 
 
+def test_a_log_that_starts_by_printing_a_size_list_is_a_log(read):
+    assert counts(read(f"{SIZES}- [1, 2, 3, 4]\n{LINE}\n")) == {PLAIN: 1}
+
+
+def test_aliases_late_in_a_profile_are_counted(read):
+    first, repeated = profile_fields(PLAIN), profile_fields(PLAIN, calls=5)
+    assert read(yaml.dump([first, repeated, repeated], default_flow_style=None, width=9999)).calls == 11
+
+
 def test_a_size_list_that_asks_for_a_grid_is_refused(read):
     with pytest.raises(InputError, match="SIZE_OPTION"):
         read(SIZES + "  - [64, 32, 2, 128]\nSIZE_OPTION: 1\n")

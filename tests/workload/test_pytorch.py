@@ -83,6 +83,11 @@ def test_tunableop_results_have_times_and_old_ones_no_leading_dimensions(only):
     assert (entry.problem, entry.measured_us) == (LAYER, 25.0)
 
 
+def test_a_tunableop_row_whose_operator_is_damaged_is_reported(read):
+    workload = read("GemmTunableOp_Half_TN,tn_1_2_3\nTunable Op,tn_4_5_6\n")
+    assert (workload.calls, [record.line for record in workload.skipped]) == (1, [2])
+
+
 def test_missing_strides_are_assumed_aloud(read):
     workload = read(trace([operator("aten::mm", DIMS)]))
     assert (counts(workload), "no strides" in workload.notes[0]) == ({LAYER: 1}, True)

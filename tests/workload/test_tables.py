@@ -74,6 +74,16 @@ def test_rows_that_could_be_misread_are_skipped(read):
     assert (workload.calls, [record.line for record in workload.skipped]) == (1, [2, 3, 4, 5, 7])
 
 
+def test_totals_and_comments_are_no_shapes_and_a_spreadsheet_error_is_no_comment(read):
+    text = "```\nLayer,M,N,K\n#REF!,77,4096,1024\n#up,1,2,3\nTotal,78,4098,1027\n```\n"
+    assert counts(read(text, strict=True)) == {LAYER: 1}
+    assert [record.line for record in read("M,N,K\n1,2,3\n#N/A,2,3\n").skipped] == [3]
+
+
+def test_codes_that_a_spreadsheet_gave_a_point_keep_their_meaning(only):
+    assert only("transA,transB,m,n,k,scaleA,amaxD\nT,N,4096.0,77.0,1024.0,0.0,0.0\n").problem == LAYER
+
+
 def test_a_last_number_that_may_be_cut_is_pointed_out(read):
     assert any("no line break" in note for note in read("m,n,k\n1,2,4096\n3,4,40").notes)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from hotshape.errors import InputError
 from hotshape.workload import own_format
-from hotshape.workload.readers import table, trace, yaml_documents
+from hotshape.workload.readers import rewritten_profile, size_list, table, trace
 from hotshape.workload.readers.amd_profile import ProfileLines
 from hotshape.workload.readers.amd_results import BenchResults
 from hotshape.workload.readers.bench_lines import HipblasltBenchLines, RocblasBenchLines
@@ -18,7 +18,7 @@ from hotshape.workload.source import Block, Source
 from hotshape.workload.tally import Findings
 
 # Formats that fill a whole file. Each module has `matches(head)` and `read(source, findings)`.
-DOCUMENTS = (own_format, trace, yaml_documents)
+DOCUMENTS = (own_format, trace, rewritten_profile)
 # Formats whose records stand among other output. Each sees what the ones before it leave.
 LOGS: tuple[type[LogReader], ...] = (
     HipblasltBenchLines,
@@ -40,6 +40,7 @@ _PACKED = {
 # Tried in order on the start of a file that gave no calls.
 _LOOKALIKES = {
     rb"\A\s*\Z": "is empty; check that the program made GEMM calls while the log was on",
+    rb'"(traceEvents|schemaVersion|problems)"': "is not valid JSON; remove any text before the `{`",
     rb"\[HIPBLASLT\]": "is a hipBLASLt log without bench lines; set HIPBLASLT_LOG_MASK=32 and no log level",
     rb"\A\s*\d+([,;\t x]+\d+){2}": "has numbers but no header to say what they are; add one such as m,n,k",
     rb"\A\s*[^\n,;\t]*([,;\t][^\n,;\t]*){2}": "has no GEMM calls, nor a header with the columns m, n and k",
@@ -51,13 +52,16 @@ def read_source(source: Source, findings: Findings) -> None:
     """Fill `findings`. Where there are no calls, its `why_empty` says why."""
     head = source.head
     findings.why_empty = next((why for start, why in _PACKED.items() if head.startswith(start)), None)
-    if b"\0" in head and not _has_records(head):  # a log can have holes, where two processes wrote it
+    header = table.header_line(head)
+    # A log can have holes, where two processes wrote it.
+    if b"\0" in head and header is None and not _has_records(head):
         findings.why_empty = findings.why_empty or "is a binary file; give a log, a trace or a table as text"
     if findings.why_empty:
         return
-    header = table.header_line(head)
     if document := next((document for document in DOCUMENTS if document.matches(head)), None):
         document.read(source, findings)
+    elif size_list.matches(head) and not _has_records(head):  # a program's output can resemble these two
+        size_list.read(source, findings)
     elif header == 0 or (header is not None and not _has_records(head)):
         table.read(source, findings)
     else:

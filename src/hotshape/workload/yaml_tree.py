@@ -9,6 +9,7 @@ from hotshape.workload import limits
 from hotshape.workload.readers.log import CUT_OFF
 from hotshape.workload.source import Source
 from hotshape.workload.tally import Findings
+from hotshape.workload.values import quoted
 
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
@@ -18,6 +19,11 @@ class Node(NamedTuple):
     text: str | None  # of a scalar, which stays text: YAML 1.1 would read the key N as false
     children: list["Node"]  # of a mapping, its keys and values in turn
     is_mapping: bool = False
+
+    def scalar(self, name: str) -> str:
+        if not self.text:
+            raise ValueError(f"{quoted(name)} does not have one value")
+        return self.text
 
     def pairs(self) -> list[tuple[str, "Node"]]:
         """Raises ValueError unless this is a small mapping. Keys brought in by `<<` give way to its own."""

@@ -1,7 +1,7 @@
 """The profile logs of hipBLASLt (HIPBLASLT_LOG_MASK=64 or 128) and rocBLAS (ROCBLAS_LAYER=4).
 
 They look like YAML, but some builds write invalid pairs and most logs have other output in between,
-so each line is read by itself. `yaml_documents` reads those that a YAML library has rewritten.
+so each line is read by itself. `rewritten_profile` reads those that a YAML library has rewritten.
 """
 
 import re

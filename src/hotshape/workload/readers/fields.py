@@ -29,7 +29,8 @@ def _compute_type(name: str, text: str) -> str:
 
 
 def _scaling(name: str, text: str) -> str:
-    return _SCALINGS.get(text.lower()) or str(values.whole(name, text))  # the higher codes are block scales
+    word = text.lower() if text.lower() in _SCALINGS else str(values.whole(name, text))
+    return _SCALINGS.get(word, word)  # the higher codes are block scales
 
 
 def _activation(name: str, text: str) -> str:

@@ -21,6 +21,8 @@ _DELIMITERS = ",;\t| "
 _TITLE_LINES = 50
 _NAME_CHARACTERS = 80  # a line with a longer cell is prose
 _COLUMN_K = re.compile(r"[kK]\b")
+# A comment or a total. A spreadsheet's errors, such as #REF! or ####, are neither.
+_REMARK = re.compile(r'(?i)[\s"|]*(?:#(?![A-Z/0]+[!?]|N/A|#*[,;\t])|(?:sub|grand )?totals?:?"? *[,;\t|])')
 _AITER_COLUMNS = ("q_dtype_w", "scaleab", "bpreshuffle")
 # AITER names the types of some tables only in the file's name.
 _TYPES_IN_NAMES = {"a8w8_blockscale": "f8e4m3", "a4w4": "f4e2m1", "a8w8": "i8", "bf16": "bf16"}
@@ -50,7 +52,9 @@ def read(source: Source, findings: Findings) -> None:
     for number, line, unterminated in _rows(source):
         if delimiter := _delimiter(line):  # tables that were joined repeat it
             header = _Header(line, number, delimiter, findings)
-        elif header and line.strip(',;\t|-: "') and not line.lstrip().startswith("#"):
+        elif header and _REMARK.match(line):
+            findings.note("In tables, comments (#) and rows of totals are left out.")
+        elif header and line.strip(',;\t|-: "`'):
             try:
                 tally.add(header.call(line, unterminated))
             except ValueError as error:

@@ -25,7 +25,7 @@ class _Rows:
         self._width, self._numbers = width, array("d")
 
     def add(self, *row: float) -> None:
-        if not all(-1e18 < number < 1e18 for number in row):
+        if not sum(map(abs, row)) < 1e19:  # NaN fails this too
             raise ValueError("a time or an id is out of range")
         self._numbers.extend(row)
 

@@ -1,9 +1,10 @@
 """PyTorch profiler traces. Only events are read: the metadata beside them can hold secrets."""
 
 import functools
-import json
 import re
 from typing import Any
+
+import msgspec
 
 from hotshape.workload.json_stream import BrokenJsonError, JsonStream
 from hotshape.workload.readers.pytorch import OPERATORS, Input, operator_call
@@ -81,7 +82,7 @@ class _Events:
         if not arguments.get("Input Dims"):
             self._without_shapes += 1
             return
-        call = _call(event["name"], json.dumps([arguments.get(key) for key in _INPUT_KEYS]))
+        call = _call(event["name"], msgspec.json.encode([arguments.get(key) for key in _INPUT_KEYS]))
         self._timeline.add_operator(event, call)
         if not arguments.get("Input Strides"):
             self._findings.note(
@@ -101,8 +102,8 @@ class _Events:
 
 
 @functools.lru_cache(maxsize=2**14)
-def _call(operator: str, inputs_json: str) -> Call:
-    all_dims, all_strides, types, scalars = json.loads(inputs_json)
+def _call(operator: str, inputs_json: bytes) -> Call:
+    all_dims, all_strides, types, scalars = msgspec.json.decode(inputs_json)
     blanks: list[Any] = [""] * len(all_dims)
     inputs = []
     for dims, strides, name, value in zip(

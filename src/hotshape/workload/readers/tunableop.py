@@ -21,7 +21,11 @@ class TunableOpRows(RepeatedLines):
     name = "TunableOp file"
     marker = b"tunableop_"
     # Messages name operators too, but with a bracket or a word after them.
-    pattern = rb"(?m)\b(\w{0,40}Gemm\w{0,40}TunableOp_[\w:<>]*+\"? *(?:[,;\t].*|$))"
+    # A signature without an operator is a damaged row.
+    pattern = (
+        rb"(?m)(\b\w{0,40}Gemm\w{0,40}TunableOp_[\w:<>]*+\"? *(?:[,;\t].*|$)"
+        rb"|[,;\t][ \"]{0,9}[nt]{2}_\d+_\d+_\d+.*)"
+    )
 
     def __init__(self, findings: Findings) -> None:
         super().__init__(findings)
