@@ -23,7 +23,7 @@ class TunableOpRows(RepeatedLines):
     # Messages name operators too, but with a bracket or a word after them.
     # A signature without an operator is a damaged row.
     pattern = (
-        rb"(?m)(\b\w{0,40}Gemm\w{0,40}TunableOp_[\w:<>]*+\"? *(?:[,;\t].*|$)"
+        rb"(?mi)(\b\w{0,40}Gemm\w{0,40}TunableOp_[\w:<>]*+\"? *(?:[,;\t].*|$)"
         rb"|[,;\t][ \"]{0,9}[nt]{2}_\d+_\d+_\d+.*)"
     )
 
