@@ -51,8 +51,10 @@ class _Events:
         self._findings = findings
         self._timeline = Timeline()
         self._without_shapes = 0
+        self._found = False
 
     def read(self, stream: JsonStream) -> None:
+        self._found = True
         for event in stream.items():
             try:
                 if event.get("ph") == "X":
@@ -97,7 +99,7 @@ class _Events:
         if self._without_shapes:
             findings.why_empty = f"has {self._without_shapes:,} GEMM operators, but no shapes; {_REMEDY}"
             findings.note(f"{self._without_shapes:,} GEMM operators in the trace have no shapes; {_REMEDY}.")
-        else:
+        elif self._found:
             findings.why_empty = f"is a trace without GEMM operators; {_REMEDY}, including CPU activity"
 
 
