@@ -1,29 +1,32 @@
 """Times from elsewhere on one scale, so that other shapes and devices can be pooled as advice."""
 
+import bisect
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TypeVar
 
 Item = TypeVar("Item", bound=Hashable)
 
-_TIE = 0.03  # gaps to the best well below this hardly carry over
-_UNKNOWN = math.log(0.25)  # what is assumed where a donor is silent
+_TIE = 2  # ranks within which the order hardly carries over
+_UNKNOWN = math.log(0.5)  # where a donor is silent, the middle of its field is assumed
 _SILENCE = 0.3  # the weight of that assumption, beside what a donor says
 
 
 def standings(times: Mapping[Item, float], limit: int | None = None) -> dict[Item, float]:
-    """The log of each gap to the best, fastest first; a failure has an infinite time.
+    """The log of each rank as a share of all, fastest first; a failure has an infinite time.
 
+    Ranks carry over between devices better than ratios do.
     With `limit`, half of those kept are the fastest, and the others are spread over the rest.
     """
     order = sorted(times, key=times.__getitem__)
-    if not order or (best := times[order[0]]) == math.inf:
+    if not order or times[order[0]] == math.inf:
         return {}
-    slowest = max(2 * best, *(time for time in times.values() if time < math.inf))
-    if limit and len(order) > limit:
+    ordered_times, count = [times[item] for item in order], len(order)
+    if limit and count > limit:
         half = limit // 2
-        order = order[:half] + order[half :: math.ceil((len(order) - half) / half)]
-    return {item: math.log(math.log(min(times[item], slowest) / best) + _TIE) for item in order}
+        order = order[:half] + order[half :: math.ceil((count - half) / half)]
+    ranks = ((item, bisect.bisect_right(ordered_times, times[item])) for item in order)
+    return {item: math.log((rank + _TIE) / (count + _TIE)) for item, rank in ranks}
 
 
 def pooled(donors: Sequence[tuple[float, Mapping[Item, float]]]) -> dict[Item, float]:
