@@ -3,7 +3,7 @@
     python benchmarks/load_balance.py
 
 The jobs are the tests' stand-ins for TensileLite: each holds one of 8 imagined GPUs for a known time.
-This measures scheduling, and says nothing about kernels. It takes about three minutes.
+This measures scheduling, and says nothing about kernels. It takes about five minutes.
 """
 
 import argparse
@@ -78,7 +78,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--bound", type=float, default=25.0, help="the lower bound of each run, in seconds")
+    parser.add_argument("--bound", type=float, default=40.0, help="the lower bound of each run, in seconds")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     print(f"Length of the run over its lower bound of {arguments.bound:g} s; the target is {TARGET:.2f}.")

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from hotshape.tensile.jobs import Job
 
 Slot = tuple[int, int]  # a device, and a number within it
+_LONG = 0.1  # of a device's share of the work that is left
 
 
 class Balancer:
@@ -27,14 +28,16 @@ class Balancer:
         return bool(self._waiting) or any(self._running.values())
 
     def starts(self, now: float) -> Iterator[tuple[Job, Slot]]:
-        """The jobs to start now, heaviest first."""
+        """The jobs to start now: the long ones and then the others, each heaviest first."""
         loads = {device: self._load(device, now) for device in self._running}
         places = {}
         for job in sorted(self._waiting, key=lambda job: -job.work):
             # A job gets its second try on another device, in case the first is at fault.
             places[job] = min(loads, key=lambda d: (d == self._failed_on.get(job), loads[d]))
             loads[places[job]] += job.work
-        for job in sorted(self._waiting, key=lambda job: -job.weight):
+        # A long job that started late would leave the other devices idle at the end, however few its calls.
+        long_work = _LONG * sum(loads.values()) / len(loads) if len(loads) > 1 else 0.0
+        for job in sorted(self._waiting, key=lambda job: (job.work <= long_work, -job.weight)):
             running = self._running[device := places[job]]
             if len(running) < self._slots:
                 if not running:

@@ -17,8 +17,17 @@ from hotshape.tensile.tiles import Architecture
 _SAMPLE_US = 2000
 
 
+class _Dumper(yaml.SafeDumper):
+    """A line for each key, since AMD's scripts edit configs by the line."""
+
+
+_Dumper.add_representer(
+    dict, lambda dumper, keys: dumper.represent_mapping("tag:yaml.org,2002:map", keys, flow_style=False)
+)
+
+
 def as_yaml(document: Any) -> str:
-    return yaml.safe_dump(document, default_flow_style=None, sort_keys=False, width=110)
+    return yaml.dump(document, Dumper=_Dumper, default_flow_style=None, sort_keys=False, width=110)
 
 
 def exact_size(problem: Problem) -> list[int]:

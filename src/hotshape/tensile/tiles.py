@@ -55,6 +55,7 @@ ARCHITECTURES = {
 }
 _WAVES = ((2, 2), (4, 1), (1, 4), (2, 1), (1, 2), (1, 1))
 _SPLITS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64)
+_LEAST_DEPTH = 256  # of k, for one split
 _LONGEST_SIDE = 1024
 _WORKSPACE_BYTES = 128 * 2**20
 _MOST_TILINGS = 48
@@ -84,7 +85,8 @@ def tilings(problem: Problem, architecture: Architecture) -> list[Tiling]:
     """The most promising first. The estimate only draws up the list; TensileLite measures it."""
     accumulator_bytes = 8 if problem.a_type == "f64" else 4
     most_splits = min(
-        problem.k // 256, _WORKSPACE_BYTES // (problem.m * problem.n * problem.batch * accumulator_bytes)
+        problem.k // _LEAST_DEPTH,
+        _WORKSPACE_BYTES // (problem.m * problem.n * problem.batch * accumulator_bytes),
     )
     splits = [split for split in _SPLITS if split <= max(1, most_splits)]
     every = (
@@ -135,6 +137,10 @@ def _estimate_s(problem: Problem, architecture: Architecture, tiling: Tiling) ->
     )
     loaded_bytes = (min(tile_m, problem.m) + min(tile_n, problem.n)) * depth * size_bytes(problem.a_type)
     loading_s = loaded_bytes * units / (_CACHE_SPEED * roofline.bytes_per_s)
-    partial_bytes = 8 * problem.m * problem.n * problem.batch * tiling.split
-    summing_s = partial_bytes / roofline.bytes_per_s + 1e-6 if tiling.split > 1 else 0.0
-    return math.ceil(workgroups / units) * (multiplying_s + loading_s + 1e-6) + summing_s
+    rounds, split = float(math.ceil(workgroups / units)), float(tiling.split)
+    if architecture.stream_k and split == 1:  # it shares the tiles' steps evenly among the compute units
+        rounds = max(workgroups / units, min(1.0, _LEAST_DEPTH / problem.k))
+        split = max(1.0, 1 / rounds)
+    partial_bytes = 8 * problem.m * problem.n * problem.batch * split
+    summing_s = partial_bytes / roofline.bytes_per_s + 1e-6 if split > 1 else 0.0
+    return rounds * (multiplying_s + loading_s) + math.ceil(rounds) * 1e-6 + summing_s

@@ -31,8 +31,8 @@ def tensile(config, build, *flags):
     assert Path(options["--prebuilt-client"]).is_file()
     assert str(PROGRAM.parents[2]) in os.environ["PYTHONPATH"]
     name, device = Path(config).stem, int(re.search(r"\bDevice: (\d+)", text)[1])
-    words = re.search(r"StandIn: ([^,}]*?)(?:[,}]|\n\S)", text)
-    wishes = dict(word.partition("=")[::2] for word in words[1].strip("'").split()) if words else {}
+    words = re.search(r"StandIn: (.*)", text)
+    wishes = dict(word.partition("=")[::2] for word in words[1].split()) if words else {}
     resumed = (build / "search.checkpoint").exists()
     note(
         event="start",
