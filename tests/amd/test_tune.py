@@ -120,7 +120,8 @@ def test_a_hang_is_cut_off_and_the_rest_is_still_tried(tmp_path):
     bench = Bench(tmp_path / "bin", rule({"M": 100}, hang=[101], times={100: 100, 101: 1, 102: 80}))
     _, problems = tune(tmp_path, bench, line(100), "--bench-timeout", "1.5s")
     assert winner(problems[100, 64, True]) == 102 and problems[100, 64, True]["failures"]["timed_out"]
-    assert not any(map(is_running, (bench.folder / "hung").read_text().split()))
+    hung = (bench.folder / "hung").read_text().split()
+    assert len(hung) == 2 and not any(map(is_running, hung))  # once in the list, and once by its index
 
 
 def test_quicktunes_flags_on_rocm_6_4(tmp_path):

@@ -7,9 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import optimize, sparse
-from scipy.spatial.distance import cdist
-from scipy.stats import qmc
 
 Instance = Mapping[str, Any]
 Rows = NDArray[np.intp]
@@ -60,6 +57,8 @@ def sample(instances: Sequence[Instance], budget: int, seed: int) -> Sample:
     axes, rng = _Axes(instances), np.random.default_rng(seed)
     chosen = _cover(axes, budget, rng)
     if (wanted := budget - len(chosen)) and axes.labels:
+        from scipy.stats import qmc  # slow to import, and a set that is taken whole needs none of SciPy
+
         points = qmc.Sobol(axes.codes.shape[1], seed=rng).random_base2(math.ceil(math.log2(wanted)))[:wanted]
         free = np.setdiff1d(np.arange(len(instances)), chosen)
         chosen += _nearest_by_axis(axes.codes, free, points)
@@ -89,6 +88,8 @@ def _cover(axes: _Axes, budget: int, rng: np.random.Generator) -> list[int]:
 
 def _exact_cover(axes: _Axes, budget: int) -> list[int] | None:
     """Greedy choices can miss a cover that exists."""
+    from scipy import optimize, sparse
+
     count, width = axes.codes.shape
     if budget <= np.ptp(axes.codes, axis=0).max():  # fewer instances than one axis has values
         return None
@@ -123,6 +124,8 @@ def _nearest_by_axis(codes: Rows, rows: Rows, points: NDArray[np.float64]) -> li
 
 def _spread(axes: _Axes, start: list[int], budget: int, rng: np.random.Generator) -> list[int]:
     """Fill up with the farthest instances, then swap crowded ones for farther, keeping every value."""
+    from scipy.spatial.distance import cdist
+
     others = np.setdiff1d(np.arange(len(axes.codes)), start)
     pool = np.concatenate([start, rng.permutation(others)[: 2 * budget + 2000]]).astype(np.intp)
     places, chosen, counts = axes.places[pool], np.arange(len(pool)) < len(start), axes.counts(start)

@@ -1,24 +1,31 @@
-"""Give every way of asking the program to stop the same orderly exit as Ctrl-C."""
+"""Make every way of asking the program to stop an orderly one."""
 
 import contextlib
 import signal
 import threading
 from collections.abc import Iterator
+from typing import Any
+
+_TERMINATING = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+
+
+def termination_as_interrupt() -> contextlib.AbstractContextManager[None]:
+    """Signals that would end the process at once raise KeyboardInterrupt; ignored ones stay ignored."""
+    fatal = [number for number in _TERMINATING if signal.getsignal(number) == signal.SIG_DFL]
+    return _handled(fatal, signal.default_int_handler)
+
+
+def uninterrupted() -> contextlib.AbstractContextManager[None]:
+    """For a short clean-up that a second Ctrl-C must not cut off."""
+    return _handled([signal.SIGINT, *_TERMINATING], signal.SIG_IGN)
 
 
 @contextlib.contextmanager
-def termination_as_interrupt() -> Iterator[None]:
-    """Signals that would end the process at once raise KeyboardInterrupt; ignored ones stay ignored."""
+def _handled(numbers: list[signal.Signals], handler: Any) -> Iterator[None]:
     on_main = threading.current_thread() is threading.main_thread()
-    fatal = [
-        n
-        for n in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-        if on_main and signal.getsignal(n) == signal.SIG_DFL
-    ]
-    for number in fatal:
-        signal.signal(number, signal.default_int_handler)
+    previous = {number: signal.signal(number, handler) for number in numbers if on_main}
     try:
         yield
     finally:
-        for number in fatal:
-            signal.signal(number, signal.SIG_DFL)
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)

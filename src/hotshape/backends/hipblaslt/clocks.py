@@ -13,6 +13,7 @@ from pathlib import Path
 
 from hotshape.errors import UnavailableError
 from hotshape.files import cache_dir
+from hotshape.workers.signals import uninterrupted
 
 CAP_MHZ = 1900
 _TIMEOUT_S = 60
@@ -42,6 +43,7 @@ def capped(devices: Sequence[int], notice: Callable[[str], None]) -> Iterator[No
                 raise UnavailableError(f"Cannot write in {_notes()}: {error.strerror}.") from error
             undo.callback(_reset, address, number, notice)
             if failure := _as_root("set", "-g", number, "--perf-determinism", str(CAP_MHZ)):
+                _lift(number)  # in case it failed only after taking effect
                 _forget(address)
                 raise UnavailableError(
                     f"Cannot cap the clock of GPU {address} ({failure}); let `sudo -n amd-smi` run without a "
@@ -73,13 +75,18 @@ def _forget(address: str) -> None:
 def _reset(address: str, number: str, notice: Callable[[str], None]) -> None:
     if not (_notes() / address).exists():
         return
-    if failure := _as_root("reset", "-g", number, "--perf-determinism"):
+    if failure := _lift(number):
         notice(
             f"The clock of GPU {address} is still capped ({failure}); "
             f"run `sudo amd-smi reset -g {number} --perf-determinism`."
         )
     else:
         _forget(address)
+
+
+def _lift(number: str) -> str:
+    with uninterrupted():
+        return _as_root("reset", "-g", number, "--perf-determinism")
 
 
 def _rocm() -> Path:
@@ -94,7 +101,7 @@ def _amd_smi() -> str:
 
 
 def _run(*command: str) -> tuple[str, str]:
-    """The output, and any failure. In a group of its own, so that a second Ctrl-C cannot stop an undo."""
+    """The output, and any failure. It runs in a group of its own, out of Ctrl-C's reach."""
     try:
         done = subprocess.run(
             command,

@@ -10,7 +10,6 @@ from hotshape.deploy.subjects import gemm_of
 from hotshape.problem import Problem
 from hotshape.result import Status, TaskResult
 
-_UNSEARCHED = (Status.BELOW_THRESHOLD, Status.OUT_OF_BUDGET)
 # The sizes that follow the token count: n, or k in a weight's gradient.
 _TOKEN_SIZES = ("n", "k")
 
@@ -48,10 +47,10 @@ def file_entries(results: Iterable[TaskResult], layout: str) -> list[FileEntry]:
     for size in _TOKEN_SIZES:
         families: dict[OverrideKey, list[tuple[int, list[int]]]] = {}
         for key, entry in sorted(tuned.items(), key=lambda item: int(getattr(item[0], size))):
-            families.setdefault(family_of(key, size), []).append((int(getattr(key, size)), entry.candidates))
+            families.setdefault(_family_of(key, size), []).append((int(getattr(key, size)), entry.candidates))
         for key, entry in entries.items():
-            if not entry.candidates and all(member.status in _UNSEARCHED for member in entry.members):
-                family = families.get(family_of(key, size), [])
+            if not entry.candidates and all(map(_unsearched, entry.members)):
+                family = families.get(_family_of(key, size), [])
                 place = bisect.bisect(family, int(getattr(key, size)), key=lambda pair: pair[0])
                 neighbours = family[max(0, place - 1) : place + 1]
                 entry.candidates = list(dict.fromkeys(i for _, indices in neighbours for i in indices))
@@ -59,11 +58,16 @@ def file_entries(results: Iterable[TaskResult], layout: str) -> list[FileEntry]:
     return [entry for _, entry in ranked if entry.candidates]
 
 
-def family_of(key: OverrideKey, size: str) -> OverrideKey:
+def _unsearched(result: TaskResult) -> bool:
+    untried = result.status is Status.DEFAULT_KEPT and not result.trials
+    return untried or result.status in (Status.BELOW_THRESHOLD, Status.OUT_OF_BUDGET)
+
+
+def _family_of(key: OverrideKey, size: str) -> OverrideKey:
     return key._replace(**{size: ""})
 
 
 def related_count(problems: Iterable[Problem], layout: str) -> int:
     """How many problems share their entry, or all but their token count, with another."""
     keys = [key_of(problem, layout) for problem in problems]
-    return max(len(keys) - len({family_of(key, size) for key in keys}) for size in _TOKEN_SIZES)
+    return max(len(keys) - len({_family_of(key, size) for key in keys}) for size in _TOKEN_SIZES)

@@ -13,7 +13,7 @@ BENCH_WORKSPACE_BYTES = 128 * 2**20
 SCREEN_US, CONFIRM_US = 5_000.0, 20_000.0  # how long the timed launches should last
 _LONG_LIST = 256
 # Guesses, for planning and time limits only.
-_SETUP_S, _SETUP_BYTES_PER_S, _REFERENCE_FLOPS_PER_S, _REFERENCE_ELEMENTS_PER_S = 0.02, 2e10, 2e11, 5e7
+_SETUP_S, _SETUP_BYTES_PER_S, _REFERENCE_FLOPS_PER_S, _REFERENCE_ELEMENTS_PER_S = 0.02, 2e10, 5e11, 2e8
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

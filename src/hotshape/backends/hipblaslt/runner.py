@@ -9,8 +9,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import yaml
-
 from hotshape.backends.hipblaslt import hardware, spelling
 from hotshape.backends.hipblaslt.output import Block, read_sections
 from hotshape.backends.hipblaslt.program import INSTALL_HINT, NAME, Run, find_bench, probe, run_bench
@@ -78,10 +76,11 @@ class Runner:
             left = [request for request in batch if request not in whole]
             if run.outcome is Outcome.OK:
                 yield from ((request, _no_answer(run)) for request in left)
-            elif len(batch) == 1 and left:
+            elif left and (len(batch) == 1 or _hung_in_next(run, len(whole))):
                 answer = Answer(partial, run.outcome, run.reason)
                 broken[left[0].gemm, left[0].index, left[0].top] = answer
                 yield left[0], answer
+                waiting.appendleft(left[1:])
             elif left:
                 # After some results the next request is the likely culprit; without any, it could be any.
                 middle = 1 if whole else len(left) // 2
@@ -96,7 +95,7 @@ class Runner:
 
     def _quiet_s(self, batch: Sequence[Request]) -> float:
         listing_s = 60.0 if any(request.top == ALL for request in batch) else 0.0
-        patience_s = 10 + 10 * self.installation.startup_s + listing_s + 0.05 * len(batch)
+        patience_s = 5 + 10 * self.installation.startup_s + listing_s + 0.05 * len(batch)
         return self._options.bench_timeout_s or patience_s + 100 * max(map(self.recipe.expected_s, batch))
 
     def _run_yaml(self, batch: Sequence[Request], environment: Mapping[str, str]) -> Run:
@@ -106,7 +105,7 @@ class Runner:
             entries.append(self.recipe.entry(request, repeats[request.gemm, request.index]))
             repeats[request.gemm, request.index] += 1
         any_stride = ["--any_stride"] if any(spelling.overlaps(r.gemm.problem) for r in batch) else []
-        text = yaml.safe_dump(entries, default_flow_style=None, sort_keys=False, width=10_000)
+        text = "".join(map(spelling.yaml_line, entries))
         return self._run(batch, ["--yaml", _PROBLEMS_FILE, *any_stride], environment, text)
 
     def _run(
@@ -175,7 +174,17 @@ def _join(batch: Sequence[Request], run: Run) -> tuple[dict[Request, list[Block]
     return whole, []
 
 
+def _lacked_a_solution(run: Run) -> bool:
+    return "no solution found" in (run.stderr + run.stdout).lower()
+
+
+def _hung_in_next(run: Run, answered: int) -> bool:
+    """Whether the output shows which request hung, which saves waiting for it a second time."""
+    began_one_more = len(read_sections(run.stdout)) == answered + 1
+    return run.outcome is Outcome.TIMED_OUT and began_one_more and not _lacked_a_solution(run)
+
+
 def _no_answer(run: Run) -> Answer:
-    if "no solution found" in (run.stderr + run.stdout).lower():
+    if _lacked_a_solution(run):
         return Answer([], Outcome.UNSUPPORTED, "hipBLASLt has no solution for it")
     return Answer([], Outcome.UNSUPPORTED, f"{NAME} printed no result for it")

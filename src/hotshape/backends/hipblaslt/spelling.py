@@ -114,6 +114,12 @@ def flags(fields: Fields) -> list[str]:
     return words
 
 
+def yaml_line(fields: Fields) -> str:
+    """As the library's own profile has it. All words come from the tables here, so none needs quoting."""
+    pairs = (f"{name}: {str(v).lower() if isinstance(v, bool) else v}" for name, v in fields.items())
+    return f"- {{{', '.join(pairs)}}}\n"
+
+
 def arguments(problem: Problem) -> list[str]:
     fields = entry(problem) | {"compute_type": COMPUTE_TYPES[problem.compute_type][0]}
     del fields["function"]
