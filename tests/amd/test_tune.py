@@ -200,6 +200,10 @@ def test_each_token_count_gets_a_row_only_after_its_own_check(tmp_path):
     assert (neighbour["status"], neighbour["trials"], neighbour["verified"]) == ("improved", 0, True)
     assert problems[100, 67, True]["status"] == "below_threshold"
 
+    bench = Bench(tmp_path / "bin", rule({"N": 70}, times={100: 100, 5: 50}))
+    _, later = tune(tmp_path, bench, log + line(100, 70) * 1000, "--min-share", 5)
+    assert winner(later[100, 70, True]) == 5 and later[100, 65, True]["tuned_us"] == neighbour["tuned_us"]
+
 
 def test_swizzling_is_reported_as_another_problem(tmp_path):
     bench = Bench(tmp_path / "bin")

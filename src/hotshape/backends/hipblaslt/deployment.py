@@ -56,8 +56,8 @@ class Deployment:
         checking_s = min(checking_s, (deadline - time.monotonic()) / 2) + self._runner.installation.startup_s
         self._until(deadline - checking_s, lambda: self._settle(undecided, deadline - checking_s))
         for entry in undecided:
-            self._apply(entry, self._decisions.values.get(self._name(entry)))
-        if left := sum(self._name(entry) not in self._decisions.values for entry in undecided):
+            self._apply(entry, self._decision(entry))
+        if left := sum(self._decision(entry) is None for entry in undecided):
             self._notice(f"Override entries that were not checked in time: {left}; run again to add them.")
         unchecked = {Request(gemm_of(p), sample_us=0): (e, p) for e in entries for p in self._winners(e)}
         self._until(deadline + 1.0, lambda: self._check_picks(unchecked))
@@ -81,12 +81,19 @@ class Deployment:
         except KeyboardInterrupt:
             self._interrupted = True
 
-    def _name(self, entry: FileEntry) -> str:
+    def _name(self, entry: FileEntry, accepted: bool) -> str:
+        """A borrowed solution that was accepted stands, even once other neighbours have winners."""
         members = sorted((m.key, m.calls if len(entry.members) > 1 else 1) for m in entry.members)
-        return digest([self._result.devices[0].key, members, sorted(entry.candidates), self._min_gain])
+        stands = accepted and not any(member.winner for member in entry.members)
+        candidates = [] if stands else sorted(entry.candidates)
+        return digest([self._result.devices[0].key, members, candidates, self._min_gain])
+
+    def _decision(self, entry: FileEntry) -> Decision | None:
+        known = self._decisions.values
+        return known.get(self._name(entry, accepted=True)) or known.get(self._name(entry, accepted=False))
 
     def _settle(self, entries: Sequence[FileEntry], deadline: float) -> None:
-        waiting = deque(entry for entry in entries if self._name(entry) not in self._decisions.values)
+        waiting = deque(entry for entry in entries if self._decision(entry) is None)
         slowness = 1.0  # of the last chunk, against the guess for it
         while waiting:
             chunk, started = [waiting.popleft()], time.monotonic()
@@ -99,7 +106,7 @@ class Deployment:
                     break
                 chunk.append(waiting.popleft())
             for entry, decision in settling.settle(self._runner, chunk, self._min_gain, self._rng).items():
-                self._decisions.values[self._name(entry)] = decision
+                self._decisions.values[self._name(entry, accepted=decision.index is not None)] = decision
             self._decisions.save()
             slowness = (time.monotonic() - started) / settling.expected_s(self._runner, chunk)
 
