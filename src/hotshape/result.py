@@ -30,6 +30,13 @@ class Winner(msgspec.Struct, frozen=True, kw_only=True):
     conditions: dict[str, str | int] = {}
 
 
+class TokenRange(msgspec.Struct, frozen=True, kw_only=True):
+    axis: str  # n or k
+    low: int
+    high: int  # inclusive
+    measured: tuple[int, ...]  # the counts at which the winner was verified and timed
+
+
 class TaskResult(msgspec.Struct, frozen=True, kw_only=True):
     problem: dict[str, Any]  # in JSON, these fields stand beside the others
     key: str
@@ -51,6 +58,8 @@ class TaskResult(msgspec.Struct, frozen=True, kw_only=True):
     default: str | None = None
     winner: Winner | None = None
     origin: dict[str, Any] = {}
+    token_range: TokenRange | None = None  # where this problem's winner also serves other token counts
+    interpolated: bool = False  # its times come from its range's measured points, not from samples of its own
 
     def to_json(self) -> dict[str, Any]:
         fields: dict[str, Any] = msgspec.to_builtins(self)

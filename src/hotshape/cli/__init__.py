@@ -1,6 +1,7 @@
 """The command line. Commands import what they need when they run, so that `--help` is instant."""
 
 import importlib
+import io
 import os
 import pkgutil
 import signal
@@ -45,6 +46,8 @@ def _top(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # an ASCII locale has no µ
     try:
         app(prog_name="hotshape")
     except HotshapeError as error:

@@ -89,5 +89,12 @@ def _ranked(
     listed = np.array([row for estimate, row in sorted(costs) if estimate < math.inf], "<u2")
     parameters = tuple(Parameter(*item) for item in values.items())
     return Family(
-        name, Space(parameters, features=("tile_m * tile_n",), listed=listed.tobytes(), ranked=True)
+        name,
+        Space(
+            parameters,
+            features=("tile_m * tile_n",),
+            compiled=("tile_m", "tile_n"),
+            listed=listed.tobytes(),
+            ranked=True,
+        ),
     )
