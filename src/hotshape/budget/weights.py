@@ -35,14 +35,13 @@ def from_file(ops: Sequence[str], path: Path) -> dict[str, float]:
 
 def measured(ops: Sequence[str], folder: Path) -> dict[str, float]:
     """Each problem's share of the time goes to the most specific active op that could run it."""
-    weights = dict.fromkeys(_FOURTEEN_OPS, 0.0)
+    weights = _of(ops, dict.fromkeys(_FOURTEEN_OPS, 0.0), "No time can be measured", "check the spelling")
     for problem in read_results(folder).problems:
         if op := next((op for op in _ops_for(problem.problem) if op in ops), None):
-            weights[op] = weights.get(op, 0.0) + (problem.share or 0.0)
-    chosen = _of(ops, weights, "There is no measured or known op", "check the spelling")
-    if not any(chosen.values()):
+            weights[op] += problem.share or 0.0
+    if not any(weights.values()):
         raise InputError(f"None of the time in {folder} belongs to the active ops; activate gemm_universal.")
-    return chosen
+    return weights
 
 
 def read_json(path: Path) -> Any:
@@ -61,8 +60,7 @@ def _of(ops: Sequence[str], weights: Mapping[str, float], cause: str, remedy: st
 
 
 def _ops_for(problem: Mapping[str, Any]) -> Iterator[str]:
-    if "m" not in problem:  # a user's kernel, which is an op by its own name
-        yield str(problem.get("kernel") or problem.get("name"))
+    if "trans_a" not in problem:  # not a GEMM
         return
     scales = {problem.get("scale_a", "none"), problem.get("scale_b", "none")} - {"none"}
     grouped = "grouped_gemm" in dict(problem.get("unknown", ()))
