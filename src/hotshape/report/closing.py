@@ -38,6 +38,7 @@ def summary_lines(result: Result) -> list[str]:
         lines.append(f"{estimated:.1%} of the time is estimated (~), for problems that were not timed.")
     if result.drift:
         lines.append(f"The device's speed shifted {len(result.drift)} times; those trials were timed again.")
+    lines += _interpolation_lines(result)
     counts = ", ".join(f"{count} {status}" for status in Status if (count := result.count(status)))
     where = f" on {result.devices[0].model}" if result.devices else ""
     lines.append(
@@ -48,15 +49,34 @@ def summary_lines(result: Result) -> list[str]:
     return lines
 
 
+def _interpolation_lines(result: Result) -> list[str]:
+    saved = [
+        (p.interpolated, p.calls * (p.default_us - p.tuned_us))
+        for p in result.problems
+        if p.winner and p.default_us and p.tuned_us
+    ]
+    if not (count := sum(interpolated for interpolated, _ in saved)):
+        return []
+    measured_us = sum(us for interpolated, us in saved if not interpolated)
+    measured = measured_us / sum(us for _, us in saved)
+    alone = 1 / (1 - measured * (1 - 1 / result.speedup))
+    return [
+        f"{measured:.0%} of the gain was measured, which alone gives {alone:.3f}×. "
+        f"The rest is interpolated (≈) for {count:,} problems, "
+        "each at the lesser gain of the token counts checked on either side."
+    ]
+
+
 def _cells(problem: TaskResult) -> list[str]:
-    share = "" if problem.share is None else f"{'' if problem.default_us else '~'}{problem.share:.1%}"
+    about = "≈" * problem.interpolated
+    share = "" if problem.share is None else f"{about if problem.default_us else '~'}{problem.share:.1%}"
     return [
         plain(problem.label),
         f"{problem.calls:,}",
         share,
-        microseconds(problem.default_us),
-        microseconds(problem.tuned_us),
-        f"{problem.speedup:.3f}×" if problem.speedup else "",
+        about + microseconds(problem.default_us),
+        about + microseconds(problem.tuned_us),
+        f"{about}{problem.speedup:.3f}×" if problem.speedup else "",
         str(problem.trials),
-        str(problem.status),
+        "interpolated" if problem.interpolated else str(problem.status),
     ]

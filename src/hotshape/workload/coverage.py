@@ -3,15 +3,16 @@
 import contextlib
 import math
 import re
+from collections import defaultdict
 
 import msgspec
 
 from hotshape.problem import Problem
-from hotshape.result import Result, Status
+from hotshape.result import Result, Status, TokenRange
 from hotshape.workload.inspection import Ranked, ranked
 from hotshape.workload.model import Workload
 from hotshape.workload.own_format import problem_from
-from hotshape.workload.token_groups import group_key
+from hotshape.workload.token_groups import group_key, token_axis
 
 _LISTED_MISSES = 10
 _SIZES = ("m", "n", "k", "batch")
@@ -35,7 +36,7 @@ class Miss(msgspec.Struct, frozen=True):
 
 
 class Coverage(msgspec.Struct, frozen=True):
-    covered: Part  # the very same problem was tuned, whether or not a winner was found
+    covered: Part  # the very same problem was tuned, with or without a winner, or a winner's range holds it
     improved: Part  # a part of `covered`
     untuned: Part  # in the result, but it was not tuned there
     missing: Part
@@ -44,10 +45,21 @@ class Coverage(msgspec.Struct, frozen=True):
 
 def coverage(workload: Workload, result: Result) -> Coverage:
     statuses: dict[Problem, Status] = {}
+    ranges: dict[Problem, set[TokenRange]] = defaultdict(set)
     for task in result.problems:
         with contextlib.suppress(ValueError):  # a task that is no GEMM
-            statuses[problem_from(task.problem)] = task.status
+            problem = problem_from(task.problem)
+            # One that kept its default without being timed only followed another token count.
+            followed = task.status is Status.DEFAULT_KEPT and task.estimated_us
+            statuses[problem] = Status.BELOW_THRESHOLD if followed else task.status
+            if task.winner and task.token_range:
+                ranges[group_key(problem)].add(task.token_range)
+    tuned = [problem for problem, status in statuses.items() if status in _TUNED]
     rows, all_calls = ranked(workload), workload.calls
+    for problem in (row.entry.problem for row in rows if ranges):
+        tokens = getattr(problem, token_axis(problem))
+        if any(span.low <= tokens <= span.high for span in ranges.get(group_key(problem), ())):
+            statuses[problem] = Status.IMPROVED
 
     def having(*wanted: Status | None) -> list[Ranked]:
         return [row for row in rows if statuses.get(row.entry.problem) in wanted]
@@ -56,7 +68,6 @@ def coverage(workload: Workload, result: Result) -> Coverage:
         calls = sum(row.entry.calls for row in members)
         return Part(len(members), calls, calls / all_calls, math.fsum(row.share for row in members))
 
-    tuned = [problem for problem, status in statuses.items() if status in _TUNED]
     heaviest = sorted(having(None), key=lambda row: -row.share)[:_LISTED_MISSES]
     return Coverage(
         covered=part(having(*_TUNED)),
