@@ -85,3 +85,9 @@ def open_backend(cublaslt, **options):
 
     nvrtc = str(libraries.find_library("nvrtc", 13))
     return CudaBackend("cuda:0", cublaslt, nvrtc, **{"workspace_bytes": 2**25, **options})
+
+
+def loaded_driver():
+    """The path of the libcuda that this process has open, for linking a program against it."""
+    mapped = (line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines())
+    return next(path for path in mapped if "/libcuda.so" in path)

@@ -12,6 +12,8 @@ from hotshape.trial import Baseline, Drift, Trial, Verification
 
 # The regime in which winners are chosen and their gain is reported: operands that are not in any cache.
 COLD = "cold"
+# Launched one by one from the host. A winner that loses only here is kept, for use inside graphs.
+EAGER = "eager"
 
 
 class Backend(Protocol):

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from hotshape.job import FinishJob
-from hotshape.measure.backend import COLD, Backend
+from hotshape.measure.backend import COLD, EAGER, Backend
 from hotshape.measure.statistics import compare, refusal
 from hotshape.measure.watch import Watch
 from hotshape.space import DEFAULT, Candidate
@@ -92,7 +92,7 @@ def _confirm(
     for regime, count in backend.other_regimes(job.task, candidate).items():
         if reason is None:
             others[regime] = paired_comparison(backend, job, candidate, regime, count, rng, watch)
-            if others[regime].speedup < 1:
+            if others[regime].speedup < 1 and regime != EAGER:
                 reason = f"it loses in the {regime} regime, at {others[regime].speedup:.3f} times the speed"
     return Verdict(
         job.task.key,

@@ -4,12 +4,12 @@
 
 hs_functions hs_api;
 
-const char *hs_bind(void *cublaslt, void *driver) {
-#define BIND(name, ...) \
-    if (!(*(void **)&hs_api.name = dlsym(library, #name))) return #name;
+const char *hs_resolve(void *cublaslt, void *driver, hs_functions *out) {
+#define RESOLVE(name, ...) \
+    if (!(*(void **)&out->name = dlsym(library, #name))) return #name;
     void *library = cublaslt;
-    HS_LT_FUNCTIONS(BIND)
+    HS_LT_FUNCTIONS(RESOLVE)
     library = driver;
-    HS_DRIVER_FUNCTIONS(BIND)
+    HS_DRIVER_FUNCTIONS(RESOLVE)
     return NULL;
 }

@@ -44,7 +44,6 @@ typedef struct { lt_algo algo; size_t workspace_bytes; int state; float waves; i
         void *c, int c_type, int ldc, long long stride_c, int batch, int compute, int algo
 
 #define HS_LT_FUNCTIONS(F)                                                                      \
-    F(cublasLtCreate, void **)                                                                  \
     F(cublasLtGetProperty, int, int *)                                                          \
     F(cublasLtMatmul, LT_MATMUL_PARAMETERS)                                                     \
     F(cublasLtMatmulDescInit_internal, void *, size_t, int, int)                                \
@@ -59,7 +58,6 @@ typedef struct { lt_algo algo; size_t workspace_bytes; int state; float waves; i
       const lt_algo *, lt_result *)
 
 #define HS_DRIVER_FUNCTIONS(F)                                                                             \
-    F(cuCtxGetCurrent, void **)                                                                            \
     F(cuCtxGetDevice, int *)                                                                               \
     F(cuCtxGetId, void *, unsigned long long *)                                                            \
     F(cuDeviceGetAttribute, int *, int, int)                                                               \
@@ -86,7 +84,7 @@ typedef struct {
 
 extern hs_functions hs_api;
 
-/* Fill `hs_api` from two library handles. Returns the name of a missing function, or NULL. */
-HS_EXPORT const char *hs_bind(void *cublaslt, void *driver);
+/* From two library handles. Returns the name of a missing function, or NULL. */
+const char *hs_resolve(void *cublaslt, void *driver, hs_functions *out);
 
 #endif

@@ -13,7 +13,6 @@ enum { SCRATCH_BYTES, ATTRIBUTES, PLAN_WORDS = ATTRIBUTES + ALGO_ATTRIBUTES };
 
 struct hs_plan {
     lt_algo algo; /* first, so that the tuner can put the heuristic's own answer here */
-    void *lt;
     size_t scratch_bytes;
 };
 
@@ -73,7 +72,7 @@ int hs_plan_load(void *lt, const hs_gemm *gemm, const int64_t *words, int64_t co
     if (count != PLAN_WORDS) return STATUS_INVALID_VALUE;
     TRY(hs_make_algo(lt, gemm, words + ATTRIBUTES, &algo));
     if (!(*out = malloc(sizeof **out))) return STATUS_NOT_SUPPORTED;
-    **out = (hs_plan){algo, lt, words[SCRATCH_BYTES]};
+    **out = (hs_plan){algo, words[SCRATCH_BYTES]};
     return STATUS_SUCCESS;
 }
 
@@ -83,7 +82,7 @@ int hs_plan_run(const hs_plan *plan, const hs_gemm *gemm, const hs_call *call, i
     hs_descriptors d;
     *enqueued = 0;
     TRY(hs_describe(gemm, call, &d));
-    int status = hs_api.cublasLtMatmul(plan->lt, &d.operation, call->alpha, call->matrix[A], &d.layout[A],
+    int status = hs_api.cublasLtMatmul(call->lt, &d.operation, call->alpha, call->matrix[A], &d.layout[A],
                                        call->matrix[B], &d.layout[B], call->beta, call->matrix[C], &d.layout[C],
                                        call->matrix[D], &d.layout[D], &plan->algo, call->scratch,
                                        plan->scratch_bytes, call->stream);

@@ -24,6 +24,7 @@ typedef struct {
     int64_t pointer_mode;
     char *scratch;
     void *stream;
+    void *lt; /* a cuBLASLt handle; a classic one serves too */
 } hs_call;
 
 typedef struct {
@@ -37,7 +38,7 @@ typedef struct hs_plan hs_plan;
 HS_EXPORT int hs_describe(const hs_gemm *gemm, const hs_call *call, hs_descriptors *out);
 HS_EXPORT int hs_make_algo(void *lt, const hs_gemm *gemm, const int64_t attributes[ALGO_ATTRIBUTES], lt_algo *out);
 
-/* For the current context. `words` must outlive the plan. */
+/* A plan holds for every GPU of the model that it was tuned on. */
 HS_EXPORT int hs_plan_load(void *lt, const hs_gemm *gemm, const int64_t *words, int64_t count, hs_plan **out);
 HS_EXPORT void hs_plan_free(hs_plan *plan);
 

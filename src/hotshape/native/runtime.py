@@ -1,13 +1,19 @@
 """The two builds of the C runtime, which share the code that runs a plan."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from hotshape.native.compiler import build_library
 
 _HERE = Path(__file__).parent
 PLAN_SOURCES = (_HERE / "api.c", _HERE / "plan.c")
-FLAGS = ("-O2", "-std=gnu11", "-fvisibility=hidden", "-pthread", "-ldl")
+FLAGS = ("-O2", "-std=gnu11", "-D_GNU_SOURCE", "-fvisibility=hidden", "-pthread", "-ldl")
 
 
 def timing_library() -> Path:
     return build_library("hotshape-timing", [*PLAN_SOURCES, _HERE / "timing.c"], FLAGS)
+
+
+def preload_library(flags: Sequence[str] = ()) -> Path:
+    sources = [*PLAN_SOURCES, *sorted((_HERE / "preload").glob("*.c"))]
+    return build_library("hotshape", sources, [*FLAGS, "-lm", *flags])

@@ -19,6 +19,8 @@ typedef struct {
     int64_t first_copy, copies, copy_bytes[OPERANDS];
 } hs_sample;
 
+HS_EXPORT const char *hs_bind(void *cublaslt, void *driver) { return hs_resolve(cublaslt, driver, &hs_api); }
+
 HS_EXPORT int hs_launch(const hs_runner *runner, const hs_gemm *g, const hs_call *call) {
     int enqueued;
     if (runner->plan) return hs_plan_run(runner->plan, g, call, &enqueued);

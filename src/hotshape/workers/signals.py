@@ -12,16 +12,16 @@ _TERMINATING = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 def termination_as_interrupt() -> contextlib.AbstractContextManager[None]:
     """Signals that would end the process at once raise KeyboardInterrupt; ignored ones stay ignored."""
     fatal = [number for number in _TERMINATING if signal.getsignal(number) == signal.SIG_DFL]
-    return _handled(fatal, signal.default_int_handler)
+    return handled(fatal, signal.default_int_handler)
 
 
 def uninterrupted() -> contextlib.AbstractContextManager[None]:
     """For a short clean-up that a second Ctrl-C must not cut off."""
-    return _handled([signal.SIGINT, *_TERMINATING], signal.SIG_IGN)
+    return handled([signal.SIGINT, *_TERMINATING], signal.SIG_IGN)
 
 
 @contextlib.contextmanager
-def _handled(numbers: list[signal.Signals], handler: Any) -> Iterator[None]:
+def handled(numbers: list[signal.Signals], handler: Any) -> Iterator[None]:
     on_main = threading.current_thread() is threading.main_thread()
     previous = {number: signal.signal(number, handler) for number in numbers if on_main}
     try:

@@ -124,6 +124,7 @@ int cuMemFree_v2(void *address) {
 int cuMemHostAlloc(void **address, size_t size, unsigned) { *address = calloc(1, size); return 0; }
 int cuMemsetD8Async(void *to, int value, size_t size, void *) { memset(to, value, size); return fault; }
 int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size, void *) { memcpy(to, from, size); return fault; }
+int cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t size, void *) { memcpy(to, from, size); return fault; }
 int cuMemcpyDtoDAsync_v2(void *to, const void *from, size_t size, void *) { memcpy(to, from, size); return fault; }
 
 int cuEventCreate(double **event, unsigned) { *event = new double; return 0; }

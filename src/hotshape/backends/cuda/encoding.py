@@ -1,12 +1,16 @@
 """Problems, calls and plans as the structures of native/plan.h."""
 
 import ctypes
+from collections.abc import Sequence
 from ctypes import c_int64, c_void_p
 from typing import Any
+
+import msgspec
 
 from hotshape.backends.cuda.algorithm import Algorithm
 from hotshape.dtypes import DTYPES
 from hotshape.problem import Problem
+from hotshape.task import Gemm
 
 TYPES = {"f32": 0, "f64": 1, "f16": 2, "i8": 3, "i32": 10, "bf16": 14, "f8e4m3": 28, "f8e5m2": 29}
 COMPUTE_TYPES = {
@@ -37,6 +41,7 @@ class Call(ctypes.Structure):
         ("pointer_mode", c_int64),
         ("scratch", c_void_p),
         ("stream", c_void_p),
+        ("lt", c_void_p),
     )
 
 
@@ -70,6 +75,12 @@ def objection(problem: Problem) -> str | None:
     return None
 
 
+def on_device(gemm: Gemm, sm_count: int) -> Problem:
+    """The classic API's target for the number of multiprocessors binds only on a GPU with more."""
+    target = gemm.problem.sm_count_target or gemm.origin.sm_count
+    return msgspec.structs.replace(gemm.problem, sm_count_target=target if target < sm_count else 0)
+
+
 def gemm_words(problem: Problem) -> list[int]:
     matrices = (problem.a, problem.b, problem.c, problem.d)
     epilogue = ACTIVATIONS[problem.activation] | (_EPILOGUE_BIAS if problem.bias_type else 0)
@@ -85,6 +96,48 @@ def gemm_words(problem: Problem) -> list[int]:
         TYPES[problem.bias_type] if problem.bias_type else _NO_TYPE,
         *(problem.fast_accumulation, problem.sm_count_target, problem.beta_zero),
     ]
+
+
+def problem_from_words(words: Sequence[int], **fields: Any) -> Problem:
+    """The inverse of `gemm_words`. Raises KeyError or ValueError for a call that has no such problem."""
+    types, computes, scalings, activations = (
+        {number: name for name, number in table.items()}
+        for table in (TYPES, COMPUTE_TYPES, SCALINGS, ACTIVATIONS)
+    )
+    m, n, k, batch, trans_a, trans_b = words[:6]
+    for operand, ld, stride, dtype in zip("abcd", words[6:10], words[10:14], words[14:18], strict=True):
+        fields |= {f"ld{operand}": ld, f"stride_{operand}": stride, f"{operand}_type": types[dtype]}
+    (
+        scale_a,
+        scale_b,
+        scale_c,
+        scale_d,
+        compute,
+        scale_type,
+        epilogue,
+        bias_type,
+        fast,
+        sm_count,
+        beta_zero,
+    ) = words[18:]
+    return Problem.of(
+        *(m, n, k, fields.pop("a_type")),
+        **fields,
+        batch=batch,
+        trans_a={0: "N", 1: "T"}[trans_a],
+        trans_b={0: "N", 1: "T"}[trans_b],
+        scale_a=scalings[scale_a],
+        scale_b=scalings[scale_b],
+        scale_c=bool(scale_c),
+        scale_d=bool(scale_d),
+        compute_type=computes[compute],
+        scale_type=types[scale_type],
+        activation=activations[epilogue & ~(_EPILOGUE_DEFAULT | _EPILOGUE_BIAS)],
+        bias_type=None if bias_type == _NO_TYPE else types[bias_type],
+        fast_accumulation=bool(fast),
+        sm_count_target=sm_count,
+        beta_zero=bool(beta_zero),
+    )
 
 
 def library_plan(algorithm: Algorithm, scratch_bytes: int, alignment: int) -> dict[str, Any]:

@@ -6,19 +6,18 @@ import secrets
 from ctypes import byref, c_int64, c_void_p
 from typing import Any, NamedTuple
 
-import msgspec
-
 from hotshape.backends.cuda import rotation as rotations
 from hotshape.backends.cuda.algorithm import IN_COMPUTE_TYPE, Algorithm
 from hotshape.backends.cuda.check import DeviceCheck
 from hotshape.backends.cuda.cublaslt import Described, Library, Runner, check_status
-from hotshape.backends.cuda.encoding import Call, Words, c_words, library_plan, plan_words
+from hotshape.backends.cuda.encoding import Call, c_words, library_plan, on_device, plan_words
 from hotshape.backends.cuda.operands import shares_layout
 from hotshape.backends.cuda.rotation import Rotation
 from hotshape.backends.cuda.space import Promise, library_family
-from hotshape.backends.cuda.timer import SUSTAINED, SUSTAINED_ROUNDS, SUSTAINED_S, Timer
+from hotshape.backends.cuda.timer import EAGER_ROUNDS, SUSTAINED, SUSTAINED_ROUNDS, SUSTAINED_S, Timer
 from hotshape.device import Roofline
 from hotshape.job import Survey
+from hotshape.measure.backend import EAGER
 from hotshape.measure.bench import Bench
 from hotshape.measure.probes import exact_probes, verify_gemm
 from hotshape.space import DEFAULT, Candidate
@@ -46,7 +45,6 @@ class _Loaded(NamedTuple):
     scratch_bytes: int
     rounds_partial_sums: bool
     plan: dict[str, Any] | None = None
-    words: Words | None = None  # the runtime points into them
 
 
 class GemmBench(Bench):
@@ -54,9 +52,8 @@ class GemmBench(Bench):
         self._rig = rig
         self._context = rig.library.context
         self._task = task
-        self._origin, self._problem = Gemm.of(task).origin, Gemm.of(task).problem
-        if 0 < self._origin.sm_count < self._context.gpu.sm_count and not self._problem.sm_count_target:
-            self._problem = msgspec.structs.replace(self._problem, sm_count_target=self._origin.sm_count)
+        self._origin = Gemm.of(task).origin
+        self._problem = on_device(Gemm.of(task), self._context.gpu.sm_count)
         self._arithmetic_us = roofline.arithmetic_us(task)
         self._compute_bound = self._arithmetic_us >= max(roofline.memory_us(task), _LEAST_HEAVY_US)
         self._rotation = Rotation(self._context, self._problem)
@@ -94,10 +91,12 @@ class GemmBench(Bench):
 
     def time(self, candidate: Candidate, launches: int, slot: int, regime: str) -> float:
         timer, loaded = self._rig.timer, self._loaded[candidate]
-        call = self._with_scratch(loaded, self._rotation.first_call().call)
+        call = self._equipped(loaded, self._rotation.first_call().call)
         arguments = (loaded.runner, self._described.gemm, call, self._rotation)
         if candidate not in self._us:
             self._us[candidate] = timer.once(*arguments)
+        if regime == EAGER:
+            return timer.eager(*arguments, launches, slot)
         if regime == SUSTAINED:
             return timer.sustained(*arguments, self._us[candidate])
         self._us[candidate] = timer.cold(*arguments, launches, slot)
@@ -105,7 +104,7 @@ class GemmBench(Bench):
 
     def launch(self, candidate: Candidate, call: Call) -> None:
         loaded = self._loaded[candidate]
-        self._rig.library.launch(loaded.runner, self._described.gemm, self._with_scratch(loaded, call))
+        self._rig.library.launch(loaded.runner, self._described.gemm, self._equipped(loaded, call))
 
     def verify(self, candidate: Candidate) -> Verification:
         launch = functools.partial(self.launch, candidate)
@@ -123,7 +122,11 @@ class GemmBench(Bench):
         return plan
 
     def other_regimes(self, candidate: Candidate) -> dict[str, int]:
-        return {SUSTAINED: SUSTAINED_ROUNDS} if self._is_heavy else {}
+        regimes = {SUSTAINED: SUSTAINED_ROUNDS} if self._is_heavy else {}
+        # A split is summed by a second kernel, whose launch a program that waits on the host pays for.
+        if candidate.values["split_k"] != 1:
+            regimes[EAGER] = EAGER_ROUNDS
+        return regimes
 
     def other_regimes_s(self) -> float:
         return SUSTAINED_S if self._is_heavy else 0.0
@@ -191,10 +194,11 @@ class GemmBench(Bench):
                 library.handle, self._described.gemm, words, c_int64(len(words)), byref(handle)
             )
         )
-        return _Loaded(Runner(handle), scratch_bytes, algorithm.rounds_partial_sums, plan, words)
+        return _Loaded(Runner(handle), scratch_bytes, algorithm.rounds_partial_sums, plan)
 
-    def _with_scratch(self, loaded: _Loaded, call: Call) -> Call:
+    def _equipped(self, loaded: _Loaded, call: Call) -> Call:
         call.scratch = self._context.buffer("scratch", max(loaded.scratch_bytes, _USUAL_WORKSPACE_BYTES))
+        call.lt = self._rig.library.handle
         if loaded.runner.classic:
             self._rig.library.offer_classic_workspace(call.scratch, loaded.scratch_bytes)
         return call

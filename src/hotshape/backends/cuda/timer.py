@@ -13,6 +13,7 @@ SUSTAINED_ROUNDS = 4
 # The power controller needs the first stretch to find this kernel's clock.
 _SETTLE_S, _TIMED_S = 0.03, 0.05
 SUSTAINED_S = 2 * SUSTAINED_ROUNDS * (_SETTLE_S + _TIMED_S)
+EAGER_ROUNDS = 12
 _HEAT_S = 0.4
 _STAYS_HOT_S = 1.0
 _MAPPED = 2
@@ -37,11 +38,18 @@ class Timer:
     def cold(
         self, runner: Runner, gemm: Words, call: Call, rotation: Rotation, launches: int, slot: int
     ) -> float:
-        words = self._flush_bytes // 8
-        self._context.launch("flush", words, self._flush_at, words, self._flush_at)
+        self._flush()
         if rotation.copies * sum(rotation.copy_bytes) < 2 * self._flush_bytes:
             launches = min(launches, rotation.copies)  # a second turn would find them in the cache
         return self._us(runner, gemm, call, rotation, launches, first_copy=slot * launches, gated=True)
+
+    def eager(
+        self, runner: Runner, gemm: Words, call: Call, rotation: Rotation, launches: int, slot: int
+    ) -> float:
+        """As `cold`, but with no gate, so that the time is the host's where the host is the slower."""
+        self._flush()
+        self._context.read(self._flush_at, 8)
+        return self._us(runner, gemm, call, rotation, launches, first_copy=slot * launches)
 
     def sustained(self, runner: Runner, gemm: Words, call: Call, rotation: Rotation, us: float) -> float:
         """At the clock that the power limit leaves to this kernel, which takes about `us` a call."""
@@ -50,6 +58,10 @@ class Timer:
         result = self._us(runner, gemm, call, rotation, launches, lead_in=lead_in)
         self._hot_until = time.monotonic() + _STAYS_HOT_S
         return result
+
+    def _flush(self) -> None:
+        words = self._flush_bytes // 8
+        self._context.launch("flush", words, self._flush_at, words, self._flush_at)
 
     def _us(
         self,

@@ -1,0 +1,76 @@
+"""A result's CUDA winners as the table that the preloaded runtime reads (native/preload/table.c)."""
+
+import struct
+from collections.abc import Iterator
+
+import msgspec
+
+from hotshape.backends.cuda.algorithm import Algorithm
+from hotshape.backends.cuda.encoding import GEMM_WORDS, gemm_words, on_device, plan_words
+from hotshape.device import Device
+from hotshape.measure.backend import EAGER
+from hotshape.measure.probes import random_probe
+from hotshape.problem import Origin, Problem
+from hotshape.result import Result, TaskResult
+from hotshape.task import Gemm
+from hotshape.workload.token_groups import with_tokens
+
+_FORMAT = 1
+_EAGER_TOO, _ROUNDS_PARTIAL_SUMS = 1, 2
+
+
+def plan_table(result: Result) -> bytes:
+    """Raises KeyError, TypeError or ValueError for a winner that was tampered with."""
+    models = list({device.key: device for device in result.devices}.values())
+    numbers = {device.id: [model.key for model in models].index(device.key) for device in result.devices}
+    winners = [(numbers[row.winner.device], row) for row in result.problems if row.winner]
+    # The runtime takes the first record that fits, so exact ones go before ranges.
+    records = [
+        (exact, record) for number, row in winners for exact, record in _records(number, models[number], row)
+    ]
+    ordered = dict.fromkeys(record for _, record in sorted(records, key=lambda pair: not pair[0]))
+    body = struct.pack("qq", len(models), len(ordered))
+    for model in models:
+        versions = (int(model.versions[name]) for name in ("sm_count", "cublaslt"))
+        body += struct.pack("256sqq", model.model.encode()[:255], *versions)
+    body += b"".join(ordered)
+    return struct.pack("8sqQ", b"hotshape", _FORMAT, _checksum(body)) + body
+
+
+def _records(number: int, model: Device, row: TaskResult) -> Iterator[tuple[bool, bytes]]:
+    """Each record, and whether it is for one exact problem."""
+    assert row.winner
+    gemm = Gemm(msgspec.convert(row.problem, Problem), msgspec.convert(row.origin, Origin))
+    problem = on_device(gemm, int(model.versions["sm_count"]))
+    rounds = any(Algorithm(**step["algorithm"]).rounds_partial_sums for step in row.winner.plan["steps"])
+    flags = _EAGER_TOO * (row.winner.other_regimes.get(EAGER, 1.0) >= 1) | _ROUNDS_PARTIAL_SUMS * rounds
+    plan = plan_words(row.winner.plan)
+
+    def record(base: list[int], slope: list[int], axis: str, low: int, high: int, deepest: Problem) -> bytes:
+        alignments = (problem.align_a, problem.align_b, problem.align_c, problem.align_d)
+        head = (number, *base, *slope, axis == "k", low, high, *alignments, flags)
+        return struct.pack(
+            f"{len(head)}qd{1 + len(plan)}q", *head, _tolerance(deepest, rounds), len(plan), *plan
+        )
+
+    if not row.interpolated:
+        yield True, record(gemm_words(problem), [0] * GEMM_WORDS, "n", problem.n, problem.n, problem)
+    if (span := row.token_range) and span.low < span.high:
+        # Whatever follows from the token count is proportional to it.
+        first, second = (gemm_words(with_tokens(problem, tokens)) for tokens in (span.low, span.low + 1))
+        slope = [after - before for before, after in zip(first, second, strict=True)]
+        base = [word - step * span.low for word, step in zip(first, slope, strict=True)]
+        yield False, record(base, slope, span.axis, span.low, span.high, with_tokens(problem, span.high))
+
+
+def _tolerance(problem: Problem, rounds_partial_sums: bool) -> float:
+    """For `run --check`, where both sides have rounding errors of their own."""
+    tolerance = random_probe(problem, rounds_partial_sums).tolerance
+    return 2 * (tolerance.relative + tolerance.of_terms)
+
+
+def _checksum(body: bytes) -> int:
+    value = 0xCBF29CE484222325
+    for (word,) in struct.iter_unpack("Q", body):
+        value = (value ^ word) * 0x100000001B3 % 2**64
+    return value

@@ -1,0 +1,63 @@
+"""Run the user's program as if we were not there: its streams, its signals and its exit status."""
+
+import contextlib
+import os
+import resource
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from typing import NoReturn
+
+from hotshape.errors import HotshapeError
+from hotshape.workers.signals import handled
+
+_FROM_TERMINAL = (signal.SIGINT, signal.SIGQUIT)
+_FORWARDED = (*_FROM_TERMINAL, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+
+
+class LaunchError(HotshapeError):
+    """With the status that a shell would give."""
+
+    def __init__(self, command: str, error: OSError) -> None:
+        super().__init__(f"Cannot run {command}: {error.strerror}.")
+        self.exit_status = 127 if isinstance(error, FileNotFoundError) else 126
+
+
+def run_program(command: Sequence[str], environment: Mapping[str, str]) -> int:
+    """The program's exit status, or the number of the signal that ended it, negated."""
+    process, early = None, []
+
+    def forward(number: int, _: object) -> None:
+        if process is None:
+            early.append(number)
+        elif number not in _FROM_TERMINAL or not _in_foreground():  # a terminal signals the program itself
+            process.send_signal(number)
+
+    # A signal that is ignored here, as under nohup, stays ignored for the program.
+    with handled([number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN], forward):
+        try:
+            process = subprocess.Popen(command, env=environment, close_fds=False)
+        except OSError as error:
+            raise LaunchError(command[0], error) from error
+        for number in early:
+            process.send_signal(number)
+        return process.wait()
+
+
+def exit_as(status: int) -> NoReturn:
+    """End the way that the program ended, so that a shell or a job scheduler sees the same."""
+    if status < 0:
+        sys.stdout.flush()
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with contextlib.suppress(OSError):  # SIGKILL has no handler to reset
+            signal.signal(-status, signal.SIG_DFL)
+        signal.raise_signal(-status)
+    sys.exit(status if status >= 0 else 128 - status)
+
+
+def _in_foreground() -> bool:
+    for descriptor in range(3):
+        with contextlib.suppress(OSError):
+            return os.tcgetpgrp(descriptor) == os.getpgrp()
+    return False

@@ -1,0 +1,88 @@
+/* Decide between a plan and the original call, run one of them, and count it. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "preload.h"
+
+enum { CAPTURE_ACTIVE = 1, WORKSPACE_ALIGNMENT = 256 };
+
+static int64_t alignment_of(uintptr_t address) {
+    address |= FULL_ALIGNMENT;
+    return address & -address;
+}
+
+void hs_measure_alignment(hs_request *r) {
+    int64_t *alignment = r->identity.alignment;
+    for (int i = A; i < D; i++) alignment[i] = alignment_of((uintptr_t)r->call.matrix[i]);
+    alignment[D] = alignment_of((uintptr_t)r->call.matrix[D] | (uintptr_t)r->call.bias);
+    if (r->identity.gemm.beta_zero) alignment[C] = alignment[D];
+}
+
+static hs_entry *entry_for(const hs_identity *identity, hs_place *place) {
+    const hs_gemm *gemm = &identity->gemm;
+    if (!hs_table_knows_sizes(gemm->m, gemm->n, gemm->k)) return NULL;
+    if (hs_api.cuCtxGetId(NULL, &place->context) || hs_api.cuCtxGetDevice(&place->device)) return NULL;
+    place->context++; /* so that it is never zero */
+    int model = hs_table_model(place->device);
+    return model < 0 ? NULL : hs_table_find(model, gemm, identity->alignment);
+}
+
+static const hs_plan *plan_of(hs_entry *entry, const hs_request *r) {
+    hs_plan *plan = entry->plan, *first = NULL;
+    if (plan) return plan;
+    const hs_record *record = entry->record;
+    if (hs_plan_load(r->call.lt, &r->identity.gemm, record->plan_words, record->plan_word_count, &plan)) return NULL;
+    if (atomic_compare_exchange_strong(&entry->plan, &first, plan)) return plan;
+    hs_plan_free(plan);
+    return first;
+}
+
+/* HIT if the plan may run, and then `call` has its scratch. */
+static hs_event prepare(const hs_request *r, hs_entry *entry, hs_place *place, hs_call *call) {
+    const hs_record *record = entry->record;
+    /* Worse alignment was never verified, and with better the default is another, never timed. */
+    if (memcmp(record->alignment, r->identity.alignment, sizeof record->alignment)) return MISALIGNED;
+    if (entry->distrusted) return DISTRUSTED;
+    if (r->full_precision && record->flags & ROUNDS_PARTIAL_SUMS) return FULL_PRECISION;
+    int capturing;
+    if (hs_api.cuStreamGetCaptureInfo_v2(call->stream, &capturing, &place->capture, NULL, NULL, NULL)) return REFUSED;
+    if (capturing > CAPTURE_ACTIVE) return REFUSED;
+    place->capture = capturing ? place->capture + 1 : 0;
+    if (!capturing && !(record->flags & EAGER_TOO)) return ONLY_IN_GRAPHS;
+    if (!plan_of(entry, r)) return REFUSED;
+    int64_t bytes = record->plan_words[0];
+    /* Graphs captured on one stream share the caller's workspace, and may be replayed side by side. */
+    int offered = !capturing && call->scratch && (uintptr_t)call->scratch % WORKSPACE_ALIGNMENT == 0;
+    if (!bytes || (offered && r->identity.workspace_bytes >= bytes)) return HIT;
+    return (call->scratch = hs_scratch(place, call->stream, bytes)) ? HIT : NO_SCRATCH;
+}
+
+static int checks_wanted(void) {
+    static atomic_int wanted = -1;
+    if (wanted < 0) wanted = getenv("HOTSHAPE_CHECK") ? abs(atoi(getenv("HOTSHAPE_CHECK"))) : 0;
+    return wanted;
+}
+
+int hs_dispatch(hs_request *r) {
+    hs_measure_alignment(r);
+    const hs_identity *identity = &r->identity;
+    hs_counter *counter = hs_counter_add(hs_hash((const int64_t *)identity, sizeof *identity / 8), identity);
+    hs_place place;
+    hs_call call = r->call;
+    hs_entry *entry = entry_for(identity, &place);
+    hs_event event = entry ? prepare(r, entry, &place, &call) : MISS;
+    if (event == HIT) {
+        int status, enqueued;
+        if (!place.capture && entry->checks < checks_wanted() && (status = hs_crosscheck(r, &call, entry, counter)) >= 0)
+            return status;
+        status = hs_plan_run(entry->plan, &identity->gemm, &call, &enqueued);
+        if (enqueued) { /* the output may have been written, so the original must not run too */
+            if (status) entry->distrusted = 1;
+            hs_count(counter, status ? FAILED : HIT);
+            return status;
+        }
+        event = REFUSED;
+    }
+    hs_count(counter, event);
+    return r->original(r->arguments);
+}
