@@ -3,28 +3,32 @@
 import contextlib
 import signal
 import threading
-from collections import deque
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from hotshape.device import Device
 from hotshape.errors import UnavailableError
-from hotshape.job import Done, Event, Job, Lost, Notice, Ready, ScreenJob, Survey
+from hotshape.job import Event, Lost, Notice, Ready
 from hotshape.result import Result
 from hotshape.schedule.campaign import Campaign
 from hotshape.schedule.summary import summarise, untouched
+from hotshape.schedule.team import Team, device_order
 from hotshape.schedule.transfer import Transfer
 from hotshape.settings import Settings
 from hotshape.store.database import Store
 from hotshape.store.history import own_history, read_history
 from hotshape.task import Task
-from hotshape.trial import Record
+from hotshape.trial import Baseline, Outcome, Record, Trial
 from hotshape.workers.pool import Pool
 
 _POLL_S = 0.1
 _EARLY_SHARE = 0.9  # of the budget
 _WRITING_S = 0.2  # kept back for stopping the workers and writing the results
+_WRITING_EACH_S = 1e-4  # and this for each problem
 
 
 class Progress(Protocol):
@@ -46,26 +50,35 @@ def run(
 ) -> Result:
     """Tune until the budget, counted from `started` on the pool's clock, is spent. Closes the pool.
 
-    SIGINT and SIGTERM end the run early, with a result. Raises UnavailableError if no device opens, and
-    InputError, before anything is measured, for a warm start that cannot be read.
+    SIGINT, SIGTERM and SIGHUP end the run early, with a result. Raises UnavailableError if no device
+    opens, and InputError, before anything is measured, for a warm start that cannot be read.
     """
     coordinator = _Coordinator(tasks, pool, store, settings, started, progress)
     with _signals_as_event() as interrupted:
         try:
-            for text in notices:
+            for text in (*notices, *store.notices):
                 coordinator.notice(text)
             coordinator.warm_start()
             coordinator.work(interrupted)
         finally:
             pool.close()
-        coordinator.receive([(device, event) for device, event in pool.poll(0) if isinstance(event, Record)])
+        coordinator.receive([(name, event) for name, event in pool.poll(0) if _is_beyond_doubt(event)])
         return coordinator.result(interrupted.is_set())
+
+
+def _is_beyond_doubt(event: Event) -> bool:
+    """A job scheduler signals compilers and workers too, so a failure at the very end may be its doing."""
+    return event.outcome is Outcome.OK if isinstance(event, Baseline | Trial) else isinstance(event, Record)
 
 
 @contextlib.contextmanager
 def _signals_as_event() -> Iterator[threading.Event]:
     event = threading.Event()
-    signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    signals = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+        signals.append(signal.SIGHUP)
+    if threading.current_thread() is not threading.main_thread():
+        signals.clear()
     previous = {number: signal.signal(number, lambda *_: event.set()) for number in signals}
     try:
         yield event
@@ -91,9 +104,9 @@ class _Coordinator:
         self._started = started
         self._progress = progress
         self._transfer = Transfer()
-        self._campaign: Campaign | None = None
-        self._devices: dict[str, Device] = {}
-        self._jobs: dict[str, deque[Job]] = {}  # what each working device has been given
+        self._teams: dict[str, Team] = {}  # by the key of their devices
+        self._keys: dict[str, str] = {}  # of the devices that are present, by name
+        self._writing_s = _WRITING_S + _WRITING_EACH_S * len(tasks)
         self._notices: dict[str, None] = {}
         self._losses: list[str] = []
 
@@ -109,41 +122,44 @@ class _Coordinator:
     def work(self, interrupted: threading.Event) -> None:
         budget_s = self._settings.budget_s
         # A job that overruns gets half of the tolerance that the budget promises, and is then cut off.
-        last_s = budget_s + max(2.0, 0.1 * budget_s) / 2 - _WRITING_S
+        last_s = budget_s + max(2.0, 0.1 * budget_s) / 2 - self._writing_s
         while not interrupted.is_set() and self._elapsed_s < last_s:
-            self._hand_out()
-            if not any(self._jobs.values()) and (self._jobs or not self._pool.starting()):
+            for team in self._teams.values():
+                for name, job in team.next_jobs(lambda: budget_s - self._writing_s - self._elapsed_s):
+                    self._pool.submit(name, job)
+            if not any(team.busy for team in self._teams.values()) and not self._pool.starting():
                 break
-            self.receive(self._pool.poll(min(_POLL_S, last_s - self._elapsed_s)))
+            events = self._pool.poll(min(_POLL_S, last_s - self._elapsed_s))
+            self.receive([each for each in events if not interrupted.is_set() or _is_beyond_doubt(each[1])])
             if self._progress:
-                self._progress.update(self._campaign, self._elapsed_s)
-        if self._losses and not self._devices:
+                first = next(iter(self._teams.values()), None)
+                self._progress.update(first.campaign if first else None, self._elapsed_s)
+        if self._losses and not self._teams:
             raise UnavailableError(self._losses[0])
-        for reason in self._losses:
-            self.notice(reason)
-        if self._campaign and self._campaign.nothing_left and self._elapsed_s < _EARLY_SHARE * budget_s:
+        finished = self._teams and all(team.campaign.nothing_left for team in self._teams.values())
+        if finished and self._elapsed_s < _EARLY_SHARE * budget_s:
             self.notice(
                 f"Ended early, with {budget_s - self._elapsed_s:.0f} s left: nothing more is worth trying."
             )
 
     def receive(self, events: Sequence[tuple[str, Event]]) -> None:
-        records = [event for device, event in events if isinstance(event, Record) and device in self._jobs]
-        if records and self._campaign:
-            self._store.append(self._campaign.device.key, records)
-        for device, event in events:
+        # Records reach the store in one transaction, but before any other event could act on them.
+        unsaved: dict[str, list[Record]] = defaultdict(list)
+        for name, event in events:
+            key = self._keys.get(name)
+            if not isinstance(event, Record):
+                self._save(unsaved)
+            elif key and self._teams[key].counts(name):
+                unsaved[key].append(event)
             if isinstance(event, Ready):
-                self._join(device, event.device)
+                self._join(name, event.device)
             elif isinstance(event, Lost):
-                self._leave(device, event.reason)
+                self._leave(name, event.reason)
             elif isinstance(event, Notice):
                 self.notice(event.text)
-            elif self._campaign and device in self._jobs:
-                if isinstance(event, Done):
-                    self._campaign.job_done(self._jobs[device].popleft(), event)
-                elif isinstance(event, Survey):
-                    self._campaign.surveyed(event)
-                elif isinstance(event, Record):
-                    self._campaign.record(event)
+            elif key:
+                self._teams[key].receive(name, event)
+        self._save(unsaved)
 
     def notice(self, text: str) -> None:
         if text not in self._notices and self._progress:
@@ -151,49 +167,67 @@ class _Coordinator:
         self._notices[text] = None
 
     def result(self, interrupted: bool) -> Result:
-        if self._campaign:
-            problems, speedup, speedup_ci = summarise(self._campaign)
-        else:
-            problems, speedup, speedup_ci = [untouched(task) for task in self._tasks], 1.0, (1.0, 1.0)
-        return Result(
-            devices=tuple(self._devices.values()),
-            elapsed_s=self._elapsed_s,
+        teams = sorted(self._teams.values(), key=lambda team: min(map(device_order, team.devices)))
+        common = Result(
+            devices=(),
+            elapsed_s=0.0,
             budget_s=self._settings.budget_s,
+            speedup=1.0,
+            speedup_ci=(1.0, 1.0),
+            interrupted=interrupted,
+        )
+        first, *others = [self._table(team, common) for team in teams] or [
+            replace(common, problems=tuple(map(untouched, self._tasks)), elapsed_s=self._elapsed_s)
+        ]
+        return replace(first, notices=tuple(self._notices), other_models=tuple(others))
+
+    def _table(self, team: Team, common: Result) -> Result:
+        campaign = team.campaign
+        problems, speedup, speedup_ci = summarise(campaign)
+        # A winner from an earlier run may have been confirmed on a device that took no part in this one.
+        known = self._store.devices(campaign.device.key) | team.devices
+        absent = {problem.winner.device for problem in problems if problem.winner} - team.devices.keys()
+        names = [*sorted(team.devices, key=device_order), *sorted(absent)]
+        cut_short = team.deserted and not campaign.nothing_left and not common.interrupted
+        return replace(
+            common,
+            devices=tuple(known.get(name) or replace(campaign.device, id=name) for name in names),
+            elapsed_s=self._elapsed_s,
             speedup=speedup,
             speedup_ci=speedup_ci,
-            interrupted=interrupted,
-            notices=tuple(self._notices),
-            drift=tuple(self._campaign.drift) if self._campaign else (),
+            drift=tuple(campaign.drift),
             problems=tuple(problems),
+            error=f"every {campaign.device.model} was lost" if cut_short else None,
         )
 
-    def _hand_out(self) -> None:
-        for depth in (0, 1):
-            for device, jobs in self._jobs.items():
-                # Queuing a batch behind a batch lets the strategy think while the device measures.
-                if len(jobs) == depth and all(isinstance(job, ScreenJob) for job in jobs) and self._campaign:
-                    remaining_s = self._settings.budget_s - _WRITING_S - self._elapsed_s
-                    if remaining_s <= 0 or not (job := self._campaign.next_job(remaining_s, len(self._jobs))):
-                        return
-                    jobs.append(job)
-                    self._pool.submit(device, job)
+    def _save(self, unsaved: dict[str, list[Record]]) -> None:
+        while unsaved:
+            self._store.append(*unsaved.popitem())
 
     def _join(self, name: str, device: Device) -> None:
-        if self._campaign is None:
-            self._campaign = Campaign(device, self._tasks, self._settings, self._transfer)
-            self._transfer.remember(own_history(self._store, self._tasks, device.key))
-            self._store.register(device, self._tasks)
-            for record in self._store.records(device.key):
-                self._campaign.record(record)
-            self._campaign.start()
-        if device.key != self._campaign.device.key:
-            self.notice(f"{name} ({device.model}) differs from {self._campaign.device.id}, and is not used.")
-            return
-        self._devices[name] = device
-        self._jobs[name] = deque()
+        key = self._keys[name] = device.key
+        self._store.register(device, () if self._teams else self._tasks)
+        if key not in self._teams:
+            for text in self._losses:
+                self.notice(text)
+            if self._teams:
+                self.notice(_difference(device, next(iter(self._teams.values())).campaign.device))
+            transfer = self._transfer.copy()
+            transfer.remember(own_history(self._store, self._tasks, key))
+            campaign = Campaign(device, self._tasks, self._settings, transfer, self._store)
+            campaign.start()
+            self._teams[key] = Team(campaign, self.notice)
+        self._teams[key].join(name, device)
 
     def _leave(self, name: str, reason: str) -> None:
         self._losses.append(reason)
-        for job in self._jobs.pop(name, ()):
-            assert self._campaign
-            self._campaign.job_done(job, Done())
+        if self._teams:  # until a device works, this may be the error that ends the run
+            self.notice(reason if name in reason else f"{name}: {reason}")
+        if key := self._keys.pop(name, None):
+            self._teams[key].leave(name)
+
+
+def _difference(one: Device, other: Device) -> str:
+    names = sorted(name for name, _ in one.versions.items() ^ other.versions.items())
+    what = f"{one.model}, not {other.model}" if one.model != other.model else ", ".join(dict.fromkeys(names))
+    return f"{one.id} differs from {other.id} ({what}), so each kind gets a table of its own."

@@ -17,6 +17,7 @@ class WorkerSpec(msgspec.Struct, frozen=True):
     device: str
     options: dict[str, Any] = {}
     environment: dict[str, str] = {}
+    build_cores: tuple[int, ...] | None = None  # where compilers may run beside the measuring; None: anywhere
 
 
 class BaselineJob(msgspec.Struct, frozen=True, tag=True):
@@ -61,6 +62,12 @@ class FinishJob(msgspec.Struct, frozen=True, tag=True, kw_only=True):
 Job = BaselineJob | SurveyJob | ScreenJob | FinishJob
 
 
+def tasks_of(job: Job) -> tuple[Task, ...]:
+    if isinstance(job, BaselineJob):
+        return job.tasks
+    return tuple(batch.task for batch in job.batches) if isinstance(job, ScreenJob) else (job.task,)
+
+
 class Survey(msgspec.Struct, frozen=True, tag=True):
     task: str
     families: tuple[Family, ...] = ()
@@ -87,6 +94,16 @@ class Started(msgspec.Struct, frozen=True, tag=True):
     timeout_s: float
 
 
+class Waiting(msgspec.Struct, frozen=True, tag=True):
+    """Another process has its turn on the device, so the silence that follows is no hang."""
+
+
+class Busy(msgspec.Struct, frozen=True, tag=True):
+    """Someone else's work is running on the device."""
+
+    reason: str
+
+
 class Notice(msgspec.Struct, frozen=True, tag=True):
     """Something that the user should know."""
 
@@ -101,4 +118,4 @@ class Done(msgspec.Struct, frozen=True, tag=True):
     poisoned: bool = False  # the process cannot go on, and is replaced
 
 
-Event = Record | Survey | Ready | Lost | Started | Notice | Done
+Event = Record | Survey | Ready | Lost | Started | Waiting | Busy | Notice | Done

@@ -9,6 +9,7 @@ from hotshape.device import Device
 from hotshape.trial import Drift
 
 SCHEMA = 1
+_NESTED = ("problems", "other_models")
 
 
 class Status(enum.StrEnum):
@@ -72,6 +73,8 @@ class TaskResult(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Result(msgspec.Struct, frozen=True, kw_only=True):
+    """The table for one kind of device. Where a run had several kinds, `other_models` has the rest."""
+
     devices: tuple[Device, ...]
     elapsed_s: float
     budget_s: float
@@ -81,15 +84,30 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     notices: tuple[str, ...] = ()
     drift: tuple[Drift, ...] = ()
     problems: tuple[TaskResult, ...] = ()
+    error: str | None = None  # why the run could not go on to its end
+    other_models: tuple["Result", ...] = ()
+
+    @property
+    def tables(self) -> tuple["Result", ...]:
+        """One for each kind of device, starting with this one's own."""
+        return (msgspec.structs.replace(self, other_models=()), *self.other_models)
+
+    def for_model(self, model: str) -> "Result | None":
+        """The first table whose devices have this `Device.model`."""
+        return next((table for table in self.tables if any(d.model == model for d in table.devices)), None)
 
     def count(self, status: Status) -> int:
         return sum(problem.status is status for problem in self.problems)
 
     def to_json(self) -> dict[str, Any]:
-        head = msgspec.to_builtins(msgspec.structs.replace(self, problems=()))
-        return {"schema": SCHEMA, **head, "problems": [problem.to_json() for problem in self.problems]}
+        head = msgspec.to_builtins(msgspec.structs.replace(self, problems=(), other_models=()))
+        rows = {name: [each.to_json() for each in getattr(self, name)] for name in _NESTED}
+        return {"schema": SCHEMA, **head, **rows}
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> "Result":
-        problems = tuple(TaskResult.from_json(row) for row in document["problems"])
-        return msgspec.structs.replace(msgspec.convert({**document, "problems": ()}, cls), problems=problems)
+        return msgspec.structs.replace(
+            msgspec.convert({**document, **dict.fromkeys(_NESTED, ())}, cls),
+            problems=tuple(TaskResult.from_json(row) for row in document["problems"]),
+            other_models=tuple(cls.from_json(table) for table in document.get("other_models", ())),
+        )

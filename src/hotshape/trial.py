@@ -100,4 +100,15 @@ class Drift(msgspec.Struct, frozen=True, tag=True):
     conditions: dict[str, str | int] = {}
 
 
+class TrialOutline(msgspec.Struct, frozen=True, tag="Trial", gc=False):
+    """A stored trial with its candidate left as JSON."""
+
+    candidate: msgspec.Raw
+    outcome: Outcome
+    us: float | None = None
+    default_us: float | None = None
+    cost_s: float = 0.0
+
+
 Record = Baseline | Trial | Verdict | Drift
+Outline = Baseline | TrialOutline | Verdict | Drift

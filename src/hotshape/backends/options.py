@@ -61,4 +61,4 @@ def choose_devices(backend: str, wanted: str | None, available: Sequence[str]) -
             listing = ", ".join(available[:8]) + (", …" if len(available) > 8 else "")
             raise InputError(f"There is no device {word.strip()!r}; this machine has {listing}.")
         chosen.append(device)
-    return list(dict.fromkeys(chosen))
+    return [device for device in available if device in chosen]

@@ -1,7 +1,10 @@
 """The back ends by name. Each has a module `discovery` that looks at the machine without opening a device."""
 
 import importlib
+import os
 from typing import Protocol, cast
+
+import msgspec
 
 from hotshape.backends.options import BackendOptions, Presence, choose_devices
 from hotshape.errors import InputError, UnavailableError
@@ -36,6 +39,10 @@ def worker_specs(backend: str, devices: str | None, options: BackendOptions) -> 
     if found.missing:
         way_out = " To tune for the processor instead, pass --backend cpu." if name != "cpu" else ""
         raise UnavailableError(found.missing[0] + way_out)
-    return [
-        discovery(name).worker_spec(d, options) for d in choose_devices(name, devices, list(found.devices))
-    ]
+    chosen = choose_devices(name, devices, list(found.devices))
+    specs = [discovery(name).worker_spec(device, options) for device in chosen]
+    if name != "cpu":
+        return specs
+    cores = enumerate(sorted(os.sched_getaffinity(0)))
+    spare = tuple(core for index, core in cores if f"cpu:{index}" not in chosen)
+    return [msgspec.structs.replace(spec, build_cores=spare) for spec in specs]

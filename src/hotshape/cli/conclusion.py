@@ -2,7 +2,7 @@
 
 import typer
 
-from hotshape.errors import UnavailableError
+from hotshape.errors import HotshapeError, UnavailableError
 from hotshape.report.closing import print_result
 from hotshape.result import Result, Status
 from hotshape.store.result_files import json_text
@@ -13,10 +13,13 @@ def conclude(result: Result, as_json: bool) -> None:
     if as_json:
         print(json_text(result.to_json()), end="")
     else:
-        print_result(result)
+        for table in result.tables:
+            print_result(table)
     if result.interrupted:
         raise typer.Exit(130)
-    if result.count(Status.UNSUPPORTED) == len(result.problems):
+    if error := next((table.error for table in result.tables if table.error), None):
+        raise HotshapeError(f"The run ended early, since {error}. Run the same command again to go on.")
+    if all(table.count(Status.UNSUPPORTED) == len(table.problems) for table in result.tables):
         raise UnavailableError(f"None of the problems can be tuned here: {result.problems[0].reason}.")
-    if result.count(Status.FAILED):
+    if any(table.count(Status.FAILED) for table in result.tables):
         raise typer.Exit(1)

@@ -2,14 +2,16 @@
 
 import abc
 import itertools
+import math
 import statistics
 from collections import OrderedDict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 from hotshape.device import Device
 from hotshape.job import Batch, Survey
 from hotshape.measure.backend import COLD
+from hotshape.measure.build_ahead import BuildAhead
 from hotshape.measure.watch import Watch
 from hotshape.space import DEFAULT, Candidate
 from hotshape.task import Task
@@ -20,6 +22,7 @@ _OPEN_BENCHES = 32
 _DRIFT_FACTOR = 1.25
 _CONTENDER_FACTOR = 1.08  # a first sample within this of the best earns two more
 _GROUP_SIZE = 8  # candidates between two sentinels
+_FRESH_S = 0.05  # for which a group's last sentinel also serves as the next one's first
 
 
 class Bench(abc.ABC):
@@ -34,6 +37,12 @@ class Bench(abc.ABC):
     @abc.abstractmethod
     def build(self, candidate: Candidate) -> None:
         """Make the candidate ready to run, without running it. Cheap when repeated."""
+
+    def build_ahead(self, candidate: Candidate) -> None:  # noqa: B027 - most benches compile nothing
+        """Do the part of `build` that needs no device, such as filling the compiler's cache.
+
+        Several threads call it while the device measures. Errors are dropped, for `build` to meet again.
+        """
 
     @abc.abstractmethod
     def time(self, candidate: Candidate, launches: int, slot: int, regime: str) -> float:
@@ -69,6 +78,7 @@ class BenchBackend(abc.ABC):
         self._benches: OrderedDict[str, Bench] = OrderedDict()
         self._default_us: dict[str, float] = {}
         self._slots = itertools.count()
+        self.ahead = BuildAhead()
 
     @abc.abstractmethod
     def open(self, task: Task, watch: Watch) -> Bench:
@@ -100,21 +110,25 @@ class BenchBackend(abc.ABC):
 
     def verify(self, task: Task, candidate: Candidate, watch: Watch) -> Verification:
         bench = self._built(task, candidate, watch)
-        watch.begin(task, candidate, self._timeout_s(task) + 50 * bench.verify_s + 30)
-        return bench.verify(candidate)
+        with watch.turn():  # it runs on the device, where it would disturb another process's timing
+            watch.begin(task, candidate, self._timeout_s(task) + 50 * bench.verify_s + 30)
+            return bench.verify(candidate)
 
     def sample(
         self, task: Task, rounds: Sequence[Sequence[Candidate]], regime: str, watch: Watch
     ) -> list[list[float]]:
         if task.key not in self._default_us:
             self._baseline(task, watch)
-        for candidate in dict.fromkeys(itertools.chain(*rounds)):
+        candidates = list(dict.fromkeys(itertools.chain(*rounds)))
+        self._build_ahead(task, candidates, watch)
+        for candidate in candidates:
             self._built(task, candidate, watch)
         launches = self._launches(task, self.confirm_sample_us)
-        return [
-            [self._time(task, candidate, launches, slot, watch, regime) for candidate in order]
-            for order, slot in zip(rounds, self._slots, strict=False)
-        ]
+        with watch.turn():
+            return [
+                [self._time(task, candidate, launches, slot, watch, regime) for candidate in order]
+                for order, slot in zip(rounds, self._slots, strict=False)
+            ]
 
     def other_regimes(self, task: Task, candidate: Candidate) -> dict[str, int]:
         return self._benches[task.key].other_regimes(candidate)
@@ -134,8 +148,14 @@ class BenchBackend(abc.ABC):
     def _built(self, task: Task, candidate: Candidate, watch: Watch) -> Bench:
         bench = self._bench(task, watch)
         watch.begin(task, candidate, BUILD_TIMEOUT_S)
+        self.ahead.wait(task.key, candidate)
         bench.build(candidate)
         return bench
+
+    def _build_ahead(self, task: Task, candidates: Sequence[Candidate], watch: Watch) -> None:
+        bench = self._bench(task, watch)
+        if type(bench).build_ahead is not Bench.build_ahead:
+            self.ahead.start(task.key, candidates, bench.build_ahead)
 
     def _timeout_s(self, task: Task) -> float:
         if task.key not in self._default_us:
@@ -153,6 +173,10 @@ class BenchBackend(abc.ABC):
 
     def _baseline(self, task: Task, watch: Watch) -> Baseline:
         bench = self._built(task, DEFAULT, watch)
+        with watch.turn():
+            return self._timed_default(task, bench, watch)
+
+    def _timed_default(self, task: Task, bench: Bench, watch: Watch) -> Baseline:
         self._default_us[task.key] = self._time(task, DEFAULT, 1, next(self._slots), watch)
         launches = self._launches(task, self.confirm_sample_us)
         count = 3 if self._default_us[task.key] < 100_000 else 1
@@ -174,31 +198,28 @@ class BenchBackend(abc.ABC):
     def _screen(self, batch: Batch, watch: Watch) -> Iterator[Trial | Drift]:
         """Time groups of candidates between sentinels; a group during which the device changed is redone."""
         task, waiting, best = batch.task, deque(batch.candidates), batch.best_relative_time
+        self._build_ahead(task, batch.candidates, watch)
         self._built(task, DEFAULT, watch)
         launches = self._launches(task, self.screen_sample_us)
 
         def sentinel() -> float:
             return self._time(task, DEFAULT, launches, next(self._slots), watch)
 
-        before = sentinel()
+        before, stale_at = 0.0, -math.inf
         redone = set[Candidate]()
         while waiting:
-            group: list[tuple[Candidate, float, float]] = []
-            while waiting and len(group) < _GROUP_SIZE:
-                candidate, started = waiting.popleft(), watch.clock()
-                try:
-                    us = self._screen_one(task, candidate, launches, best * before, watch)
-                    group.append((candidate, us, watch.clock() - started))
-                except CandidateError as error:
-                    if error.outcome is Outcome.CRASHED:
-                        raise
-                    cost_s = watch.clock() - started
-                    yield Trial(task.key, candidate, error.outcome, cost_s=cost_s, reason=str(error))
-                if watch.remaining_s <= 0:
-                    waiting.clear()
-            after = sentinel()
-            if _moved(before, after):
-                after = statistics.median([after, sentinel(), sentinel()])  # one slow sample is not drift
+            built = yield from self._build_group(task, waiting, watch)
+            if not built:
+                return
+            with watch.turn():
+                before = sentinel() if watch.clock() > stale_at else before
+                group = yield from self._time_group(task, built, launches, best * before, watch)
+                after = sentinel()
+                if _moved(before, after):
+                    after = statistics.median([after, sentinel(), sentinel()])  # one slow sample is not drift
+            stale_at = watch.clock() + _FRESH_S
+            if watch.remaining_s <= 0:
+                waiting.clear()
             drifted = _moved(before, after)
             if drifted:
                 yield Drift(task.key, self.device.id, before, after, self.conditions())
@@ -213,14 +234,54 @@ class BenchBackend(abc.ABC):
                 yield Trial(task.key, candidate, Outcome.OK, us, default_us, cost_s)
             before = after
 
+    def _build_group(
+        self, task: Task, waiting: deque[Candidate], watch: Watch
+    ) -> Generator[Trial, None, dict[Candidate, float]]:
+        """The next candidates that build, each with the seconds that took. The device is free meanwhile."""
+        built: dict[Candidate, float] = {}
+        while waiting and len(built) < _GROUP_SIZE:
+            if built and self.ahead.is_pending(task.key, waiting[0]):
+                break  # measure these while that one compiles
+            candidate, started = waiting.popleft(), watch.clock()
+            try:
+                self._built(task, candidate, watch)
+                built[candidate] = watch.clock() - started
+            except CandidateError as error:
+                yield _failed(task, candidate, error, watch.clock() - started)
+            if watch.remaining_s <= 0:
+                break
+        return built
+
+    def _time_group(
+        self, task: Task, built: dict[Candidate, float], launches: int, best_us: float, watch: Watch
+    ) -> Generator[Trial, None, list[tuple[Candidate, float, float]]]:
+        """Each candidate that ran, with its µs and its cost in seconds."""
+        group, timing_s = [], 0.0
+        for candidate, build_s in built.items():
+            if watch.remaining_s <= 0 and timing_s > build_s:
+                continue  # out of time, unless that would waste a build that cost more
+            started = watch.clock()
+            try:
+                us = self._screen_one(task, candidate, launches, best_us, watch)
+                group.append((candidate, us, build_s + watch.clock() - started))
+            except CandidateError as error:
+                yield _failed(task, candidate, error, build_s + watch.clock() - started)
+            timing_s = watch.clock() - started
+        return group
+
     def _screen_one(
         self, task: Task, candidate: Candidate, launches: int, best_us: float, watch: Watch
     ) -> float:
-        self._built(task, candidate, watch)
         times = [self._time(task, candidate, launches, next(self._slots), watch)]
         if times[0] < best_us * _CONTENDER_FACTOR:
             times += [self._time(task, candidate, launches, next(self._slots), watch) for _ in range(2)]
         return statistics.median(times)
+
+
+def _failed(task: Task, candidate: Candidate, error: CandidateError, cost_s: float) -> Trial:
+    if error.outcome is Outcome.CRASHED:
+        raise error
+    return Trial(task.key, candidate, error.outcome, cost_s=cost_s, reason=str(error))
 
 
 def _moved(before_us: float, after_us: float) -> bool:

@@ -1,10 +1,12 @@
 """A back end's line to its supervisor during one job."""
 
+import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from hotshape.job import Event, Notice, Started
+from hotshape.job import Event, Notice, Started, Waiting
+from hotshape.measure.device_lock import DeviceLock
 from hotshape.space import Candidate
 from hotshape.task import Task
 
@@ -15,7 +17,9 @@ class Watch:
         send: Callable[[Event], None],
         limit_s: float = math.inf,
         clock: Callable[[], float] = time.monotonic,
+        lock: DeviceLock | None = None,
     ) -> None:
+        self._lock = lock
         self.send = send
         self.clock = clock
         self.suspect: Started | None = None
@@ -25,6 +29,12 @@ class Watch:
         """Call before anything that could crash or hang; it is charged to this candidate."""
         self.suspect = Started(task.key, candidate, timeout_s)
         self.send(self.suspect)
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        """Have the device to ourselves. Call `begin` inside it, since waiting lifts the last time limit."""
+        with self._lock.turn(lambda: self.send(Waiting())) if self._lock else contextlib.nullcontext():
+            yield
 
     def notice(self, text: str) -> None:
         self.send(Notice(text))

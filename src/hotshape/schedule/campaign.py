@@ -1,18 +1,21 @@
 """The schedule for one kind of device: time the defaults, search, and finish while there is still time."""
 
+import functools
 import itertools
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from hotshape.device import Device
 from hotshape.job import BaselineJob, Batch, Done, FinishJob, Job, ScreenJob, Survey, SurveyJob
 from hotshape.schedule.effort import FEWEST_CALLS, Effort, affordable_effort, fitting_effort
-from hotshape.schedule.priority import Bet, best_bet
+from hotshape.schedule.priority import Bet, best_bet, best_first
 from hotshape.schedule.ranking import worth_tuning
+from hotshape.schedule.residents import Residents
 from hotshape.schedule.task_state import TaskState
 from hotshape.schedule.transfer import Transfer
 from hotshape.search.task_search import TaskSearch
 from hotshape.settings import Settings
+from hotshape.store.database import Store
 from hotshape.task import Task, digest
 from hotshape.trial import Drift, Record, Trial
 
@@ -27,11 +30,20 @@ _MOST_ERRORS = 3
 
 
 class Campaign:
-    def __init__(self, device: Device, tasks: Sequence[Task], settings: Settings, transfer: Transfer) -> None:
+    def __init__(
+        self, device: Device, tasks: Sequence[Task], settings: Settings, transfer: Transfer, store: Store
+    ) -> None:
         self.device = device
         self._transfer = transfer
         self.settings = settings
-        self.states = {task.key: TaskState(task, device.floor_us(task)) for task in tasks}
+        self._store = store
+        recall = functools.partial(store.records, device.key)
+        self.states = {
+            task.key: TaskState(task, device.floor_us(task), functools.partial(recall, task.key))
+            for task in tasks
+        }
+        self._residents = Residents()
+        self._jobs_out = 0  # other than for baselines
         self.drift: list[Drift] = []
         self.phase = "ranking"
         self._unmeasured: dict[str, TaskState] = {}
@@ -55,7 +67,12 @@ class Campaign:
                 self._transfer.notice(state)
 
     def start(self) -> None:
-        """Call once, after recording what earlier runs measured."""
+        """Go on from what earlier runs measured."""
+        device_key = self.device.key
+        for key, state in self.states.items():
+            state.resume(outlines := self._store.outlines(device_key, key))
+            self.drift += [record for record in outlines if type(record) is Drift]
+            self._transfer.notice(state)
         for state in sorted(self.states.values(), key=lambda s: -s.task.calls * (s.floor_us or 1.0)):
             # A default that failed gets another try in each run, since the cause may have passed.
             if state.default_us is None and self.fits_budget(state):
@@ -64,14 +81,34 @@ class Campaign:
     def fits_budget(self, state: TaskState) -> bool:
         return state.floor_us * 1e-6 * FEWEST_CALLS <= self.settings.budget_s
 
+    def lightest_working_task(self) -> Task | None:
+        timed = [state for state in self.states.values() if state.default_us]
+        return min(timed, key=lambda state: state.default_us or 0.0).task if timed else None
+
+    def forgive(self, keys: Iterable[str]) -> None:
+        """These tasks failed on a device that turned out to be at fault itself."""
+        for key in keys:
+            state = self.states[key]
+            state.errors.clear()
+            if state.baseline and state.default_us is None:
+                self._unmeasured = {key: state} | self._unmeasured
+                self.phase = "ranking" if self.phase == "searching" else self.phase
+            elif state.selected and not state.jobs_out:
+                self._update(state)
+
     def surveyed(self, survey: Survey) -> None:
         state = self.states[survey.task]
         state.search = TaskSearch(survey, self.settings.strategy, self._seed(state))
         for trial in state.trials.values():
             state.search.tell(trial)
 
-    def next_job(self, remaining_s: float, devices: int) -> Job | None:
-        """None if there is nothing to do until a job that is out has ended, or nothing at all."""
+    def next_job(self, remaining_s: float, devices: int, queued: bool = False) -> Job | None:
+        """None if there is nothing to do until a job that is out has ended, or nothing at all.
+
+        A job that would be `queued` behind another is not made while other devices might want it sooner.
+        """
+        if queued and devices > 1 and self.phase != "searching":
+            return None
         if self.phase == "ranking":
             allowance_s = _BASELINE_SHARE * self.settings.budget_s - self._baseline_spent_s / devices
             if self._unmeasured and allowance_s > 0:
@@ -114,6 +151,7 @@ class Campaign:
         for batch in job.batches if isinstance(job, ScreenJob) else [Batch(job.task, (), 0.0)]:
             state = self.states[batch.task.key]
             state.jobs_out -= 1
+            self._jobs_out -= 1
             state.candidates_out -= len(batch.candidates)
             if state.search:
                 state.search.give_back(c for c in batch.candidates if c not in state.trials)
@@ -122,6 +160,9 @@ class Campaign:
             if isinstance(job, FinishJob):
                 state.finished = bool(state.verdicts) and not state.finalist_count and not done.error
             self._update(state)
+            for idle in self._residents.used(state):
+                idle.rest()
+                self._transfer.forget(idle)
 
     @property
     def ranked(self) -> bool:
@@ -142,7 +183,7 @@ class Campaign:
 
     @property
     def _busy(self) -> bool:
-        return any(state.jobs_out for state in self.states.values())
+        return self._jobs_out > 0
 
     @property
     def _batch_s(self) -> float:
@@ -209,7 +250,7 @@ class Campaign:
         return max(0, self.settings.max_trials - len(state.trials) - state.candidates_out)
 
     def _search_job(self, spare_s: float) -> Job | None:
-        for key in sorted(self._bets, key=lambda key: -self._bets[key].worth):
+        for key in best_first(self._bets):
             # A family may turn out to be spent, and the task then bets on another.
             while bet := self._bets.pop(key, None):
                 if job := self._place(self.states[key], bet, spare_s):
@@ -224,11 +265,13 @@ class Campaign:
         if limit_s <= bet.trial_s:
             self._postponed.add(state.task.key)
             return None
+        state.wake()
         job = self._screen_job(state, bet, limit_s) if state.search else SurveyJob(state.task)
         if job:
             trials = len(job.batches[0].candidates) if isinstance(job, ScreenJob) else 0
             self._out_s[id(job)] = trials * bet.trial_s + self._survey_s(state)
             state.jobs_out += 1
+            self._jobs_out += 1
         self._update(state)
         return job
 
@@ -277,7 +320,9 @@ class Campaign:
         self._warmed_up = state.has_other_regimes
         self._bets.pop(state.task.key, None)
         effort, winner = self._fitting_effort(state, remaining_s) or self._effort(state), state.winner
+        state.wake()
         state.jobs_out += 1
+        self._jobs_out += 1
         del self._finish_costs_s[state.task.key]
         return FinishJob(
             task=state.task,

@@ -1,6 +1,7 @@
 """What the next second of tuning is expected to save, and on which family to spend it."""
 
 import math
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from hotshape.schedule.task_state import TaskState
@@ -55,6 +56,13 @@ def best_bet(state: TaskState, opening_s: float, exhaustive: bool = False) -> Be
             trial_s = (progress.spent_s + guess_s) / (progress.trials + 1)
             bets.append(Bet(stake_us * left / (effort + pace) / trial_s, trial_s, family))
     return max(bets, key=lambda bet: bet.worth, default=None)
+
+
+def best_first(bets: Mapping[str, Bet]) -> Iterator[str]:
+    """The keys, which may change meanwhile. Usually the first will do, so the rest are sorted only then."""
+    if bets:
+        yield max(bets, key=lambda key: bets[key].worth)
+        yield from sorted(bets, key=lambda key: -bets[key].worth)
 
 
 def _pace(size: int) -> float:

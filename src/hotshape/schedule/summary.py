@@ -1,7 +1,6 @@
 """A campaign's state as results: each task's status, and totals that cover the whole workload."""
 
 import statistics
-from collections import Counter
 from typing import Any
 
 from hotshape.measure.statistics import total_speedup
@@ -68,7 +67,7 @@ def _result(campaign: Campaign, state: TaskState, before_us: float, total_us: fl
         speedup=default_us / tuned_us if default_us and tuned_us else None,
         speedup_ci=comparison.speedup_ci if comparison else None,
         trials=len(state.trials),
-        failures=dict(Counter(str(t.outcome) for t in state.trials.values() if t.outcome is not Outcome.OK)),
+        failures={str(outcome): count for outcome, count in state.failures.items()},
         verified=bool(verified and verified.verification.passed),
         error=verified.verification.error if verified and verified.verification.passed else None,
         default=state.baseline.description or None if state.baseline else None,

@@ -3,26 +3,59 @@
 import functools
 import heapq
 import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, ValuesView
 
 import msgspec
 
 from hotshape.search.task_search import TaskSearch
 from hotshape.space import Candidate, Value
 from hotshape.task import Task
-from hotshape.trial import Baseline, Outcome, Trial, Verdict
+from hotshape.trial import Baseline, Outcome, Outline, Record, Trial, TrialOutline, Verdict
+
+Recall = Callable[[], Iterable[Record]]  # reads a task's records from the store
+
+
+class _Stored(Mapping[Candidate, Trial]):
+    """Trials that are in the store only. Counting them is free; all else reads them."""
+
+    def __init__(self, count: int, recall: Recall) -> None:
+        self._count, self._recall = count, recall
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Candidate]:
+        return iter(self._read())
+
+    def __getitem__(self, candidate: Candidate) -> Trial:
+        return self._read()[candidate]
+
+    def values(self) -> ValuesView[Trial]:
+        return self._read().values()
+
+    def _read(self) -> dict[Candidate, Trial]:
+        trials = (_compact(record) for record in self._recall() if isinstance(record, Trial))
+        return {trial.candidate: trial for trial in trials}
 
 
 class TaskState:
-    def __init__(self, task: Task, floor_us: float) -> None:
+    """A task that is not being worked on rests: its trials stay in the store, and its search is dropped."""
+
+    def __init__(self, task: Task, floor_us: float, recall: Recall) -> None:
+        self._recall = recall
         self.task = task
         self.floor_us = floor_us
         self.baseline: Baseline | None = None
-        self.trials: dict[Candidate, Trial] = {}
+        self._trials: dict[Candidate, Trial] | _Stored = {}
+        self.failures: Counter[Outcome] = Counter()
         self.verdicts: list[Verdict] = []
         self.best_relative_time = 1.0
         self.spent_s = 0.0  # on trials, earlier runs included
         # Only candidates timed since the last verdict may be finalists, so no loser gets a second try.
         self._unjudged: dict[Candidate, float] = {}
+        self._resting_finalists = 0
+        self._fallen: set[Candidate] = set()  # winners that have failed since
 
         # The rest holds for this run only.
         self.search: TaskSearch | None = None
@@ -33,14 +66,57 @@ class TaskState:
         self.candidates_out = 0
         self.errors: list[str] = []
 
+    @property
+    def trials(self) -> Mapping[Candidate, Trial]:
+        return self._trials
+
     def add(self, record: Baseline | Trial | Verdict) -> None:
         if isinstance(record, Baseline):
             self.baseline = record
-        elif isinstance(record, Verdict):
+            return
+        self.wake()
+        if isinstance(record, Verdict):
             self.verdicts.append(record)
             self._unjudged.clear()
         else:
             self._add_trial(_compact(record))
+
+    def resume(self, outlines: Iterable[Outline]) -> None:
+        """Arrive at what `add` for each stored record and then `rest` would leave, many times faster."""
+        latest: dict[bytes, TrialOutline] = {}
+        unjudged = set[bytes]()
+        for record in outlines:
+            if isinstance(record, TrialOutline):
+                self.spent_s += record.cost_s
+                if (name := bytes(record.candidate)) in latest:
+                    unjudged.discard(name)
+                elif record.us and record.default_us and record.us < record.default_us:
+                    unjudged.add(name)
+                latest[name] = record
+            elif isinstance(record, Verdict):
+                self.verdicts.append(record)
+                unjudged.clear()
+            elif isinstance(record, Baseline):
+                self.baseline = record
+        times = [t.us / t.default_us for t in latest.values() if t.us and t.default_us]
+        self.best_relative_time = min(1.0, min(times, default=1.0))
+        failed = {name: trial.outcome for name, trial in latest.items() if trial.outcome is not Outcome.OK}
+        self.failures = Counter(failed.values())
+        self._fallen = {v.candidate for v in self.verdicts if msgspec.json.encode(v.candidate) in failed}
+        if latest:
+            self._trials, self._resting_finalists = _Stored(len(latest), self._recall), len(unjudged)
+
+    def rest(self) -> None:
+        self._trials, self._resting_finalists = _Stored(len(self._trials), self._recall), self.finalist_count
+        self._unjudged, self.search = {}, None
+
+    def wake(self) -> None:
+        if isinstance(self._trials, _Stored):
+            self._trials, self.verdicts, self.failures = {}, [], Counter()
+            self.best_relative_time, self.spent_s, self._resting_finalists = 1.0, 0.0, 0
+            for record in self._recall():
+                if isinstance(record, Trial | Verdict):
+                    self.add(record)
 
     @property
     def default_us(self) -> float | None:
@@ -61,23 +137,30 @@ class TaskState:
     @property
     def winner(self) -> Verdict | None:
         """The latest accepted verdict whose candidate has not failed since."""
-        for verdict in reversed(self.verdicts):
-            trial = self.trials.get(verdict.candidate)
-            if verdict.accepted and (trial is None or trial.outcome is Outcome.OK):
-                return verdict
-        return None
+        return next(
+            (v for v in reversed(self.verdicts) if v.accepted and v.candidate not in self._fallen), None
+        )
 
     def finalists(self, count: int) -> list[Candidate]:
         """The fastest candidates that no verdict has covered, if screening saw them beat the default."""
+        self.wake()
         return heapq.nsmallest(count, self._unjudged, key=self._unjudged.__getitem__)
 
     @property
     def finalist_count(self) -> int:
-        return len(self._unjudged)
+        return len(self._unjudged) + self._resting_finalists
 
     def _add_trial(self, trial: Trial) -> None:
-        replaces = trial.candidate in self.trials
-        self.trials[trial.candidate] = trial
+        assert isinstance(self._trials, dict)
+        replaces = self._trials.get(trial.candidate)
+        self._trials[trial.candidate] = trial
+        if replaces and replaces.outcome is not Outcome.OK:
+            self.failures -= Counter([replaces.outcome])
+            self._fallen.discard(trial.candidate)
+        if trial.outcome is not Outcome.OK:
+            self.failures[trial.outcome] += 1
+            if any(verdict.candidate == trial.candidate for verdict in self.verdicts):
+                self._fallen.add(trial.candidate)
         self.spent_s += trial.cost_s
         self._unjudged.pop(trial.candidate, None)
         relative = trial.relative_time or 1.0

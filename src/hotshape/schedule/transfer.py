@@ -16,6 +16,7 @@ _DONORS = 6
 _KEPT = 192  # of a donor's trials
 _FEWEST_TRIALS = 4  # before a task of this run has anything to say
 _GROWTH = 1.3  # in trials, after which advice is worked out again
+_MOST_SNAPSHOTS = 1000
 
 
 class _Donor:
@@ -45,6 +46,16 @@ class Transfer:
             self._earlier[_kind(donor.task)].append(donor)
         return bool(donors)
 
+    def copy(self) -> "Transfer":
+        """With what earlier results taught, for another kind of device."""
+        other = Transfer()
+        other._earlier.update({kind: list(donors) for kind, donors in self._earlier.items()})
+        return other
+
+    def forget(self, state: TaskState) -> None:
+        """Call when a task's search is dropped, so that its next one is advised afresh."""
+        self._advised.pop(state.task.key, None)
+
     def notice(self, state: TaskState) -> None:
         """Call when a task of this run has a new trial."""
         if len(state.trials) >= _FEWEST_TRIALS:
@@ -73,6 +84,8 @@ class Transfer:
             winner = state.winner
             donor = _Donor(state.task, state.trials.values(), winner.candidate if winner else None)
             known = self._snapshots[state.task.key] = len(state.trials), state.best_relative_time, donor
+            if len(self._snapshots) > _MOST_SNAPSHOTS:
+                del self._snapshots[next(iter(self._snapshots))]
         return known[2]
 
 

@@ -17,6 +17,8 @@ from hotshape.store.result_files import JSON_NAME, read_results
 from hotshape.task import Task
 from hotshape.trial import Trial, Verdict
 
+_MOST_TRIALS = 200_000  # from one folder, which bounds the time and the memory that advice takes
+
 
 class Experience(NamedTuple):
     """Of one task on one kind of device."""
@@ -39,7 +41,7 @@ def read_history(path: Path, tasks: Sequence[Task], own: database.Store) -> Iter
     try:
         if stored.is_file():
             if not stored.samefile(own.path):
-                with database.explained(stored, InputError), _read_only(stored) as db:
+                with database.explained(stored, InputError), read_only(stored) as db:
                     database.checked_version(db, stored)
                     yield from _experiences(db, tasks)
         elif (folder / JSON_NAME).is_file():
@@ -52,7 +54,7 @@ def read_history(path: Path, tasks: Sequence[Task], own: database.Store) -> Iter
 
 
 @contextlib.contextmanager
-def _read_only(path: Path) -> Iterator[sqlite3.Connection]:
+def read_only(path: Path) -> Iterator[sqlite3.Connection]:
     log = path.with_name(f"{path.name}-wal")
     with contextlib.ExitStack() as stack:
         address = f"{path.absolute().as_uri()}?immutable=1"
@@ -65,21 +67,21 @@ def _read_only(path: Path) -> Iterator[sqlite3.Connection]:
 
 
 def _experiences(db: sqlite3.Connection, tasks: Sequence[Task], resumed: str = "") -> Iterator[Experience]:
-    """Oldest first."""
+    """Oldest first. Of a very large store, the tasks that got the most trials."""
     keys, kinds = {task.key for task in tasks}, {task.kind for task in tasks if task.kind}
     groups = db.execute(
-        "SELECT device, body FROM (SELECT device, task, max(id) AS last FROM records GROUP BY device, task) "
-        "JOIN tasks ON key = task ORDER BY last"
+        "SELECT device, task, max(id), count(*) AS size FROM records GROUP BY device, task ORDER BY size DESC"
     )
-    for device, body in groups.fetchall():
-        task = msgspec.json.decode(body, type=Task)
-        if device == resumed if task.key in keys else task.kind not in kinds:
-            continue
+    chosen, room, decoder = [], _MOST_TRIALS, msgspec.json.Decoder(Task)
+    for device, key, last, size in groups.fetchall():
+        if room > 0 and not (key in keys and device == resumed):
+            for task in database.decoded(decoder, database.bodies(db, "tasks WHERE key = ?", key)):
+                if key in keys or task.kind in kinds:
+                    chosen.append((last, device, task))
+                    room -= size
+    for _, device, task in sorted(chosen):
         trials, winner = dict[Candidate, Trial](), None
-        rows = db.execute(
-            "SELECT body FROM records WHERE device = ? AND task = ? ORDER BY id", (device, task.key)
-        )
-        for record in (database.decode_record(body) for (body,) in rows):
+        for record in database.task_records(db, device, task.key):
             if isinstance(record, Trial):
                 trials[record.candidate] = record
                 winner = None if record.candidate == winner else winner  # it has failed since

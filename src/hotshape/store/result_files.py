@@ -1,7 +1,9 @@
 """results.json, and results.csv beside it for spreadsheets."""
 
+import contextlib
 import csv
 import io
+import itertools
 import json
 from pathlib import Path
 from typing import Any
@@ -21,25 +23,48 @@ def json_text(document: dict[str, Any]) -> str:
 
 
 def write_results(folder: Path, result: Result) -> None:
+    """The table of a second kind of device goes to results.2.csv, and so on."""
     write_whole(folder / JSON_NAME, json_text(result.to_json()))
-    rows = [_csv_row(problem) for problem in result.problems]
+    paths = (folder / (f"results.{n}.csv" if n > 1 else CSV_NAME) for n in itertools.count(1))
+    for table, path in zip(result.tables, paths, strict=False):
+        write_whole(path, _csv_text(table))
+    for stale in itertools.takewhile(Path.exists, paths):
+        stale.unlink()
+
+
+def check_replaceable(folder: Path) -> None:
+    """Raises InputError if a newer hotshape wrote the folder's results. Damaged ones may be replaced."""
+    path = folder / JSON_NAME
+    with contextlib.suppress(OSError, msgspec.DecodeError, RecursionError):
+        _check_schema(path, msgspec.json.decode(path.read_bytes(), type=_Header).schema)
+
+
+class _Header(msgspec.Struct):
+    schema: int
+
+
+def _check_schema(path: Path, schema: int) -> None:
+    if schema > SCHEMA:
+        raise InputError(f"{path} has schema {schema}, from a newer hotshape; upgrade to read it.")
+
+
+def _csv_text(table: Result) -> str:
+    common = {"device_model": inert_cell(table.devices[0].model) if table.devices else None, "schema": SCHEMA}
+    rows = [_csv_row(problem) | common for problem in table.problems]
     text = io.StringIO()
     writer = csv.DictWriter(
         text, list(dict.fromkeys(name for row in rows for name in row)), lineterminator="\n"
     )
     writer.writeheader()
     writer.writerows(rows)
-    write_whole(folder / CSV_NAME, text.getvalue())
+    return text.getvalue()
 
 
 def read_results(folder: Path) -> Result:
     path = folder / JSON_NAME
     try:
         document = json.loads(path.read_bytes())
-        if document["schema"] > SCHEMA:
-            raise InputError(
-                f"{path} has schema {document['schema']}, from a newer hotshape; upgrade to read it."
-            )
+        _check_schema(path, document["schema"])
         return Result.from_json(document)
     except OSError as error:
         raise InputError(

@@ -1,33 +1,50 @@
 """Carry out one job on a back end."""
 
+import contextlib
 import importlib
 import math
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from hotshape.job import BaselineJob, Done, Event, Job, ScreenJob, Started, SurveyJob, WorkerSpec
 from hotshape.measure.backend import Backend
+from hotshape.measure.bench import BenchBackend
+from hotshape.measure.device_lock import DeviceLock
 from hotshape.measure.finishing import finish
 from hotshape.measure.watch import Watch
 from hotshape.space import DEFAULT
 from hotshape.trial import Baseline, CandidateError, Outcome, Trial
 
 
+def named(target: str) -> Any:
+    """What "module:name" stands for."""
+    module, _, name = target.partition(":")
+    return getattr(importlib.import_module(module), name)
+
+
 def open_backend(spec: WorkerSpec) -> Backend:
-    module, _, name = spec.factory.partition(":")
-    backend: Backend = getattr(importlib.import_module(module), name)(spec.device, **spec.options)
+    backend: Backend = named(spec.factory)(spec.device, **spec.options)
+    if isinstance(backend, BenchBackend):
+        backend.ahead.cores = spec.build_cores
     return backend
 
 
 def execute(
-    backend: Backend, job: Job, send: Callable[[Event], None], clock: Callable[[], float] = time.monotonic
+    backend: Backend,
+    job: Job,
+    send: Callable[[Event], None],
+    clock: Callable[[], float] = time.monotonic,
+    lock: DeviceLock | None = None,
 ) -> None:
     """Send the job's events, and `Done` last."""
     started = clock()
-    watch = Watch(send, job.limit_s if isinstance(job, BaselineJob | ScreenJob) else math.inf, clock)
+    watch = Watch(send, job.limit_s if isinstance(job, BaselineJob | ScreenJob) else math.inf, clock, lock)
     try:
-        for event in _events(backend, job, watch):
-            send(event)
+        # A bench takes turns only to measure. Other back ends build nothing, so the whole job is one turn.
+        with contextlib.nullcontext() if isinstance(backend, BenchBackend) else watch.turn():
+            for event in _events(backend, job, watch):
+                send(event)
     except Exception as error:
         known = isinstance(error, CandidateError)
         outcome = error.outcome if isinstance(error, CandidateError) else Outcome.CRASHED

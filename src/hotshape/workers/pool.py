@@ -13,6 +13,7 @@ from hotshape.job import Event, Job, Lost, Ready, WorkerSpec
 from hotshape.workers.supervisor import Supervisor
 
 JobT = TypeVar("JobT", contravariant=True)
+_CLOSING_S = 5.0
 
 
 class Pool(Protocol):
@@ -45,6 +46,15 @@ class Runner(Protocol[JobT]):
     def close(self) -> None: ...
 
 
+def drain(events: "queue.SimpleQueue[tuple[str, Event]]", timeout_s: float) -> list[tuple[str, Event]]:
+    arrived = []
+    with contextlib.suppress(queue.Empty):
+        arrived.append(events.get(timeout=max(0.0, timeout_s)))
+        while True:
+            arrived.append(events.get_nowait())
+    return arrived
+
+
 class RunnerPool(Generic[JobT]):
     """A thread for each runner, and one queue for all their events."""
 
@@ -71,11 +81,7 @@ class RunnerPool(Generic[JobT]):
         self._jobs[device].put(job)
 
     def poll(self, timeout_s: float) -> list[tuple[str, Event]]:
-        arrived = []
-        with contextlib.suppress(queue.Empty):
-            arrived.append(self._events.get(timeout=max(0.0, timeout_s)))
-            while True:
-                arrived.append(self._events.get_nowait())
+        arrived = drain(self._events, timeout_s)
         self._starting.difference_update(device for device, _ in arrived)
         return arrived
 
@@ -83,8 +89,9 @@ class RunnerPool(Generic[JobT]):
         for device, runner in self._runners.items():
             runner.kill()
             self._jobs[device].put(None)
+        deadline = time.monotonic() + _CLOSING_S
         for thread in self._threads:
-            thread.join(timeout=5)
+            thread.join(timeout=max(0.0, deadline - time.monotonic()))
 
     def _drive(self, device: str, runner: Runner[JobT]) -> None:
         try:

@@ -13,13 +13,11 @@ from typing import IO
 # Waits for the end of a pipe that only we hold, so it acts even when we are killed outright.
 _TETHER = ("/bin/sh", "-c", "read -r _; kill -s KILL 0")
 _POLL_S = 0.01
+_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 class ProcessGroup:
-    """Out of the terminal's reach, so Ctrl-C comes only to us. Only `kill` may be called by another thread.
-
-    A program that ends its own group when we die, as a worker does, needs no tether.
-    """
+    """Out of the terminal's reach, so Ctrl-C comes only to us. Another thread may only call `kill`."""
 
     def __init__(
         self,
@@ -30,11 +28,10 @@ class ProcessGroup:
         errors: IO[bytes] | None = None,
         cwd: Path | None = None,
         pass_fds: Sequence[int] = (),
-        tethered: bool = True,
     ) -> None:
         self._output, self._errors = output, errors or output
         self._closed = False
-        self._tether = subprocess.Popen(_TETHER, stdin=subprocess.PIPE, process_group=0) if tethered else None
+        self._tether = subprocess.Popen(_TETHER, stdin=subprocess.PIPE, process_group=0)
         try:
             self._process = subprocess.Popen(
                 command,
@@ -44,12 +41,10 @@ class ProcessGroup:
                 env=environment,
                 cwd=cwd,
                 pass_fds=pass_fds,
-                process_group=self._tether.pid if self._tether else None,
-                start_new_session=not tethered,
+                process_group=self._tether.pid,
             )
         except BaseException:
-            if self._tether:
-                self._tether.communicate()
+            self._tether.communicate()
             raise
 
     def wait(self, quiet_s: float, deadline: float = math.inf) -> str | None:
@@ -78,15 +73,19 @@ class ProcessGroup:
         last_words = tail.decode(errors="replace").strip().rpartition("\n")[2]
         return cause + (f": {last_words}" if last_words else "")
 
+    @property
+    def was_ended(self) -> bool:
+        """Whether it died of a signal that comes from outside, rather than from a fault of its own."""
+        return -(self._process.returncode or 0) in _FROM_OUTSIDE
+
     def kill(self) -> None:
         if not self._closed:  # afterwards the group's number may be someone else's
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg((self._tether or self._process).pid, signal.SIGKILL)
+                os.killpg(self._tether.pid, signal.SIGKILL)
 
     def close(self) -> None:
         self.kill()
         self._closed = True
         self._process.kill()  # in case it left the group
         self._process.wait()
-        if self._tether:
-            self._tether.communicate()
+        self._tether.communicate()

@@ -1,17 +1,22 @@
 """The worker process: `python -m hotshape.workers.serve JOBS_FD EVENTS_FD`. Messages are lines of JSON."""
 
+import contextlib
 import os
 import queue
 import resource
 import signal
 import sys
 import threading
+from pathlib import Path
 
 import msgspec
 
 from hotshape.errors import HotshapeError
-from hotshape.job import Event, Job, Lost, Ready, WorkerSpec
+from hotshape.job import Busy, Event, Job, Lost, Notice, Ready, WorkerSpec
+from hotshape.measure.device_lock import DeviceLock
+from hotshape.measure.watch import Watch
 from hotshape.workers.execute import execute, open_backend
+from hotshape.workers.neighbours import Neighbours
 
 
 def _listen(descriptor: int, lines: "queue.SimpleQueue[bytes]") -> None:
@@ -23,6 +28,8 @@ def _listen(descriptor: int, lines: "queue.SimpleQueue[bytes]") -> None:
 
 def main(jobs_descriptor: int, events_descriptor: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are expected, and dumps of them huge
+    with contextlib.suppress(OSError):  # when memory runs out, the kernel is to end this process first
+        Path("/proc/self/oom_score_adj").write_text("1000")
     for descriptor in (jobs_descriptor, events_descriptor):
         os.set_inheritable(descriptor, False)
     lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -39,9 +46,17 @@ def main(jobs_descriptor: int, events_descriptor: int) -> None:
         send(Lost(str(error)))
         return
     send(Ready(backend.device))
-    decoder = msgspec.json.Decoder(Job)
+    try:
+        lock = DeviceLock(backend.device)
+    except OSError as error:
+        lock = None
+        send(Notice(f"Other runs cannot be kept off the device ({error}); set HOTSHAPE_LOCKS to a folder."))
+    decoder, neighbours = msgspec.json.Decoder(Job), Neighbours(backend, lock)
     while True:
-        execute(backend, decoder.decode(lines.get()), send)
+        job = decoder.decode(lines.get())
+        if complaint := neighbours.complaint(Watch(send, lock=lock)):
+            send(Busy(complaint))
+        execute(backend, job, send, lock=lock)
 
 
 if __name__ == "__main__":

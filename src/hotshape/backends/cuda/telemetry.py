@@ -32,6 +32,16 @@ class Telemetry:
                 "memory_mhz": pynvml.nvmlDeviceGetClockInfo(self._handle, pynvml.NVML_CLOCK_MEM),
                 "celsius": pynvml.nvmlDeviceGetTemperature(self._handle, pynvml.NVML_TEMPERATURE_GPU),
                 "throttling": ", ".join(name for bit, name in _REASONS.items() if reasons & bit) or "none",
+                **self._load(pynvml),
             }
         except pynvml.NVMLError:
             return {}
+
+    def _load(self, pynvml: Any) -> dict[str, int]:
+        """Processes are counted, since their ids mean nothing inside a container; one of them is ours."""
+        try:
+            processes = {each.pid for each in pynvml.nvmlDeviceGetComputeRunningProcesses(self._handle)}
+            percent = pynvml.nvmlDeviceGetUtilizationRates(self._handle).gpu
+        except pynvml.NVMLError:  # as on a MIG instance
+            return {}
+        return {"other_processes": max(0, len(processes) - 1), "busy_percent": percent}

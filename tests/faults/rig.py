@@ -1,0 +1,123 @@
+"""Start runs on the scripted back end, and look at what they leave behind."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import msgspec
+
+from hotshape.store.database import FILE_NAME, bodies
+from hotshape.store.history import read_only
+from hotshape.trial import Record, Trial
+from tests.support.cli import environment
+
+
+def until(condition, timeout_s=120):
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return value
+
+
+class Rig:
+    """Every process that it starts, however indirectly, carries its mark in the environment."""
+
+    def __init__(self, folder, problems=1, **script):
+        self.folder, self.out = folder, folder / "out"
+        self.script = {"journal": str(folder / "journal"), **script}
+        self.started = []
+        self.write_problems(problems)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self.started:
+            process.kill()
+            process.wait()
+        for pid in self.processes():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+    def write_problems(self, count, first=0):
+        rows = "".join(f"T,N,{64 + index},8,64,f32,1\n" for index in range(first, first + count))
+        (self.folder / "shapes.csv").write_text("trans_a,trans_b,m,n,k,dtype,calls\n" + rows)
+
+    def spawn(self, *arguments, env=None, **options):
+        marks = {"RIG": self.folder, "HOTSHAPE_LOCKS": self.folder / "locks", "OPENBLAS_NUM_THREADS": 1}
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        process = subprocess.Popen(
+            [sys.executable, "-m", *map(str, arguments)],
+            env=environment(**marks | {"SCRIPT": json.dumps(self.script)} | (env or {})),
+            text=True,
+            **options,
+        )
+        self.started.append(process)
+        return process
+
+    def start(self, *flags, **options):
+        usual = ("--backend", "scripted", "--strategy", "brute_force", "--budget", "10m", "--min-share", 0)
+        tune = ("tests.faults.scripted", "tune", self.folder / "shapes.csv", "--out", self.out)
+        return self.spawn(*tune, *usual, *flags, **options)
+
+    def finish(self, process, status=0):
+        """What it wrote to standard error."""
+        _, errors = process.communicate(timeout=300)
+        assert process.returncode == status, errors
+        assert "Traceback" not in errors, errors
+        return errors
+
+    def run(self, *flags, status=0, **options):
+        return self.finish(self.start(*flags, **options), status)
+
+    def result(self):
+        return json.loads((self.out / "results.json").read_text())
+
+    def journal(self, what=None):
+        path = Path(self.script["journal"])
+        entries = map(json.loads, path.read_text().split("\n")[:-1] if path.exists() else ())
+        return [entry for entry in entries if what in (None, entry["what"])]
+
+    def trials(self):
+        """(task, x) of each stored trial, in order. No run may be writing."""
+        if not (self.out / FILE_NAME).exists():
+            return []
+        with read_only(self.out / FILE_NAME) as db:
+            if not db.execute("PRAGMA user_version").fetchone()[0]:
+                return []
+            records = [msgspec.json.decode(body, type=Record) for body in bodies(db, "records ORDER BY id")]
+        return [(each.task, each.candidate.values["x"]) for each in records if isinstance(each, Trial)]
+
+    def processes(self):
+        mark, found = f"RIG={self.folder}".encode(), set()
+        for path in Path("/proc").glob("[0-9]*/environ"):
+            with contextlib.suppress(OSError):
+                if mark in path.read_bytes().split(b"\0"):
+                    found.add(int(path.parent.name))
+        return found
+
+    def assert_no_process_is_left(self, but=()):
+        until(lambda: self.processes() <= set(but), 60)
+
+    def assert_complete(self):
+        """Every candidate has exactly one trial, and the one that is faster has won."""
+        problems, trials = self.result()["problems"], self.trials()
+        assert [problem["winner"]["params"] for problem in problems] == [{"x": 7}] * len(problems)
+        assert len(trials) == len(set(trials)) == len(problems) * self.script.get("size", 12)
+
+    def assert_the_same_command_completes(self, *flags):
+        """And does not measure again what was finished."""
+        if (self.out / "results.json").exists():
+            assert self.result()["problems"]
+        kept, seen = self.trials(), len(self.journal("screen"))
+        errors = self.run(*flags)
+        assert not {(entry["task"], entry["x"]) for entry in self.journal("screen")[seen:]} & set(kept)
+        assert self.trials()[: len(kept)] == kept
+        self.assert_complete()
+        return errors

@@ -1,0 +1,21 @@
+"""A candidate that takes its worker down costs only itself."""
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("fault", "outcome", "attempts"),
+    [
+        ("segfault", "crashed", 1),
+        ("hang", "timed_out", 1),
+        ("memory", "crashed", 1),
+        ("oom killer", "crashed", 2),
+    ],
+)
+def test_a_faulty_candidate_is_recorded_and_never_run_again(rig, fault, outcome, attempts):
+    rig.script |= {"faults": {"3": fault}, "patience_s": 2 if fault == "hang" else 600}
+    rig.run()
+    rig.assert_no_process_is_left()
+    rig.assert_the_same_command_completes()
+    assert rig.result()["problems"][0]["failures"] == {outcome: 1}
+    assert len(rig.journal("fault")) == attempts
