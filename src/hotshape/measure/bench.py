@@ -12,6 +12,7 @@ from hotshape.device import Device
 from hotshape.job import Batch, Survey
 from hotshape.measure.backend import COLD
 from hotshape.measure.build_ahead import BuildAhead
+from hotshape.measure.device_lock import DeviceLock
 from hotshape.measure.watch import Watch
 from hotshape.space import DEFAULT, Candidate
 from hotshape.task import Task
@@ -79,6 +80,7 @@ class BenchBackend(abc.ABC):
         self._default_us: dict[str, float] = {}
         self._slots = itertools.count()
         self.ahead = BuildAhead()
+        self.lock: DeviceLock | None = None  # a worker sets it
 
     @abc.abstractmethod
     def open(self, task: Task, watch: Watch) -> Bench:
@@ -110,7 +112,7 @@ class BenchBackend(abc.ABC):
 
     def verify(self, task: Task, candidate: Candidate, watch: Watch) -> Verification:
         bench = self._built(task, candidate, watch)
-        with watch.turn():  # it runs on the device, where it would disturb another process's timing
+        with watch.turn(self.lock):  # it runs on the device, where it would disturb another process's timing
             watch.begin(task, candidate, self._timeout_s(task) + 50 * bench.verify_s + 30)
             return bench.verify(candidate)
 
@@ -124,7 +126,7 @@ class BenchBackend(abc.ABC):
         for candidate in candidates:
             self._built(task, candidate, watch)
         launches = self._launches(task, self.confirm_sample_us)
-        with watch.turn():
+        with watch.turn(self.lock):
             return [
                 [self._time(task, candidate, launches, slot, watch, regime) for candidate in order]
                 for order, slot in zip(rounds, self._slots, strict=False)
@@ -173,7 +175,7 @@ class BenchBackend(abc.ABC):
 
     def _baseline(self, task: Task, watch: Watch) -> Baseline:
         bench = self._built(task, DEFAULT, watch)
-        with watch.turn():
+        with watch.turn(self.lock):
             return self._timed_default(task, bench, watch)
 
     def _timed_default(self, task: Task, bench: Bench, watch: Watch) -> Baseline:
@@ -211,7 +213,7 @@ class BenchBackend(abc.ABC):
             built = yield from self._build_group(task, waiting, watch)
             if not built:
                 return
-            with watch.turn():
+            with watch.turn(self.lock):
                 before = sentinel() if watch.clock() > stale_at else before
                 group = yield from self._time_group(task, built, launches, best * before, watch)
                 after = sentinel()

@@ -17,9 +17,7 @@ class Watch:
         send: Callable[[Event], None],
         limit_s: float = math.inf,
         clock: Callable[[], float] = time.monotonic,
-        lock: DeviceLock | None = None,
     ) -> None:
-        self._lock = lock
         self.send = send
         self.clock = clock
         self.suspect: Started | None = None
@@ -31,9 +29,9 @@ class Watch:
         self.send(self.suspect)
 
     @contextlib.contextmanager
-    def turn(self) -> Iterator[None]:
+    def turn(self, lock: DeviceLock | None) -> Iterator[None]:
         """Have the device to ourselves. Call `begin` inside it, since waiting lifts the last time limit."""
-        with self._lock.turn(lambda: self.send(Waiting())) if self._lock else contextlib.nullcontext():
+        with lock.turn(lambda: self.send(Waiting())) if lock else contextlib.nullcontext():
             yield
 
     def notice(self, text: str) -> None:

@@ -31,13 +31,19 @@ _MOST_ERRORS = 3
 
 class Campaign:
     def __init__(
-        self, device: Device, tasks: Sequence[Task], settings: Settings, transfer: Transfer, store: Store
+        self,
+        device: Device,
+        tasks: Sequence[Task],
+        settings: Settings,
+        transfer: Transfer,
+        store: Store | None = None,
     ) -> None:
+        """Without a store it can only be told records and summarised."""
         self.device = device
         self._transfer = transfer
         self.settings = settings
         self._store = store
-        recall = functools.partial(store.records, device.key)
+        recall = functools.partial(store.records, device.key) if store else lambda key: ()
         self.states = {
             task.key: TaskState(task, device.floor_us(task), functools.partial(recall, task.key))
             for task in tasks
@@ -68,6 +74,7 @@ class Campaign:
 
     def start(self) -> None:
         """Go on from what earlier runs measured."""
+        assert self._store
         device_key = self.device.key
         for key, state in self.states.items():
             state.resume(outlines := self._store.outlines(device_key, key))

@@ -1,6 +1,5 @@
 """Carry out one job on a back end."""
 
-import contextlib
 import importlib
 import math
 import time
@@ -25,8 +24,6 @@ def named(target: str) -> Any:
 
 def open_backend(spec: WorkerSpec) -> Backend:
     backend: Backend = named(spec.factory)(spec.device, **spec.options)
-    if isinstance(backend, BenchBackend):
-        backend.ahead.cores = spec.build_cores
     return backend
 
 
@@ -39,10 +36,10 @@ def execute(
 ) -> None:
     """Send the job's events, and `Done` last."""
     started = clock()
-    watch = Watch(send, job.limit_s if isinstance(job, BaselineJob | ScreenJob) else math.inf, clock, lock)
+    watch = Watch(send, job.limit_s if isinstance(job, BaselineJob | ScreenJob) else math.inf, clock)
     try:
         # A bench takes turns only to measure. Other back ends build nothing, so the whole job is one turn.
-        with contextlib.nullcontext() if isinstance(backend, BenchBackend) else watch.turn():
+        with watch.turn(None if isinstance(backend, BenchBackend) else lock):
             for event in _events(backend, job, watch):
                 send(event)
     except Exception as error:

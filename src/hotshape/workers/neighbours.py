@@ -38,7 +38,7 @@ class Neighbours:
         if not self._foreign_load():
             return None
         # While we hold the turn and do nothing, load that lasts is neither ours nor another hotshape's.
-        with watch.turn():
+        with watch.turn(self._lock):
             deadline = time.monotonic() + _GPU_SETTLING_S
             while (percent := self._foreign_load()) and time.monotonic() < deadline:
                 time.sleep(0.1)

@@ -13,6 +13,7 @@ import msgspec
 
 from hotshape.errors import HotshapeError
 from hotshape.job import Busy, Event, Job, Lost, Notice, Ready, WorkerSpec
+from hotshape.measure.bench import BenchBackend
 from hotshape.measure.device_lock import DeviceLock
 from hotshape.measure.watch import Watch
 from hotshape.workers.execute import execute, open_backend
@@ -41,7 +42,7 @@ def main(jobs_descriptor: int, events_descriptor: int) -> None:
         events.flush()
 
     try:
-        backend = open_backend(msgspec.json.decode(lines.get(), type=WorkerSpec))
+        backend = open_backend(spec := msgspec.json.decode(lines.get(), type=WorkerSpec))
     except HotshapeError as error:
         send(Lost(str(error)))
         return
@@ -51,10 +52,12 @@ def main(jobs_descriptor: int, events_descriptor: int) -> None:
     except OSError as error:
         lock = None
         send(Notice(f"Other runs cannot be kept off the device ({error}); set HOTSHAPE_LOCKS to a folder."))
+    if isinstance(backend, BenchBackend):
+        backend.lock, backend.ahead.cores = lock, spec.build_cores
     decoder, neighbours = msgspec.json.Decoder(Job), Neighbours(backend, lock)
     while True:
         job = decoder.decode(lines.get())
-        if complaint := neighbours.complaint(Watch(send, lock=lock)):
+        if complaint := neighbours.complaint(Watch(send)):
             send(Busy(complaint))
         execute(backend, job, send, lock=lock)
 
