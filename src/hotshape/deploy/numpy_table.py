@@ -2,65 +2,78 @@
 
 import os
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 import threadpoolctl
 from numpy.typing import NDArray
 
 from hotshape.backends.cpu.discovery import processor_model
-from hotshape.backends.cpu.kernel import Kernel, template_digest
-from hotshape.errors import InputError
+from hotshape.backends.cpu.kernel import Kernel, plain_product, template_digest
+from hotshape.backends.cpu.space import vector_unit
+from hotshape.errors import HotshapeError, InputError
+from hotshape.native.compiler import compiler_version
 from hotshape.problem import Matrix, Problem
 from hotshape.result import Result
 from hotshape.store.result_files import read_results
 
 Array = NDArray[Any]
+Axes = list[tuple[int, int]]  # the length of each, and its step in elements
 _TYPES: dict[str, np.dtype[Any]] = {"f32": np.dtype(np.float32), "f64": np.dtype(np.float64)}
 
 
 def load(folder: str | os.PathLike[str]) -> "NumpyTable":
-    """The winners that `tune --backend cpu` left in a folder. Raises HotshapeError if it holds no result."""
+    """The winners that `tune --backend cpu` left in a folder. Raises HotshapeError if it holds no result.
+
+    Where the winners cannot run as they were verified, it warns and leaves every call to NumPy.
+    """
     result = read_results(Path(folder))
     if any(device.backend != "cpu" for device in result.devices):
         raise InputError(
             f"{folder} was not tuned with --backend cpu, so its winners cannot run on NumPy arrays."
         )
     try:
-        return NumpyTable(_usable_kernels(result, Path(folder)))
-    except (KeyError, ValueError, msgspec.ValidationError) as error:
+        kernels = _kernels(result)
+    except ValueError as error:
         raise InputError(f"A winner in {folder} is damaged ({error}); tune again.") from error
+    except HotshapeError as error:
+        warnings.warn(f"NumPy will run every call, and no winner in {folder}. {error}", stacklevel=2)
+        kernels = {}
+    pools = threadpoolctl.threadpool_info() if kernels else []
+    if any(pool["user_api"] == "blas" and pool["num_threads"] > 1 for pool in pools):
+        message = "The winners use one thread and beat NumPy on one, but here NumPy's BLAS may use several."
+        warnings.warn(message, stacklevel=2)
+    return NumpyTable(kernels)
 
 
 class NumpyTable:
     """`hits` and `misses` count the calls that did and did not run a winner."""
 
     def __init__(self, kernels: dict[Problem, Kernel]) -> None:
-        self._kernels: dict[tuple[Any, ...], Kernel] = {}
+        """The problems have packed outputs."""
+        self._calls: dict[tuple[Any, ...], tuple[Kernel, tuple[int, ...]]] = {}
         for problem, kernel in kernels.items():
-            # NumPy's a @ b is the column-major product with the operands exchanged.
-            left, right = _layout(problem.b, problem.trans_b), _layout(problem.a, problem.trans_a)
-            self._kernels[_TYPES[problem.a_type], *left, *right] = kernel
-        self._outputs = {kernel: problem.d for problem, kernel in kernels.items()}
+            dtype = _TYPES[problem.a_type]
+            for left, right, shape in _spellings(problem):
+                self._calls[dtype, *_layout(left, dtype), *_layout(right, dtype)] = kernel, shape
         self.hits = 0
         self.misses = 0
 
     def matmul(self, a: Any, b: Any) -> Any:
         """`a @ b`: by a winner if the types, shapes and strides are a tuned problem's, else by NumPy."""
-        kernel = None
+        call = None
         if type(a) is type(b) is np.ndarray and a.dtype == b.dtype and a.flags.aligned and b.flags.aligned:
-            kernel = self._kernels.get((a.dtype, a.shape, _steps(a), b.shape, _steps(b)))
-        if kernel is None:
+            call = self._calls.get((a.dtype, a.shape, _steps(a), b.shape, _steps(b)))
+        if call is None:
             self.misses += 1
             return np.matmul(a, b)
         self.hits += 1
-        d = self._outputs[kernel]
-        memory = np.empty(d.extent, a.dtype)
-        kernel(b.ctypes.data, a.ctypes.data, memory.ctypes.data)
-        strides = (d.stride * a.itemsize, d.ld * a.itemsize, a.itemsize)
-        return np.ndarray((d.batch, d.cols, d.rows)[-a.ndim :], a.dtype, memory, strides=strides[-a.ndim :])
+        kernel, shape = call
+        product = np.empty(shape, a.dtype)
+        kernel(b.ctypes.data, a.ctypes.data, product.ctypes.data)
+        return product
 
 
 def _steps(array: Array) -> tuple[int, ...]:
@@ -70,30 +83,57 @@ def _steps(array: Array) -> tuple[int, ...]:
     return tuple(stride * (size > 1) for size, stride in zip(array.shape, array.strides, strict=True))
 
 
-def _layout(matrix: Matrix, trans: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The shape and `_steps` of the array that is op(matrix) transposed."""
-    axes = [(matrix.cols, matrix.ld), (matrix.rows, 1)][:: 1 if trans == "N" else -1]
-    if matrix.batch > 1:
-        axes.insert(0, (matrix.batch, matrix.stride))
-    size = _TYPES[matrix.dtype].itemsize
-    return tuple(length for length, _ in axes), tuple(step * size * (length > 1) for length, step in axes)
+def _layout(axes: Axes, dtype: np.dtype[Any]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The shape and `_steps` of an array with these axes."""
+    return tuple(size for size, _ in axes), tuple(step * dtype.itemsize * (size > 1) for size, step in axes)
 
 
-def _usable_kernels(result: Result, folder: Path) -> dict[Problem, Kernel]:
+def _spellings(problem: Problem) -> Iterator[tuple[Axes, Axes, tuple[int, ...]]]:
+    """The ways to write the problem as `left @ right`, each with the product's shape.
+
+    NumPy's row-major product is the column-major one with the operands exchanged.
+    """
+
+    def axes(matrix: Matrix, trans: str) -> Axes:
+        return [(matrix.cols, matrix.ld), (matrix.rows, 1)][:: 1 if trans == "N" else -1]
+
+    left, right = axes(problem.b, problem.trans_b), axes(problem.a, problem.trans_a)
+    if problem.batch == 1:
+        yield left, right, (problem.n, problem.m)
+        if problem.n == 1:
+            yield left[1:], right, (problem.m,)
+        elif problem.m == 1:
+            yield left, right[:1], (problem.n,)
+        return
+    lefts, rights = [(problem.batch, problem.stride_b), *left], [(problem.batch, problem.stride_a), *right]
+    shape = (problem.batch, problem.n, problem.m)
+    yield lefts, rights, shape
+    if not problem.stride_a:
+        yield lefts, right, shape
+    if not problem.stride_b:
+        yield left, rights, shape
+
+
+def _kernels(result: Result) -> dict[Problem, Kernel]:
+    """Raises ValueError for a damaged winner, and HotshapeError if they cannot be built as they were."""
+    from hotshape.workload.own_format import problem_from  # workers need this module, but no readers
+
     winners = [(row.problem, row.winner) for row in result.problems if row.winner]
     if not winners:
         return {}
-    tuned_for = {device.model for device in result.devices}
-    if processor_model() not in tuned_for or any(
-        w.plan.get("template") != template_digest() for _, w in winners
-    ):
-        message = f"{folder} was tuned for another processor or hotshape version; NumPy will run every call."
-        warnings.warn(message, stacklevel=3)
-        return {}
-    if any(
-        pool["user_api"] == "blas" and pool["num_threads"] > 1 for pool in threadpoolctl.threadpool_info()
-    ):
-        message = "The winners use one thread and beat NumPy on one, but here NumPy's BLAS may use several."
-        warnings.warn(message, stacklevel=3)
-    problems = ((msgspec.convert(fields, Problem), winner) for fields, winner in winners)
+    if not result.devices:
+        raise ValueError("it names no device")
+    there = {"processor": result.devices[0].model, **result.devices[0].versions}
+    here = {
+        "processor": processor_model(),
+        "vector_bytes": str(vector_unit()[0]),
+        "compiler": compiler_version(),
+        "template": template_digest(),
+    }
+    for name, value in here.items():
+        if there.get(name) != value:
+            raise HotshapeError(
+                f"It was tuned with {name} {there.get(name)}, but here it is {value}; tune again."
+            )
+    problems = ((plain_product(problem_from(fields)), winner) for fields, winner in winners)
     return {problem: Kernel(problem, winner.family, winner.params) for problem, winner in problems}

@@ -11,6 +11,8 @@ from hotshape.measure.probes import GUARD_BYTES, POISON_BYTE, Finding, Probe
 from hotshape.problem import Matrix, Problem
 
 Array = NDArray[Any]
+# Not the poison: a processor hands a NaN's bits on, so a stray result made from poison would look untouched.
+_GUARD_BYTE = 0xA5
 
 
 class HostCall(NamedTuple):
@@ -34,7 +36,9 @@ def numpy_type(name: str) -> np.dtype[Any]:
 def matrix_view(memory: Array, matrix: Matrix) -> Array:
     """`matrix` at the start of a flat array."""
     strides = [step * memory.itemsize for step in (matrix.stride, 1, matrix.ld)]
-    return np.lib.stride_tricks.as_strided(memory, (matrix.batch, matrix.rows, matrix.cols), strides)
+    # `as_strided` cannot describe every narrow type, and checks no bounds.
+    shape = (matrix.batch, matrix.rows, matrix.cols)
+    return np.ndarray(shape, memory.dtype, memory.view(np.uint8), strides=strides)
 
 
 def transposed(view: Array, trans: str) -> Array:
@@ -69,9 +73,9 @@ class HostCheck:
             transposed(a, problem.trans_a)[:, :, terms], kept, c, bias, probe
         )
 
-        memory = np.full(problem.d.extent_bytes + 2 * GUARD_BYTES, POISON_BYTE, np.uint8)
+        memory = np.full(problem.d.extent_bytes + 2 * GUARD_BYTES, _GUARD_BYTE, np.uint8)
         d = matrix_view(memory[GUARD_BYTES:-GUARD_BYTES].view(numpy_type(problem.d_type)), problem.d)
-        poison = d[0, 0, 0].copy()
+        _fill_bytes(d, POISON_BYTE)
         self._launch(HostCall(a, b, c, d, bias, probe.alpha, probe.beta))
 
         relative, of_terms, absolute = probe.tolerance
@@ -80,8 +84,8 @@ class HostCheck:
             error = np.abs(d.astype(np.float64) - expected)
             wrong = int(np.count_nonzero(~(error <= allowed)))
         worst = 0.0 if wrong else float(np.max(error / np.where(allowed > 0, allowed, 1)))
-        _bits(d)[...] = _bits(np.asarray(poison))
-        return Finding(wrong, worst, int(np.count_nonzero(memory != POISON_BYTE)))
+        _fill_bytes(d, _GUARD_BYTE)
+        return Finding(wrong, worst, int(np.count_nonzero(memory != _GUARD_BYTE)))
 
     def _filled(self, matrix: Matrix, probe: Probe) -> Array:
         """The padding is poison, so a kernel that reads it is found out."""
@@ -115,8 +119,8 @@ class HostCheck:
         return activate(expected, self._problem.activation), np.sqrt(squares)
 
 
-def _bits(array: Array) -> Array:
-    return array.view(f"u{array.itemsize}")
+def _fill_bytes(array: Array, byte: int) -> None:
+    array.view(f"u{array.itemsize}")[...] = int.from_bytes(bytes([byte]) * array.itemsize)
 
 
 def _split_product(a: Array, b: Array) -> Array:

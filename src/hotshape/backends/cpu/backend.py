@@ -4,18 +4,20 @@ import ctypes
 import os
 import secrets
 import time
+import timeit
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 import threadpoolctl
 
 from hotshape.backends.cpu import discovery, space
-from hotshape.backends.cpu.kernel import Kernel, build_native, template_digest
+from hotshape.backends.cpu.kernel import Kernel, build_native, plain_product, template_digest
+from hotshape.deploy.numpy_table import NumpyTable
 from hotshape.device import Device, Roofline
 from hotshape.dtypes import size_bytes
-from hotshape.job import Survey
+from hotshape.job import Batch, Survey
 from hotshape.measure.bench import Bench, BenchBackend
 from hotshape.measure.host_check import Array, HostCall, HostCheck, matrix_view, numpy_type, transposed
 from hotshape.measure.probes import verify_gemm
@@ -24,18 +26,13 @@ from hotshape.native.compiler import CompileError, compiler_version
 from hotshape.problem import Matrix, Problem
 from hotshape.space import DEFAULT, Candidate
 from hotshape.task import Gemm, Task
-from hotshape.trial import CandidateError, Outcome, Verification
+from hotshape.trial import CandidateError, Drift, Outcome, Trial, Verification
 
 _SLOTS = 4
 _ROTATION_BYTES = 64 * 2**20  # beyond this, operands get no second copy
 # Verification holds the operands, their squares and the reference in f64.
 _VERIFY_MEMORY_FACTOR = 12
 _VERIFY_BYTES_PER_S = 6e7
-
-
-def plain_product(problem: Problem) -> Problem:
-    """What `matmul` computes of a problem: NumPy has no fused epilogue to compete with."""
-    return msgspec.structs.replace(problem, beta_zero=True, bias_type=None, activation="none")
 
 
 class CpuBackend(BenchBackend):
@@ -50,6 +47,8 @@ class CpuBackend(BenchBackend):
         self._evict = build_native("evict", Path(__file__).with_name("evict.c")).hs_evict
         self._evict.argtypes = [ctypes.c_void_p, ctypes.c_int64]
         self._memory: dict[tuple[str, str], Array] = {}
+        self.dispatch_us: float | None = None  # measured with the first kernel that is built
+        self._warned = False
         pools: list[dict[str, Any]] = threadpoolctl.threadpool_info()
         blas = next((pool for pool in pools if pool["user_api"] == "blas"), {})
         self.device = Device(
@@ -64,7 +63,7 @@ class CpuBackend(BenchBackend):
                 "compiler": compiler_version(),
                 "template": template_digest(),
                 "vector_bytes": str(space.vector_unit()[0]),
-                "method": "1",
+                "method": "2",
             },
             details={"core": core, "threads": blas.get("num_threads", 1)},
             roofline=_roofline(),
@@ -74,11 +73,19 @@ class CpuBackend(BenchBackend):
         problem = Gemm.of(task).problem
         if reason := _objection(problem):
             raise CandidateError(Outcome.UNSUPPORTED, reason)
-        if plain_product(problem) != problem:
+        if not problem.beta_zero or problem.bias_type or problem.activation != "none":
             watch.notice(
                 "The cpu back end times and deploys the product alone, without beta, bias or activation."
             )
         return _CpuBench(self, task, plain_product(problem))
+
+    def screen(self, batches: Sequence[Batch], watch: Watch) -> Iterator[Trial | Drift]:
+        """Says so if the compiler refuses the template, which would otherwise look like a lack of gain."""
+        for record in super().screen(batches, watch):
+            if isinstance(record, Trial) and record.outcome is Outcome.BUILD_FAILED and not self._warned:
+                self._warned = True
+                watch.notice(f"Some kernels cannot be built; set CC to another compiler ({record.reason}).")
+            yield record
 
     def copies(self, role: str, matrix: Matrix, count: int, slot: int) -> Array:
         """`count` copies of an operand, as (copy, batch, rows, columns), out of every cache."""
@@ -117,15 +124,18 @@ class _CpuBench(Bench):
                 self._kernels[candidate] = Kernel(self._problem, candidate.family, candidate.values)
             except CompileError as error:
                 raise CandidateError(Outcome.BUILD_FAILED, str(error)) from error
-            except (KeyError, ValueError) as error:
+            except ValueError as error:
                 raise CandidateError(Outcome.UNSUPPORTED, str(error)) from error
+            if self._backend.dispatch_us is None:
+                self._backend.dispatch_us = _dispatch_us(self._problem.a_type, candidate)
 
     def time(self, candidate: Candidate, launches: int, slot: int, regime: str) -> float:
         # A first call pages code and scratch in, which shows only beside a short call.
         if candidate not in self._warm and self._backend.device.floor_us(self._task) < 20_000:
             self._time(candidate, 1, slot)
         self._warm.add(candidate)
-        return self._time(candidate, launches, slot)
+        dispatch_us = 0.0 if candidate == DEFAULT else self._backend.dispatch_us or 0.0
+        return self._time(candidate, launches, slot) + dispatch_us
 
     def verify(self, candidate: Candidate) -> Verification:
         def launch(call: HostCall) -> None:
@@ -165,6 +175,17 @@ class _CpuBench(Bench):
         return (time.perf_counter_ns() - started) / 1e3 / launches
 
 
+def _dispatch_us(dtype: str, candidate: Candidate) -> float:
+    """What a call through `load` costs beyond one of `numpy.matmul`. A winner has to make up for it."""
+    problem, one = Problem.of(1, 1, 1, dtype, trans_a="T"), np.ones((1, 1), numpy_type(dtype))
+    table = NumpyTable({problem: Kernel(problem, candidate.family, candidate.values)})
+
+    def call_us(matmul: Callable[[Array, Array], Array]) -> float:
+        return min(timeit.repeat(lambda: matmul(one, one), number=20, repeat=20)) / 20 * 1e6
+
+    return max(0.0, call_us(table.matmul) - call_us(np.matmul))
+
+
 def _objection(problem: Problem) -> str | None:
     if problem.unknown:
         return "the log has settings that are not understood: " + ", ".join(
@@ -174,8 +195,6 @@ def _objection(problem: Problem) -> str | None:
     scaled = problem.scale_a != "none" or problem.scale_b != "none" or problem.scale_c or problem.scale_d
     if types not in ({"f32"}, {"f64"}) or scaled or problem.swizzle_a or problem.swizzle_b:
         return "the cpu back end runs plain f32 and f64 only; --cast f32 tunes the same shapes in that type"
-    if problem.batch > 1 and problem.d.extent < problem.m * problem.n * problem.batch:
-        return "the outputs of the batch overlap"
     needed = _VERIFY_MEMORY_FACTOR * sum(matrix.extent_bytes for matrix in (problem.a, problem.b, problem.d))
     if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
         return f"verifying it would take {needed / 2**30:.0f} GiB, more than this machine's memory"

@@ -16,7 +16,8 @@ ONE_THREAD = dict.fromkeys(_THREAD_SETTINGS, "1")
 
 @functools.cache
 def _cpu_info() -> dict[str, str]:
-    first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+    path = Path("/proc/cpuinfo")
+    first = path.read_text().partition("\n\n")[0] if path.exists() else ""
     return {
         name.strip(): value.strip() for name, _, value in (line.partition(":") for line in first.splitlines())
     }

@@ -100,7 +100,8 @@ static void tile(const real *a, int64_t a_step, const real *b, real *d, int64_t 
     if (rows == ROWS) {
         UNROLL for (int j = 0; j < TILE_N; j++) UNROLL for (int i = 0; i < TILE_M; i++) if (j < cols) {
             vector *out = (vector *)(d + j * ldd + i * LANES);
-            *out = add ? *out + sums[j][i] : sums[j][i];
+            if (add) sums[j][i] += *out; /* GCC 12 refuses a conditional expression of these vectors */
+            *out = sums[j][i];
         }
         return;
     }

@@ -38,13 +38,17 @@ def families(problem: Problem) -> tuple[Family, ...]:
             return math.inf
         # With few columns the time goes into streaming A, which the hardware does best for few streams.
         streaming = problem.n <= 32 and problem.trans_a == "N"
-        block_m, block_k = (2048, 16) if streaming else (256, 256)
+        block_m, block_k = (512, 32) if streaming else (256, 256)
         misfit = _distance(p["block_k"], block_k, problem.k) + _distance(p["block_m"], block_m, problem.m) / 2
         misfit += 3 if p["pack_a"] == streaming else 0
+        if streaming:
+            # Arithmetic overlaps the wait for memory only in the first pass over A, so few passes are best.
+            misfit += 2 * math.log2(math.ceil(problem.n / p["tile_n"])) + abs(p["prefetch"] - 2) / 2
         return strain(p["tile_m"], p["tile_n"], p["tile_m"] * lanes) * (1 + misfit / 10)
 
     def dot_cost(p: dict[str, Any]) -> float:
         misfit = _distance(p["block_k"], 4096, problem.k) + _distance(p["block_m"], 24, problem.m) / 2
+        misfit += 0 if p["prefetch"] else 0.5
         return strain(p["tile_m"], p["tile_n"], p["tile_m"]) * (1 + misfit / 10)
 
     outer: dict[str, tuple[Value, ...]] = {

@@ -1,0 +1,16 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from hotshape.measure.statistics import compare, t_quantile
+
+
+def test_t_quantile_agrees_with_scipy():
+    for degrees in (*range(1, 101), 1000):
+        assert t_quantile(degrees) == pytest.approx(stats.t.ppf(0.975, degrees), rel=3e-4)
+
+
+def test_the_interval_is_that_of_a_paired_t_test_on_the_logs():
+    rounds = np.random.default_rng(0).lognormal([4.0, 3.9], 0.05, (12, 2))
+    expected = stats.ttest_rel(*np.log(rounds).T).confidence_interval()
+    assert compare(rounds.tolist()).speedup_ci == pytest.approx(np.exp(expected), rel=1e-5)
