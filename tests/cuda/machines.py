@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import pytest
 
+from hotshape import native
 from hotshape.backends.cuda import libraries
 from hotshape.backends.cuda.context import HARNESS
 from hotshape.files import cache_dir
@@ -91,3 +92,15 @@ def loaded_driver():
     """The path of the libcuda that this process has open, for linking a program against it."""
     mapped = (line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines())
     return next(path for path in mapped if "/libcuda.so" in path)
+
+
+def build_app(major=13, flags=("-O1",)):
+    """The test program, linked to the stand-ins of one version."""
+    folder, source = build_standins(major, flags), SOURCES / "app.c"
+    app = folder / f"app-{digest(source.read_text())}"
+    if not app.exists():
+        partial = app.with_suffix(f".{os.getpid()}")
+        linking = [*sorted(folder.glob("lib*")), f"-Wl,-rpath,{folder}", "-pthread", "-lm"]
+        subprocess.run(["cc", *flags, f"-I{native.__path__[0]}", source, *linking, "-o", partial], check=True)
+        partial.rename(app)
+    return app

@@ -1,0 +1,186 @@
+/* A program that knows nothing of hotshape, linked to the stand-in libraries. Each argument names a scenario.
+ * Every product is checked, and a wrong one ends the program. `say` prints which tile computed the last.
+ */
+#include <math.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "api.h"
+
+#define TYPED void *, int, int, int, int, int, const void *, const void *, int, const void *, int, const void *, void *, int
+#define STRIDED void *, int, int, int, int, int, const void *, const void *, int, long long, const void *, int, long long, \
+    const void *, void *, int, long long, int
+int cuCtxSetCurrent(intptr_t), cuStreamCreate(void **, unsigned), cuStreamBeginCapture_v2(void *, int),
+    cuStreamEndCapture(void *, void **), cublasCreate_v2(void **), cublasDestroy_v2(void *), cublasSetStream_v2(void *, void *),
+    cublasSetWorkspace_v2(void *, void *, size_t), cublasSetMathMode(void *, int), cublasSetPointerMode_v2(void *, int),
+    cublasSetSmCountTarget(void *, int), cublasGemmEx(GEMM_EX_PARAMETERS), cublasGemmStridedBatchedEx(GEMM_STRIDED_EX_PARAMETERS),
+    cublasSgemm_v2(TYPED), cublasDgemm_v2(TYPED), cublasHgemm(TYPED), cublasSgemmStridedBatched(STRIDED),
+    cublasDgemmStridedBatched(STRIDED), cublasHgemmStridedBatched(STRIDED), cublasLtMatmul(LT_MATMUL_PARAMETERS),
+    cublasLtMatmulDescInit_internal(void *, size_t, int, int), cublasLtMatmulDescSetAttribute(void *, int, const void *, size_t),
+    cublasLtMatrixLayoutInit_internal(void *, size_t, int, uint64_t, uint64_t, int64_t), standin_last_tile(void),
+    standin_broken_captures(void);
+const void *standin_last_workspace(void), *standin_last_stream(void);
+size_t standin_most_allocated(void);
+
+enum { M = 48, K = 64 };
+#define EXPECT(condition) if (!(condition)) fprintf(stderr, "failed: %s\n", #condition), exit(70)
+
+typedef struct {
+    enum { TYPED_API, EX_API, LT_API } api;
+    int type, n, batch, offset, bias, amax, algo;
+    double alpha, beta;
+    void *handle;
+} options;
+#define GEMM(...) gemm((options){.n = 8, .batch = 1, .alpha = 1, .algo = -1, .handle = handle, __VA_ARGS__})
+
+static void put(void *to, int type, int at, double value) {
+    if (type == R_64F) ((double *)to)[at] = value;
+    else if (type == R_32F) ((float *)to)[at] = value;
+    else {
+        int exponent, fraction = frexp(fabs(value), &exponent) * 2048 - 1024;
+        ((uint16_t *)to)[at] = value ? (value < 0) << 15 | (exponent + 14) << 10 | fraction : 0;
+    }
+}
+
+static int launch(options o, void *a, void *b, void *c, void *bias) {
+    double alpha, beta;
+    put(&alpha, o.type, 0, o.alpha), put(&beta, o.type, 0, o.beta);
+    int t = o.type, compute = t == R_64F ? COMPUTE_64F : t == R_16F ? COMPUTE_16F : COMPUTE_32F;
+#define HEAD o.handle, 0, 0, M, o.n, K, &alpha
+    if (o.api == TYPED_API && o.batch == 1)
+        return (t == R_64F ? cublasDgemm_v2 : t == R_16F ? cublasHgemm : cublasSgemm_v2)(HEAD, a, M, b, K, &beta, c, M);
+    if (o.api == TYPED_API)
+        return (t == R_64F ? cublasDgemmStridedBatched : t == R_16F ? cublasHgemmStridedBatched : cublasSgemmStridedBatched)(
+            HEAD, a, M, M * K, b, K, K * o.n, &beta, c, M, M * o.n, o.batch);
+    if (o.api == EX_API && o.batch == 1) return cublasGemmEx(HEAD, a, t, M, b, t, K, &beta, c, t, M, compute, o.algo);
+    if (o.api == EX_API)
+        return cublasGemmStridedBatchedEx(HEAD, a, t, M, M * K, b, t, K, K * o.n, &beta, c, t, M, M * o.n, o.batch, compute, o.algo);
+    lt_operation op;
+    lt_layout l[3];
+    int epilogue = EPILOGUE_BIAS;
+    cublasLtMatmulDescInit_internal(&op, sizeof op, compute, t);
+    if (o.bias) cublasLtMatmulDescSetAttribute(&op, DESC_EPILOGUE, &epilogue, 4), cublasLtMatmulDescSetAttribute(&op, DESC_BIAS_POINTER, &bias, 8);
+    if (o.amax) cublasLtMatmulDescSetAttribute(&op, DESC_AMAX_POINTER, &bias, 8);
+    for (int i = 0; i < 3; i++) cublasLtMatrixLayoutInit_internal(l + i, sizeof *l, t, i == 1 ? K : M, i ? o.n : K, i == 1 ? K : M);
+    return cublasLtMatmul(o.handle, &op, &alpha, a, l, b, l + 1, &beta, c, l + 2, c, l + 2, NULL, NULL, 0, NULL);
+}
+
+static void gemm(options o) {
+    static __thread unsigned seed;
+    size_t outputs = M * o.n * o.batch, size = o.type == R_64F ? 8 : o.type == R_32F ? 4 : 2;
+    const size_t counts[] = {M * K * o.batch, K * o.n * o.batch, outputs, M, outputs};
+    char *memory[5];
+    int *values[5];
+    seed = seed ? seed : (uintptr_t)&seed;
+    for (int i = 0; i < 5; i++) {
+        memory[i] = aligned_alloc(256, counts[i] * 8 / 256 * 256 + 512), values[i] = malloc(counts[i] * sizeof(int));
+        for (size_t at = 0; at < counts[i]; at++) put(memory[i] + (i ? 0 : o.offset), o.type, at, values[i][at] = rand_r(&seed) % 2 * 2 - 1);
+    }
+    for (size_t at = 0; at < outputs; at++) {
+        double sum = 0;
+        for (int p = 0; p < K; p++) sum += values[0][at / (M * o.n) * M * K + at % M + p * M] * values[1][at / M * K + p];
+        put(memory[4], o.type, at, o.alpha * sum + o.beta * values[2][at] + o.bias * values[3][at % M] + 0.0);
+    }
+    EXPECT(!launch(o, memory[0] + o.offset, memory[1], memory[2], memory[3]));
+    for (size_t at = 0; at < outputs * size; at++) /* the sign of a zero is free */
+        EXPECT(memory[2][at] == memory[4][at] || (at % size == size - 1 && !((memory[2][at] | memory[4][at]) & 0x7f)));
+    for (int i = 0; i < 5; i++) free(memory[i]), free(values[i]);
+}
+
+static void say(const char *label) { printf("%s: %s\n", label, standin_last_tile() == 15 ? "tuned" : "default"); }
+
+static void *on_new_stream(void **handle) {
+    void *stream;
+    cuStreamCreate(&stream, 0), cublasCreate_v2(handle), cublasSetStream_v2(*handle, stream);
+    return stream;
+}
+
+static void *worker(void *device) {
+    void *handle;
+    cuCtxSetCurrent((intptr_t)device);
+    void *stream = on_new_stream(&handle);
+    for (int i = 0; i < 40; i++) {
+        GEMM(.api = i % 3), GEMM(.api = i % 3, .n = 9);
+        EXPECT(i % 3 == LT_API || standin_last_stream() == stream);
+    }
+    cublasDestroy_v2(handle);
+    return NULL;
+}
+
+static void scenario(const char *name, void *handle) {
+#define WHEN(word) if (!strcmp(name, word))
+    WHEN("one") GEMM(), say("one");
+    WHEN("miss") GEMM(.n = 9), GEMM(.n = 9), GEMM(.api = LT_API, .n = 10, .bias = 1), GEMM(.api = LT_API, .n = 10, .bias = 1), say("miss");
+    WHEN("entries") {
+        for (int batch = 1; batch <= 2; batch++) {
+            for (int type = R_32F; type <= R_16F; type++) GEMM(.type = type, .batch = batch), say("typed");
+            GEMM(.api = EX_API, .batch = batch), say("ex");
+        }
+        GEMM(.api = LT_API), say("lt");
+        GEMM(.api = LT_API, .bias = 1), say("bias");
+    }
+    WHEN("nested") GEMM(.type = R_64F, .n = 9);
+    WHEN("settings") {
+        GEMM(.alpha = -2, .beta = 3), say("alpha and beta");
+        GEMM(.alpha = 0), say("alpha of zero");
+        GEMM(.offset = 4), say("odd pointer");
+        GEMM(.api = EX_API, .algo = 3), say("chosen algorithm");
+        GEMM(.api = LT_API, .amax = 1), say("amax");
+        cublasSetPointerMode_v2(handle, 1), GEMM(.beta = 2), say("device scalars"), cublasSetPointerMode_v2(handle, 0);
+        cublasSetSmCountTarget(handle, 2), GEMM(), say("fewer multiprocessors"), cublasSetSmCountTarget(handle, 0);
+        cublasSetMathMode(handle, 3), GEMM(), say("tf32");
+        cublasSetMathMode(handle, 2), GEMM(), say("pedantic");
+        cublasSetMathMode(handle, 16), GEMM(), say("full precision"), cublasSetMathMode(handle, 0);
+    }
+    WHEN("workspace") {
+        static _Alignas(256) char offered[1 << 16];
+        cublasSetWorkspace_v2(handle, offered, sizeof offered), GEMM();
+        EXPECT(standin_last_workspace() == offered && !standin_most_allocated());
+        cublasSetWorkspace_v2(handle, offered, 256), GEMM(), say("too small");
+        EXPECT(standin_last_workspace() != offered);
+        cublasSetWorkspace_v2(handle, offered, sizeof offered), cublasSetStream_v2(handle, NULL), GEMM(), say("reset");
+        EXPECT(standin_last_workspace() != offered);
+    }
+    WHEN("graphs") {
+        static _Alignas(256) char offered[1 << 16];
+        const void *used[64];
+        void *own, *stream = on_new_stream(&own);
+        cublasSetWorkspace_v2(own, offered, sizeof offered);
+        for (int i = 0; i < 64; i++) {
+            cuStreamBeginCapture_v2(stream, 0), GEMM(.handle = own), cuStreamEndCapture(stream, NULL), say("graph");
+            used[i] = standin_last_workspace();
+            for (int j = 0; j < i; j++) EXPECT(!used[i] || (used[i] != used[j] && used[i] != offered));
+        }
+        EXPECT(!standin_broken_captures());
+        printf("allocated: %zu\n", standin_most_allocated());
+        cublasDestroy_v2(own);
+    }
+    WHEN("threads") {
+        pthread_t threads[8];
+        for (intptr_t i = 0; i < 8; i++) pthread_create(threads + i, NULL, worker, (void *)(1 + i % 2));
+        for (int i = 0; i < 8; i++) pthread_join(threads[i], NULL);
+    }
+    WHEN("second gpu") cuCtxSetCurrent(2), GEMM(), say("second gpu"), cuCtxSetCurrent(1);
+    WHEN("range") for (int n = 15; n <= 33; n++) GEMM(.n = n, .batch = 2), say("range");
+    WHEN("killed child") {
+        fflush(stdout);
+        if (!fork()) GEMM(), GEMM(), raise(SIGKILL);
+        wait(NULL);
+    }
+    WHEN("failing call") {
+        static _Alignas(16) float x[M * K];
+        printf("status: %d\n", launch((options){.n = 8, .batch = 1, .alpha = 1, .handle = handle}, x, x, x, x));
+    }
+}
+
+int main(int count, char **arguments) {
+    void *handle;
+    cuCtxSetCurrent(1), cublasCreate_v2(&handle);
+    for (int i = 1; i < count; i++) scenario(arguments[i], handle);
+    return cublasDestroy_v2(handle);
+}
