@@ -1,20 +1,25 @@
 from typer import Typer
 
-from hotshape.cli import flags
+from hotshape.cli import amd_flags, flags
 
 
-def devices(cublas: flags.Cublas = None, as_json: flags.Json = False) -> None:
+def devices(
+    cublas: flags.Cublas = None, hipblaslt: amd_flags.Hipblaslt = None, as_json: flags.Json = False
+) -> None:
     """Show the devices, what is missing, and how to install it.
 
     \b
     Example:
       hotshape devices
     """
-    from hotshape.backends.options import BackendOptions
+    from hotshape.backends.options import AmdOptions, BackendOptions
     from hotshape.backends.registry import BACKENDS, discovery
     from hotshape.store.result_files import json_text
 
-    options = BackendOptions(cublas=str(cublas) if cublas else None)
+    options = BackendOptions(
+        cublas=str(cublas) if cublas else None,
+        amd=AmdOptions(hipblaslt=str(hipblaslt) if hipblaslt else None),
+    )
     found = {name: discovery(name).presence(options) for name in BACKENDS}
     if as_json:
         print(json_text({"schema": 1, "backends": {name: p._asdict() for name, p in found.items()}}), end="")
