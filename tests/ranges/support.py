@@ -70,12 +70,12 @@ class _Bench(SimulatedBench):
         return {"scratch_bytes": 100 * tokens_of(self.task), "steps": [self.backend.step]}
 
 
-def tune(tasks, folder, *gpus, budget_s=60, progress=None, run=None):
+def tune(tasks, folder, *gpus, budget_s=60, progress=None, run=None, pool_type=VirtualPool):
     """Pools that follow each other keep one clock, as real ones do."""
     pools = []
 
     def make_pool():
-        pool = VirtualPool(gpus)
+        pool = pool_type(gpus)
         pool._now_s = pools[-1].now() if pools else 0.0
         pools.append(pool)
         return pool

@@ -4,10 +4,14 @@ import itertools
 import signal
 
 import pytest
+from msgspec.structs import replace
 
 from hotshape import engine
+from hotshape.backends.replay.pool import VirtualPool
+from hotshape.job import Lost, tasks_of
 from hotshape.problem import Origin
 from hotshape.report.closing import print_result
+from hotshape.report.progress import PlainProgress
 from hotshape.result import Status
 from hotshape.store.result_files import read_results, write_results
 from hotshape.task import Gemm
@@ -122,6 +126,38 @@ def test_two_devices_share_the_checks(tmp_path):
     assert all(gpu.verified for gpu in gpus)
 
 
+def test_each_model_of_gpu_earns_its_own_ranges(tmp_path):
+    one, other = Gpu(), Gpu(lambda tokens: 0.9 if tokens <= 450 else 1.3, device="cuda:1")
+    other.device = replace(other.device, model="another")
+    first, second = tune(layer(OCTAVE), tmp_path, one, other).tables
+    assert [device.id for device in (*first.devices, *second.devices)] == ["cuda:0", "cuda:1"]
+    assert [span.high for span in spans(first)] == [512]
+    assert [440 <= span.high <= 450 for span in spans(second)] == [True]
+    assert {row.winner.device for row in second.problems if row.winner} == {"cuda:1"}
+
+
+def test_devices_that_may_yet_join_do_not_hold_up_the_checks(tmp_path):
+    class Growing(VirtualPool):
+        def starting(self):
+            return True
+
+    result = tune(layer(OCTAVE), tmp_path, Gpu(), pool_type=Growing)
+    assert result.count(Status.IMPROVED) == len(OCTAVE)
+
+
+def test_a_device_lost_during_the_checks_ends_the_run_with_what_is_known(tmp_path):
+    class Failing(VirtualPool):
+        def submit(self, device, job):
+            if all(task.kind for task in tasks_of(job)):
+                super().submit(device, job)
+            else:
+                self._post(device, Lost("It fell off the bus."))
+
+    result = tune(layer(OCTAVE), tmp_path, Gpu(), pool_type=Failing)
+    assert "lost" in result.error
+    assert (result.count(Status.IMPROVED), spans(result)) == (1, [])
+
+
 @pytest.mark.parametrize("budget_s", [0.3, 2, 5, 12])
 def test_a_short_budget_holds_and_claims_only_what_was_checked(tmp_path, budget_s):
     tasks, gpu = layer(range(1, 2000, 3)) + layer(range(1, 2000, 3), m=1024), Gpu()
@@ -169,6 +205,12 @@ def test_a_second_run_keeps_the_ranges_without_measuring(tmp_path, progress):
     second = tune(tasks, tmp_path, gpus[1], progress=progress)
     assert second.problems == first.problems
     assert gpus[1].samples == 0
+
+
+def test_progress_shows_the_rounds_of_checks_as_one_phase(tmp_path, capsys):
+    tune(layer(OCTAVE), tmp_path, Gpu(), progress=PlainProgress(60))
+    progress = capsys.readouterr().err
+    assert (progress.count("checking token ranges"), progress.count("confirming")) == (1, 1)
 
 
 def test_the_report_tells_measured_from_interpolated_gains(tmp_path, capsys):

@@ -29,7 +29,7 @@ def band_rows(
 ) -> Iterator[TaskResult]:
     """`tuned` is the representative's row. Calls are the workload's again; `weighed` adds the shares."""
     points = evidence.points if evidence else {band.representative: tuned}
-    timed = [t for t, row in points.items() if row.default_us and row.floor_us]
+    timed = sorted(t for t, row in points.items() if row.default_us and row.floor_us)
     served = {t: row for run in evidence.ranges() for t, row in _served(evidence, run)} if evidence else {}
     status, reason = _unserved(tuned, evidence)
     for tokens, task in band.members.items():

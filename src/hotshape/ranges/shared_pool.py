@@ -5,7 +5,8 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Callable
 
-from hotshape.job import Done, Event, Job, Lost, Ready, Survey, SurveyJob
+from hotshape.device import Device
+from hotshape.job import Busy, Done, Event, Job, Lost, Ready, Survey, SurveyJob
 from hotshape.space import Candidate
 from hotshape.workers.pool import Pool
 
@@ -19,28 +20,37 @@ class SharedPool:
         self._pool = make_pool()
         self._open = True
         self._ready: dict[str, Ready] = {}
-        self._only: dict[str, Candidate] = {}
+        self._busy: dict[str, Busy] = {}
+        self._only: dict[str, Candidate] | None = None
+        self._like: Device | None = None
+        self.deserted = False  # whether every device is lost
         self._due: list[tuple[str, Event]] = []
         # Each device's jobs in order: the answer to one that is answered here, or None for a worker's.
         self._jobs: dict[str, deque[Survey | None]] = defaultdict(deque)
 
-    def begin(self, only: dict[str, Candidate] | None = None) -> None:
-        """Call before each pass. The tasks in `only` get no survey, and try just that candidate."""
+    def begin(self, only: dict[str, Candidate] | None, like: Device | None) -> None:
+        """Call before each pass. The tasks in `only` get no survey, and try just that candidate.
+
+        With `like`, the pass sees only the devices that are equal to it.
+        """
         if not self._open:
             self._pool, self._open = self._make_pool(), True
             self._ready.clear()
+            self._busy.clear()
             self._jobs.clear()
-        self._only = only or {}
-        self._due = list(self._ready.items())
+        self._only, self._like = only, like
+        self._due = [*self._ready.items(), *self._busy.items()]
 
     def now(self) -> float:
         return self._pool.now()
 
     def starting(self) -> bool:
-        return bool(self._due) or self._pool.starting()
+        """A round of checks is too short to wait for devices that it can do without."""
+        waits = self._only is None or not any(map(self._is_seen, self._ready))
+        return bool(self._due) or (waits and self._pool.starting())
 
     def submit(self, device: str, job: Job) -> None:
-        if isinstance(job, SurveyJob) and job.task.key in self._only:
+        if isinstance(job, SurveyJob) and self._only:
             self._jobs[device].append(Survey(job.task.key, suggestions=(self._only[job.task.key],)))
             self._answer(device)
         else:
@@ -56,12 +66,16 @@ class SharedPool:
                 self._ready[device] = event
             elif isinstance(event, Lost):
                 self._ready.pop(device, None)
+                self._busy.pop(device, None)
                 self._jobs.pop(device, None)
+                self.deserted = not self._ready and not self._pool.starting()
+            elif isinstance(event, Busy):
+                self._busy[device] = event
             elif isinstance(event, Done) and self._jobs[device]:
                 self._jobs[device].popleft()
                 self._answer(device)
         arrived, self._due = self._due, []
-        return arrived
+        return [(device, event) for device, event in arrived if self._is_seen(device)]
 
     def close(self) -> None:
         if any(self._jobs.values()) or not self._ready:
@@ -71,6 +85,10 @@ class SharedPool:
         if self._open:
             self._open = False
             self._pool.close()
+
+    def _is_seen(self, device: str) -> bool:
+        ready = self._ready.get(device)
+        return not (self._like and ready) or ready.device.key == self._like.key
 
     def _answer(self, device: str) -> None:
         jobs = self._jobs[device]
