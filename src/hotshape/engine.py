@@ -134,8 +134,8 @@ class _Coordinator:
             if self._progress:
                 first = next(iter(self._teams.values()), None)
                 self._progress.update(first.campaign if first else None, self._elapsed_s)
-        if self._losses and not self._teams:
-            raise UnavailableError(self._losses[0])
+        if self._losses and not self._teams and not interrupted.is_set():
+            raise UnavailableError(self._losses[-1])
         finished = self._teams and all(team.campaign.nothing_left for team in self._teams.values())
         if finished and self._elapsed_s < _EARLY_SHARE * budget_s:
             self.notice(

@@ -1,14 +1,18 @@
 """The main job: from a workload to verified winners in a folder."""
 
+import functools
+import importlib.util
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+
+import msgspec
 
 from hotshape import engine
 from hotshape.backends.options import AmdOptions, BackendOptions
 from hotshape.backends.registry import worker_specs
-from hotshape.errors import InputError
+from hotshape.errors import InputError, UnavailableError
 from hotshape.report.progress import show_progress
 from hotshape.result import Result
 from hotshape.search.strategy import check_strategy
@@ -16,12 +20,17 @@ from hotshape.settings import Settings, parse_duration, parse_size
 from hotshape.store.database import Store
 from hotshape.store.result_files import JSON_NAME, write_results
 from hotshape.task import Gemm
-from hotshape.workers.pool import LocalPool
+from hotshape.workers.cluster_link import Cluster
+from hotshape.workers.pool import LocalPool, Pool
+from hotshape.workers.signals import uninterrupted
 from hotshape.workload.model import Workload
 from hotshape.workload.reading import read_workload
 
 StrPath = str | os.PathLike[str]
 _CASTS = ("f16", "bf16", "f32", "tf32", "f64")
+_NO_OVERRIDE = (
+    "For the override file, run this again without --scheduler on a machine with that GPU; it resumes."
+)
 
 
 def tune(
@@ -40,6 +49,7 @@ def tune(
     cublas: StrPath | None = None,
     workspace: str | int = "256MiB",
     allow_reduced_precision: bool = False,
+    scheduler: str | Cluster | None = None,
     amd: AmdOptions | None = None,
     progress: bool = False,
     started: float | None = None,
@@ -74,21 +84,23 @@ def tune(
         allow_reduced_precision=allow_reduced_precision,
         amd=amd or AmdOptions(),
     )
-    specs = worker_specs(backend, devices, options)
-    on_amd = specs[0].device.startswith("hipblaslt:")
+    make_pool: Callable[[], Pool]
+    if scheduler is None:
+        specs = worker_specs(backend, devices, options)
+        make_pool, where = functools.partial(LocalPool, specs), specs[0].device
+    else:
+        make_pool, where = _cluster_pool(scheduler, backend, devices, options), "a cluster"
+    on_amd = where.startswith("hipblaslt:")
     if not on_amd and (options.amd.lock_clocks or options.amd.swizzle_a):
-        raise InputError(
-            f"--lock-clocks and --swizzle-a are for AMD GPUs, but this run is on {specs[0].device}."
-        )
+        raise InputError(f"--lock-clocks and --swizzle-a are for local AMD GPUs, but this run is on {where}.")
 
     folder = Path(out)
     with Store(folder) as store, show_progress(settings.budget_s, progress) as display:
 
         def search(workload: Workload, settings: Settings) -> Result:
             tasks = [Gemm(entry.problem, entry.origin).task(entry.calls) for entry in workload.entries]
-            pool = LocalPool(specs)
             return engine.run(
-                tasks, pool, store, settings, started=started, progress=display, notices=workload.notes
+                tasks, make_pool(), store, settings, started=started, progress=display, notices=workload.notes
             )
 
         if on_amd:
@@ -98,7 +110,26 @@ def tune(
             result = session.tune(search, workload, settings, started)
         else:
             result = search(workload, settings)
+        if scheduler and result.devices and result.devices[0].backend == "hipblaslt":
+            result = msgspec.structs.replace(result, notices=(*result.notices, _NO_OVERRIDE))
+            if display:
+                display.notice(_NO_OVERRIDE)
         # A run that measured nothing must not replace one that did.
-        if any(problem.default_us for problem in result.problems) or not (folder / JSON_NAME).exists():
-            write_results(folder, result)
+        measured = any(problem.default_us for table in result.tables for problem in table.problems)
+        if measured or not (folder / JSON_NAME).exists():
+            with uninterrupted():
+                write_results(folder, result)
     return result
+
+
+def _cluster_pool(
+    scheduler: str | Cluster, backend: str, devices: str | None, options: BackendOptions
+) -> Callable[[], Pool]:
+    if importlib.util.find_spec("distributed") is None:
+        raise UnavailableError("--scheduler needs Dask; install it with `pip install 'hotshape[cluster]'`.")
+    cluster = Cluster(scheduler) if isinstance(scheduler, str) else scheduler
+    cluster = msgspec.structs.replace(cluster, scheduler=cluster.address)
+    from hotshape.workers.cluster_pool import DaskPool
+
+    arguments = {"backend": backend, "devices": devices, "options": options}
+    return functools.partial(DaskPool, cluster, "hotshape.backends.registry:offered_specs", arguments)

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import msgspec
@@ -94,6 +95,19 @@ class Rig:
             records = [msgspec.json.decode(body, type=Record) for body in bodies(db, "records ORDER BY id")]
         return [(each.task, each.candidate.values["x"]) for each in records if isinstance(each, Trial)]
 
+    def acknowledged(self):
+        """(task, x) of the trials that the coordinator is known to have received, by the workers' word alone.
+
+        A device has at most two batches at a time, so each new one shows that the last but one has landed.
+        """
+        batches = defaultdict(list)
+        for entry in self.journal():
+            if entry["what"] == "batch":
+                batches[entry["pid"]].append(set())
+            elif entry["what"] == "screen":
+                batches[entry["pid"]][-1].add((entry["task"], entry["x"]))
+        return {trial for each in batches.values() for batch in each[:-2] for trial in batch}
+
     def processes(self):
         mark, found = f"RIG={self.folder}".encode(), set()
         for path in Path("/proc").glob("[0-9]*/environ"):
@@ -116,8 +130,49 @@ class Rig:
         if (self.out / "results.json").exists():
             assert self.result()["problems"]
         kept, seen = self.trials(), len(self.journal("screen"))
+        assert self.acknowledged() <= set(kept)
         errors = self.run(*flags)
         assert not {(entry["task"], entry["x"]) for entry in self.journal("screen")[seen:]} & set(kept)
         assert self.trials()[: len(kept)] == kept
         self.assert_complete()
         return errors
+
+
+# Dask otherwise looks for an outward address, and serves HTTP on every interface.
+LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+
+
+class Dask:
+    """A real scheduler, and workers on demand, each a process of its own in a folder of its own."""
+
+    def __init__(self, rig, *flags):
+        self.rig, self.flags, self.pids = rig, flags, set()
+        self.file = rig.folder / "scheduler.json"
+        self.scheduler = self._start("dask_scheduler", "--port", 0, "--scheduler-file", self.file)
+        until(lambda: self.file.exists() and self.file.read_text().rstrip().endswith("}"))
+        self.address = json.loads(self.file.read_text())["address"]
+
+    def worker(self, resources="device=1", **env):
+        flags = (
+            "--no-nanny",
+            "--nthreads",
+            1,
+            "--resources",
+            resources,
+            "--preload",
+            "tests.faults.scripted",
+        )
+        return self._start("dask_worker", self.address, *flags, "--local-directory", ".", **env)
+
+    def _start(self, program, *arguments, **env):
+        (home := self.rig.folder / f"machine{len(self.pids)}").mkdir()
+        with (home / "log").open("w") as log:
+            process = self.rig.spawn(
+                *(f"distributed.cli.{program}", *arguments, *LOOPBACK, *self.flags),
+                env={"HOTSHAPE_LOCKS": home, **env},
+                cwd=home,
+                stdout=log,
+                stderr=log,
+            )
+        self.pids.add(process.pid)
+        return process

@@ -41,6 +41,7 @@ def worker_spec(device, options):
 
 class ScriptedBackend(SimulatedBackend):
     noise = 0.001
+    screening = False
 
     def __init__(self, device):
         super().__init__(device)
@@ -58,6 +59,7 @@ class ScriptedBackend(SimulatedBackend):
 
     def screen(self, batches, watch):
         self.screening = True
+        self.note("batch", batches[0].task, DEFAULT)
         yield from super().screen(batches, watch)
 
     def sample(self, *arguments):
@@ -81,7 +83,7 @@ class ScriptedBench(SimulatedBench):
             backend.note("fault", self.task, candidate)
             FAULTS[fault]()
         time.sleep(backend.script.get("sample_s", 0))
-        what = "screen" if getattr(backend, "screening", False) and candidate != DEFAULT else "sample"
+        what = "screen" if backend.screening and candidate != DEFAULT else "sample"
         backend.note(what, self.task, candidate, since=started)
         return super().time(candidate, launches, slot, regime)
 

@@ -2,7 +2,7 @@
 
 import importlib
 import os
-from typing import Protocol, cast
+from typing import Any, Protocol, cast
 
 import msgspec
 
@@ -46,3 +46,8 @@ def worker_specs(backend: str, devices: str | None, options: BackendOptions) -> 
     cores = enumerate(sorted(os.sched_getaffinity(0)))
     spare = tuple(core for index, core in cores if f"cpu:{index}" not in chosen)
     return [msgspec.structs.replace(spec, build_cores=spare) for spec in specs]
+
+
+def offered_specs(backend: str, devices: str | None, options: dict[str, Any]) -> list[WorkerSpec]:
+    """What a cluster asks of each of its machines, with the options as JSON."""
+    return worker_specs(backend, devices or "all", msgspec.convert(options, BackendOptions))

@@ -8,13 +8,17 @@ from hotshape.result import Result, Status
 from hotshape.store.result_files import json_text
 
 
-def conclude(result: Result, as_json: bool) -> None:
-    """Print a result, and exit with the status that it deserves."""
+def show(result: Result, as_json: bool) -> None:
     if as_json:
         print(json_text(result.to_json()), end="")
-    else:
-        for table in result.tables:
-            print_result(table)
+        return
+    for table in result.tables:
+        print_result(table)
+
+
+def conclude(result: Result, as_json: bool) -> None:
+    """Print a result, and exit with the status that it deserves."""
+    show(result, as_json)
     if result.interrupted:
         raise typer.Exit(130)
     if error := next((table.error for table in result.tables if table.error), None):

@@ -20,6 +20,7 @@ class _Member:
     def __init__(self) -> None:
         self.jobs: deque[Job] = deque()  # what it has been given
         self.health = Health()
+        self.complaint = ""
         self.aside = False
         self.broken = False
         self.on_probation = False  # its one job is a default that works elsewhere, and counts for nothing
@@ -33,7 +34,6 @@ class Team:
         self.devices: dict[str, Device] = {}  # all that ever joined
         self._members: dict[str, _Member] = {}
         self._notice = notice
-        self._named: set[str] = set()
 
     @property
     def busy(self) -> bool:
@@ -45,6 +45,9 @@ class Team:
 
     def join(self, name: str, device: Device) -> None:
         self.devices[name], self._members[name] = device, _Member()
+        for other, member in self._working.items():
+            if member.complaint:  # it was kept only for being the last
+                self._set_aside(other, member.complaint)
 
     def leave(self, name: str) -> None:
         member = self._members.pop(name)
@@ -127,6 +130,6 @@ class Team:
         if not member.aside and len(self._working) > 1:
             member.aside = True
             self._notice(f"{name} is set aside: {reason}.")
-        elif not member.aside and name not in self._named:
+        elif not member.aside and not member.complaint:
             self._notice(f"{name} gives noisy timings: {reason}. No equal device can take its place.")
-        self._named.add(name)
+        member.complaint = reason

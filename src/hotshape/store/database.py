@@ -56,7 +56,7 @@ def checked_version(db: sqlite3.Connection, path: Path) -> int:
 def explained(path: Path, kind: type[HotshapeError] = HotshapeError) -> Iterator[None]:
     try:
         yield
-    except (sqlite3.Error, OSError) as error:
+    except (sqlite3.Error, OSError, UnicodeError) as error:
         if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR")):
             remedy = "What it holds is safe; make room on that disk and run the same command again"
         else:
@@ -76,6 +76,16 @@ def decoded(decoder: "msgspec.json.Decoder[T]", bodies: Iterable[bytes]) -> Iter
 
 def bodies(db: sqlite3.Connection, rows: str, *arguments: Any) -> Iterator[bytes]:
     return (body or b"" for (body,) in db.execute(f"SELECT CAST(body AS BLOB) FROM {rows}", arguments))
+
+
+def stored(db: sqlite3.Connection, table: str, kind: type[T]) -> Iterator[T]:
+    return decoded(msgspec.json.Decoder(kind), bodies(db, table))
+
+
+def is_whole(db: sqlite3.Connection) -> bool:
+    tables = {name for (name,) in db.execute("SELECT CAST(name AS BLOB) FROM sqlite_master")}
+    complete = tables >= {b"devices", b"tasks", b"records"}
+    return complete and db.execute("PRAGMA quick_check(1)").fetchone()[0] == "ok"
 
 
 def task_records(db: sqlite3.Connection, device_key: str, task_key: str) -> list[Record]:
@@ -116,7 +126,7 @@ class Store:
     def devices(self, device_key: str) -> dict[str, Device]:
         """By id, all of that kind that have worked on this folder."""
         with explained(self.path, InputError):
-            found = decoded(msgspec.json.Decoder(Device), bodies(self.connection, "devices"))
+            found = stored(self.connection, "devices", Device)
             return {device.id: device for device in found if device.key == device_key}
 
     def append(self, device_key: str, records: Iterable[Record]) -> None:
@@ -147,10 +157,7 @@ class Store:
     def _is_sound(self) -> bool:
         try:
             with _connected(self.path) as db:
-                db.text_factory = bytes
-                tables = {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
-                whole = tables >= {b"devices", b"tasks", b"records"}
-                return whole and db.execute("PRAGMA quick_check(1)").fetchone()[0] == b"ok"
+                return is_whole(db)
         except UnicodeError:  # in the message about a damaged schema
             return False
         except sqlite3.DatabaseError as error:

@@ -6,6 +6,7 @@ from typer import Option, Typer
 
 from hotshape.cli import flags
 from hotshape.cli.amd_flags import AmdFlags
+from hotshape.cli.cluster_flags import ClusterFlags
 from hotshape.cli.inputs import WorkloadFlags
 
 
@@ -35,6 +36,7 @@ def tune(
     ] = False,
     as_json: flags.Json = False,
     *,
+    dask: ClusterFlags,
     amd: AmdFlags,
 ) -> None:
     """Find faster kernels for a workload's GEMMs.
@@ -64,6 +66,7 @@ def tune(
         cublas=cublas,
         workspace=workspace,
         allow_reduced_precision=allow_reduced_precision,
+        scheduler=dask.cluster(),
         amd=amd.options(),
         progress=True,
         started=started,
