@@ -9,6 +9,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hotshape.deploy.numpy_table import load as load
     from hotshape.errors import HotshapeError as HotshapeError
+    from hotshape.kernels.definition import Case as Case
+    from hotshape.kernels.definition import Kernel as Kernel
+    from hotshape.kernels.export import export_kernels as export_kernels
+    from hotshape.kernels.tuning import tune_kernels as tune_kernels
     from hotshape.result import Result as Result
     from hotshape.tuning import tune as tune
     from hotshape.workload.model import Workload as Workload
@@ -18,12 +22,16 @@ __version__ = "0.1.0"
 
 # Imported on first use, which keeps `hotshape --help` and each worker's start quick.
 _HOMES = {
+    "Case": "kernels.definition",
     "HotshapeError": "errors",
+    "Kernel": "kernels.definition",
     "Result": "result",
     "Workload": "workload.model",
+    "export_kernels": "kernels.export",
     "load": "deploy.numpy_table",
     "read_workload": "workload.reading",
     "tune": "tuning",
+    "tune_kernels": "kernels.tuning",
 }
 __all__ = list(_HOMES)
 

@@ -1,0 +1,188 @@
+"""The source back end: one tuner's kernel on one device, compiled on all cores while the device measures."""
+
+import contextlib
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from hotshape.backends.source.bench import SourceBench, Workshop
+from hotshape.backends.source.cubins import CompilerProcess, Cubins
+from hotshape.backends.source.cuda_rig import CudaRig
+from hotshape.backends.source.hip_rig import HipRig
+from hotshape.backends.source.host_rig import HostRig
+from hotshape.backends.source.libraries import Libraries
+from hotshape.backends.source.rig import Rig
+from hotshape.backends.source.stock import MOST_AHEAD, Stock
+from hotshape.backends.source.toolchain import CompilePool, Toolchain
+from hotshape.device import Device
+from hotshape.job import Batch
+from hotshape.kernels.code import Code
+from hotshape.kernels.tuners import load
+from hotshape.measure.bench import BUILD_TIMEOUT_S, Bench, BenchBackend
+from hotshape.measure.watch import Watch
+from hotshape.space import DEFAULT, Candidate
+from hotshape.task import Task
+from hotshape.trial import Baseline, CandidateError, Drift, Outcome, Trial
+
+_SMALLER_LAUNCHES = 5
+_RIGS: dict[str, Callable[[int], Rig]] = {"c": HostRig, "nvcc": CudaRig, "hipcc": HipRig}
+
+
+class SourceBackend(BenchBackend):
+    screen_sample_us = 300.0
+    confirm_sample_us = 500.0
+    max_launches = 5  # each is timed alone, from cold caches
+
+    def __init__(self, device: str, file: str, variant: int, cores: int, iterations: int | None) -> None:
+        super().__init__()
+        kernel, index = load(Path(file))[variant], int(device.partition(":")[2])
+        code = Code(kernel, Path(file))
+        toolchain: Toolchain
+        if kernel.language in ("cuda", "triton"):
+            processes = [CompilerProcess() for _ in range(cores)]  # they start while the GPU opens
+            self._rig: Rig = (gpu := CudaRig(index))
+            toolchain = Cubins(code, variant, gpu, processes)
+        else:
+            self._rig = _RIGS[kernel.language](index)
+            toolchain = Libraries(code, self._rig)
+        rig = self._rig
+        self._shop = Workshop(
+            kernel, toolchain, CompilePool(toolchain, cores), Stock(code, rig, cores), iterations
+        )
+        self._known: dict[tuple[str, str], Trial] = {}  # by task and identity
+        self.patience_s = 5.0 if rig.measures_on_host else 15.0
+        self.device = Device(
+            id=device,
+            backend="source",
+            model=rig.model,
+            versions={**rig.versions, kernel.language: toolchain.version, "iterations": str(iterations)},
+            details={"arch": rig.arch},
+            startup_s=toolchain.startup_s,
+            verification="the tuner's reference, for every candidate",
+        )
+
+    def open(self, task: Task, watch: Watch) -> Bench:
+        return SourceBench(self._shop, task)
+
+    def conditions(self) -> dict[str, str | int]:
+        return self._rig.conditions()
+
+    def baselines(self, tasks: Sequence[Task], watch: Watch) -> Iterator[Baseline]:
+        ahead = 1 if self._rig.measures_on_host else MOST_AHEAD
+        for position, task in enumerate(tasks):
+            for bench in (SourceBench(self._shop, each) for each in tasks[position : position + ahead]):
+                for case in bench.cases.values():
+                    self._shop.stock.order(case)
+                if not self._shop.toolchain.needs_operands:
+                    with contextlib.suppress(CandidateError):  # it is met again below
+                        self._shop.pool.start([bench.recipe(DEFAULT)])
+            yield from super().baselines([task], watch)
+            if watch.remaining_s <= 0:
+                return
+
+    def screen(self, batches: Sequence[Batch], watch: Watch) -> Iterator[Trial | Drift]:
+        # The schedule keeps a batch's time in hand, in which what has been compiled can still be timed.
+        longer = _Longer(watch, 5 * self.device.startup_s)
+        for batch in batches:
+            bench = self._bench(batch.task, watch)
+            assert isinstance(bench, SourceBench)
+            for costs_s in self._compiled(bench, batch, longer):
+                for record in self._screen_distinct(bench, replace(batch, candidates=tuple(costs_s)), longer):
+                    if isinstance(record, Trial):
+                        record = replace(record, cost_s=record.cost_s + costs_s[record.candidate])
+                        best = min(batch.best_relative_time, record.relative_time or 1.0)
+                        batch = replace(batch, best_relative_time=best)
+                    yield record
+            if watch.remaining_s <= 0:
+                return
+
+    def _compiled(self, bench: SourceBench, batch: Batch, watch: Watch) -> Iterator[dict[Candidate, float]]:
+        """Candidates as they become ready, each with its share of the wall time when all cores are busy."""
+        pool, recipes, unwritable = self._shop.pool, {}, {}
+        watch.begin(batch.task, DEFAULT, BUILD_TIMEOUT_S)
+        for candidate in batch.candidates:
+            try:
+                recipes[candidate] = bench.recipe(candidate)
+            except CandidateError:
+                unwritable[candidate] = 0.0
+        waiting = dict(zip(recipes, pool.start(list(recipes.values())), strict=True))
+        if unwritable:
+            yield unwritable
+        quiet = self._rig.measures_on_host
+        try:
+            while waiting:
+                first = len(waiting) == len(recipes)
+                # Each compiler has a time limit of its own, which blames the right candidate.
+                watch.begin(batch.task, DEFAULT, 8 * BUILD_TIMEOUT_S)
+                futures.wait(waiting.values(), None if first else watch.remaining_s, futures.FIRST_COMPLETED)
+                if quiet:
+                    futures.wait(waiting.values(), max(0.0, watch.remaining_s))
+                    waiting = {candidate: build for candidate, build in waiting.items() if not build.cancel()}
+                    futures.wait(waiting.values(), self.patience_s)
+                ready = [candidate for candidate, build in waiting.items() if build.done()]
+                yield {c: waiting.pop(c).result()[recipes[c]].core_s / pool.cores for c in ready}
+                if watch.remaining_s <= 0:
+                    return
+        finally:
+            for build in waiting.values():
+                build.cancel()
+
+    def _screen_distinct(self, bench: SourceBench, batch: Batch, watch: Watch) -> Iterator[Trial | Drift]:
+        """Of candidates that come out as the same kernel one is timed, and the others get its result."""
+        key, identities = batch.task.key, dict[Candidate, str]()
+        watch.begin(batch.task, DEFAULT, BUILD_TIMEOUT_S)
+        default = Trial(key, DEFAULT, Outcome.OK, batch.default_us, batch.default_us)
+        self._known[key, bench.identity(DEFAULT)] = default
+        for candidate in batch.candidates:
+            try:
+                identities[candidate] = bench.identity(candidate)
+            except CandidateError as error:
+                yield Trial(key, candidate, error.outcome, reason=str(error))
+        new = {identity: c for c, identity in identities.items() if (key, identity) not in self._known}
+        for record in super().screen([replace(batch, candidates=tuple(new.values()))] if new else [], watch):
+            if isinstance(record, Trial):
+                record = self._with_smaller_sizes(bench, batch.task, record, watch)
+                self._known[key, identities.pop(record.candidate)] = record
+            yield record
+        for candidate, identity in identities.items():
+            if twin := self._known.get((key, identity)):
+                reason = "; ".join(filter(None, [f"the same kernel as {twin.candidate.label}", twin.reason]))
+                yield replace(twin, candidate=candidate, cost_s=0.0, reason=reason)
+
+    def _with_smaller_sizes(self, bench: SourceBench, task: Task, trial: Trial, watch: Watch) -> Trial:
+        """Only one finalist is confirmed, so one that would be refused must not take that place."""
+        if not trial.us or (trial.relative_time or 1) >= 1:
+            return trial
+
+        def us(candidate: Candidate, regime: str) -> float:
+            watch.begin(task, candidate, self.patience_s + 30 + 400e-6 * (trial.us or 0))
+            return bench.time(candidate, _SMALLER_LAUNCHES, 0, regime)
+
+        for regime in bench.other_regimes(trial.candidate):
+            ratios: list[float] = []
+            while len(ratios) < 3 and min(ratios, default=1) > 0.97:
+                default_us = us(DEFAULT, regime)
+                try:
+                    ratios.append(us(trial.candidate, regime) / default_us)
+                except CandidateError as error:
+                    if error.outcome is Outcome.CRASHED:
+                        raise
+                    return Trial(task.key, trial.candidate, error.outcome, reason=str(error))
+            if (ratio := statistics.median(ratios)) > 1:
+                # Its time stands, but it ranks by the ratio at which it loses.
+                return replace(trial, default_us=trial.us / ratio, reason=f"it loses at {regime}")
+        return trial
+
+
+class _Longer(Watch):
+    """The same line to the supervisor, with a later deadline."""
+
+    def __init__(self, watch: Watch, further_s: float) -> None:
+        super().__init__(watch.send, watch.remaining_s + further_s, watch.clock)
+        self._watch = watch
+
+    def begin(self, task: Task, candidate: Candidate, timeout_s: float) -> None:
+        self._watch.begin(task, candidate, timeout_s)

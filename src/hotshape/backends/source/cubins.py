@@ -1,0 +1,119 @@
+"""The languages that compile to one GPU kernel: CUDA through NVRTC, and Triton."""
+
+import contextlib
+import importlib.metadata
+import json
+import os
+import queue
+import select
+import subprocess
+import sys
+from collections.abc import Sequence
+from ctypes import c_void_p
+from pathlib import Path
+from typing import Any
+
+from hotshape.backends.cuda.driver import DriverError
+from hotshape.backends.source.cuda_rig import CudaRig
+from hotshape.backends.source.operands import Operands
+from hotshape.backends.source.rig import Launch
+from hotshape.backends.source.toolchain import COMPILE_TIMEOUT_S, NICENESS, Binary, Toolchain, out_of_time
+from hotshape.kernels.cases import extent
+from hotshape.kernels.code import Code
+from hotshape.kernels.definition import Case, Params
+from hotshape.native.compiler import CompileError
+from hotshape.trial import CandidateError, Outcome
+
+
+class CompilerProcess:
+    """These compilers are libraries, so a process of its own keeps their crashes and hangs from ours."""
+
+    def __init__(self) -> None:
+        self._start()
+
+    def compile(self, recipe: str) -> Binary:
+        requests, answers = self._process.stdin, self._process.stdout
+        assert requests and answers
+        with contextlib.suppress(BrokenPipeError):
+            os.write(requests.fileno(), recipe.encode() + b"\n")
+        answered = select.select([answers], [], [], COMPILE_TIMEOUT_S)[0]
+        if not (line := answers.readline() if answered else b""):
+            self.close()
+            self._start()
+            raise CompileError("it crashes the compiler") if answered else out_of_time()
+        answer = json.loads(line)
+        if "error" in answer:
+            raise CompileError(answer["error"])
+        return Binary(Path(answer.pop("path")), arguments=tuple(answer.pop("arguments", ())), **answer)
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.communicate()
+
+    def _start(self) -> None:
+        command = ["nice", f"-n{NICENESS}", sys.executable, "-P", "-m", f"{__package__}.compile_cubins"]
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+
+def cuda_recipe(code: Code, case: Case, params: Params, arch: str, nvrtc: Path) -> str:
+    toolkits = (nvrtc.parents[1], Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")))
+    headers = [home / part for home in toolkits for part in ("include", "include/cccl")]
+    options = [f"-I{folder}" for folder in (*code.folders, *headers) if folder.is_dir()]
+    source = f"// {code.included}\n{code.prelude}\n{code.text(case, params)}"
+    request = {"nvrtc": str(nvrtc), "arch": arch, "source": source, "symbol": code.kernel.function}
+    return json.dumps({"language": "cuda", **request, "options": [*options, *code.kernel.flags]})
+
+
+def triton_recipe(code: Code, variant: int, params: Params, arch: str, operands: Operands) -> str:
+    arguments = {name: [dtype.name, None] for name, dtype in operands.dtypes.items()}
+    for name, scalar in operands.scalars.items():
+        arguments[name][1] = scalar.item()
+    request = {"file": str(code.file), "variant": variant, "arch": arch, "arguments": arguments}
+    return json.dumps({"language": "triton", **request, "params": dict(params)})
+
+
+class Cubins(Toolchain):
+    def __init__(self, code: Code, variant: int, rig: CudaRig, processes: Sequence[CompilerProcess]) -> None:
+        self._code, self._variant, self._rig = code, variant, rig
+        self.needs_operands = triton = code.kernel.language == "triton"
+        self.version = importlib.metadata.version("triton") if triton else rig.nvrtc.version
+        self.startup_s = 0.25 if triton else 0.1
+        self._functions: dict[Path, int] = {}
+        self._geometries: dict[str, tuple[Any, ...]] = {}
+        self._idle: queue.LifoQueue[CompilerProcess] = queue.LifoQueue()
+        for process in processes:
+            self._idle.put(process)
+
+    def recipe(self, case: Case, params: Params, operands: Operands | None) -> str:
+        if self.needs_operands and operands:
+            return triton_recipe(self._code, self._variant, params, self._rig.arch, operands)
+        return cuda_recipe(self._code, case, params, self._rig.arch, self._rig.nvrtc_path)
+
+    def compile(self, recipes: Sequence[str]) -> list[Binary]:
+        process = self._idle.get()
+        try:
+            return [process.compile(recipe) for recipe in recipes]
+        finally:
+            self._idle.put(process)
+
+    def geometry(self, case: Case, params: Params) -> tuple[Any, ...]:
+        kernel, key = self._code.kernel, f"{case.label} {params}"
+        if key not in self._geometries:
+            parts = (kernel.grid or 1, kernel.block or 1, kernel.shared_bytes)
+            self._geometries[key] = tuple(extent(part, case, params) for part in parts)
+        return self._geometries[key]
+
+    def bind(self, binary: Binary, case: Case, params: Params, operands: Operands) -> Launch:
+        if binary.path not in self._functions:
+            try:
+                self._functions[binary.path] = self._rig.function(binary.path.read_bytes(), binary.symbol)
+            except DriverError as error:
+                reason = f'{binary.symbol} cannot be loaded ({error}); it must be extern "C"'
+                raise CandidateError(Outcome.BUILD_FAILED, reason) from error
+        grid, block, (shared_bytes, *_) = self.geometry(case, params)
+        values = list(operands.values.values())
+        if binary.threads:
+            # Triton appends up to two scratch pointers; the driver reads only as many as there are.
+            values = [*(operands.values[name] for name in binary.arguments), c_void_p(), c_void_p()]
+            block, shared_bytes = (binary.threads, 1, 1), binary.shared_bytes
+        return self._rig.launcher(self._functions[binary.path], grid, block, shared_bytes, values)

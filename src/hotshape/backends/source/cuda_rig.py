@@ -1,0 +1,148 @@
+"""An NVIDIA GPU as a rig."""
+
+import ctypes
+from collections.abc import Sequence
+from ctypes import addressof, byref, c_float, c_int, c_size_t, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hotshape.backends.cuda import libraries
+from hotshape.backends.cuda.context import Context
+from hotshape.backends.cuda.driver import OUT_OF_MEMORY, Driver, DriverError
+from hotshape.backends.cuda.nvrtc import Nvrtc
+from hotshape.backends.cuda.telemetry import Telemetry
+from hotshape.backends.source.rig import Bytes, Launch, Rig, pointer
+from hotshape.errors import UnavailableError
+from hotshape.trial import CandidateError, Outcome
+
+_MAPPED = 2
+_MAX_DYNAMIC_SHARED_BYTES = 8  # the function attribute
+_ONE = (1, 1, 1)
+DIFFER = """
+typedef unsigned long long u64;
+extern "C" __global__ void differ(const u64 *first, const u64 *second, u64 words, int *found) {
+    for (u64 i = blockIdx.x * (u64)blockDim.x + threadIdx.x; i < words; i += gridDim.x * (u64)blockDim.x)
+        if (first[i] != second[i]) *found = 1;
+}
+"""
+
+
+def find_nvrtc(driver: Driver) -> Path:
+    if path := libraries.find_library("nvrtc", driver.version // 1000):
+        return path
+    raise UnavailableError(f"NVRTC for this driver was not found; {libraries.INSTALL_HINT}.")
+
+
+class CudaRig(Rig):
+    def __init__(self, index: int) -> None:
+        try:
+            self._open(index)
+        except (OSError, DriverError, CandidateError) as error:
+            raise UnavailableError(f"Cannot open cuda:{index}: {error}.") from error
+
+    def _open(self, index: int) -> None:
+        self.nvrtc_path = find_nvrtc(Driver())
+        self.nvrtc = Nvrtc(self.nvrtc_path)
+        self._context = context = Context(index, self.nvrtc)
+        self._driver, gpu = context.driver, context.gpu
+        self.model, self.arch, self.stream = gpu.name, f"sm_{gpu.major}{gpu.minor}", context.stream
+        self.versions = {"driver": str(self._driver.version), "sm_count": str(gpu.sm_count)}
+        self.room_bytes = self._driver.free_bytes() // 2
+        self._stream = c_void_p(context.stream)
+        self._events = [c_void_p(self._driver.fetch(c_void_p, "cuEventCreate", 0)) for _ in range(2)]
+        self._gate = context.function("gate")
+        self._gate_open = c_int.from_address(
+            self._driver.fetch(c_void_p, "cuMemHostAlloc", c_size_t(64), _MAPPED)
+        )
+        self._flush_words = 2 * gpu.l2_bytes // 8
+        self._flush_at = context.buffer("flush", 8 * self._flush_words)
+        context.set_bytes(self._flush_at, 0, 8 * self._flush_words)
+        self._found_at = context.buffer("found", 4)
+        self._differ = self.function(self.nvrtc.cubin(DIFFER, self.arch), "differ")
+        self._telemetry = Telemetry(gpu.pci_address)
+
+    def function(self, cubin: bytes, name: str) -> int:
+        module = c_void_p(self._driver.fetch(c_void_p, "cuModuleLoadData", cubin))
+        return self._driver.fetch(c_void_p, "cuModuleGetFunction", module, name.encode())
+
+    def launcher(
+        self, function: int, grid: Sequence[int], block: Sequence[int], shared_bytes: int, values: list[Any]
+    ) -> Launch:
+        """`values` are ctypes objects. A launch that the driver refuses is UNSUPPORTED."""
+        addresses = (c_void_p * len(values))(*map(addressof, values))
+        head = (c_void_p(function), *grid, *block, shared_bytes, self._stream)
+
+        def launch(_kept: list[Any] = values) -> None:
+            try:
+                if shared_bytes:
+                    self._driver.call("cuFuncSetAttribute", head[0], _MAX_DYNAMIC_SHARED_BYTES, shared_bytes)
+                self._driver.call("cuLaunchKernel", *head, addresses, None)
+            except DriverError as error:
+                self.wait()
+                raise CandidateError(Outcome.UNSUPPORTED, f"the GPU refuses it: {error}") from error
+
+        return launch
+
+    def allocate(self, size_bytes: int) -> int:
+        try:
+            return self._driver.allocate(size_bytes)
+        except DriverError as error:
+            if error.code == OUT_OF_MEMORY:
+                raise MemoryError from error
+            raise
+
+    def free(self, address: int) -> None:
+        self.wait()
+        self._driver.free(address)
+
+    def write(self, address: int, content: Bytes) -> None:
+        self._move("HtoD", address, pointer(content), content.size)
+        self.wait()
+
+    def read(self, address: int, size_bytes: int) -> Bytes:
+        content = np.empty(size_bytes, np.uint8)
+        self._move("DtoH", pointer(content), address, size_bytes)
+        self.wait()
+        return content
+
+    def copy(self, to: int, source: int, size_bytes: int) -> None:
+        self._move("DtoD", to, source, size_bytes)
+
+    def same(self, first: int, second: int, size_bytes: int) -> bool:
+        self._context.set_bytes(self._found_at, 0, 4)
+        values = [c_uint64(value) for value in (first, second, size_bytes // 8, self._found_at)]
+        self.launcher(self._differ, (8 * self._context.gpu.sm_count, 1, 1), (256, 1, 1), 0, values)()
+        return not self.read(self._found_at, 4).any()
+
+    def wait(self) -> None:
+        try:
+            self._driver.call("cuStreamSynchronize", self._stream)
+        except DriverError as error:
+            raise CandidateError(Outcome.CRASHED, f"the GPU faulted: {error}") from error
+
+    def time(self, launch: Launch, regions: Sequence[tuple[int, int]]) -> float:
+        """Behind the gate all is queued before it starts, so Python's speed is not in the time."""
+        words, (start, stop) = self._flush_words, self._events
+        self._context.launch("flush", words, self._flush_at, words, self._flush_at)
+        self._gate_open.value = 0
+        self.launcher(self._gate, _ONE, _ONE, 0, [c_void_p(ctypes.addressof(self._gate_open))])()
+        try:
+            self._driver.call("cuEventRecord", start, self._stream)
+            launch()
+            self._driver.call("cuEventRecord", stop, self._stream)
+        finally:
+            self._gate_open.value = 1
+        self.wait()
+        ms = c_float()
+        self._driver.call("cuEventElapsedTime", byref(ms), start, stop)
+        return ms.value * 1e3
+
+    def conditions(self) -> dict[str, str | int]:
+        return self._telemetry.read()
+
+    def _move(self, way: str, to: int, source: int, size_bytes: int) -> None:
+        self._driver.call(
+            f"cuMemcpy{way}Async_v2", c_uint64(to), c_uint64(source), c_size_t(size_bytes), self._stream
+        )

@@ -1,0 +1,116 @@
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option, Typer
+
+from hotshape.cli import flags
+from hotshape.cli.commands.kernel.listing import Tuners, list_tuners
+
+if TYPE_CHECKING:
+    from hotshape.kernels.tuning import TunerRun
+
+
+def tune(
+    tuners: Tuners = None,
+    algo_regex: Annotated[
+        str | None, Option(metavar="REGEX", help="Tuners by name. [default: yours, or else the built-in]")
+    ] = None,
+    case_regex: Annotated[
+        str | None, Option(metavar="REGEX", help="Cases by label, such as 'key_type=int value_type=short'.")
+    ] = None,
+    only_list: Annotated[bool, Option("--list", help="Show the tuners, and stop.")] = False,
+    size: Annotated[str | None, Option(metavar="BYTES", help="Replaces each case's size `bytes`.")] = None,
+    iterations: Annotated[
+        int | None, Option(metavar="N", help="Calls in each sample. [default: 1 to 5, by their length]")
+    ] = None,
+    output_dir: Annotated[
+        Path, Option("--output-dir", "--out", "-o", metavar="DIR", help="The result folder.")
+    ] = Path("output"),
+    include_default_config: Annotated[
+        bool, Option(help="Put the default's time in the cache files; it is always measured.")
+    ] = True,
+    exclude_default_config: Annotated[bool, Option("--exclude-default-config", hidden=True)] = False,
+    max_fevals: Annotated[int, Option(metavar="N", help="For each case; brute_force has no limit.")] = 100,
+    strategy: flags.Strategy = None,
+    simulation_mode: Annotated[bool, Option(help="Replay the folder's cache files, with no device.")] = False,
+    arch_name: Annotated[str | None, Option(metavar="NAME", help="Whose files to replay.")] = None,
+    seed: flags.Seed = 0,
+    budget: flags.Budget = "10m",
+    devices: flags.Devices = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Tune your own C, CUDA, HIP and Triton kernels, or the primitives of CUB and rocPRIM.
+
+    Every candidate's output is checked. Run it again to resume.
+
+    \b
+    Example:
+      hotshape kernel tune examples/kernels/tuning_transpose.py --budget 20s
+      hotshape kernel tune --algo-regex device_merge --case-regex 'key_type=int ' --budget 5m
+    """
+    started = time.monotonic()
+    if only_list:
+        list_tuners(tuners)
+        return
+    from hotshape.kernels.tuning import tune_kernels
+
+    runs = tune_kernels(
+        tuners or (),
+        output_dir,
+        algo_regex=algo_regex,
+        case_regex=case_regex,
+        size=size,
+        iterations=iterations,
+        include_default_config=include_default_config and not exclude_default_config,
+        max_fevals=max_fevals,
+        strategy=strategy,
+        simulation_mode=simulation_mode,
+        arch_name=arch_name,
+        seed=seed,
+        budget=budget,
+        devices=devices,
+        progress=True,
+        started=started,
+    )
+    _show(runs, as_json)
+    raise Exit(_status(runs))
+
+
+def _show(runs: "list[TunerRun]", as_json: bool) -> None:
+    from hotshape.report.closing import print_result
+    from hotshape.report.terminal import plain, warn
+    from hotshape.store.result_files import json_text
+
+    tuners = {}
+    for run in runs:
+        tuners[run.name] = {
+            "result": run.result.to_json() if run.result else None,
+            "error": str(run.error) if run.error else None,
+            "simulated": run.simulated,
+        }
+        if run.error:
+            warn(f"{run.name}: {run.error}")
+        elif run.result and not as_json:
+            print_result(run.result)
+        elif run.simulated and not as_json:
+            print(plain("\n".join(run.simulated)))
+    if as_json:
+        print(json_text({"schema": 1, "tuners": tuners}), end="")
+
+
+def _status(runs: "list[TunerRun]") -> int:
+    from hotshape.errors import UnavailableError
+    from hotshape.result import Status
+
+    results = [run.result for run in runs if run.result]
+    if any(result.interrupted for result in results):
+        return 130
+    if all(isinstance(run.error, UnavailableError) for run in runs):
+        return 2
+    failed = any(result.count(Status.FAILED) or result.count(Status.UNSUPPORTED) for result in results)
+    return int(failed or any(run.error for run in runs))
+
+
+def register(app: Typer) -> None:
+    app.command()(tune)

@@ -1,0 +1,1 @@
+"""Tuning any parameterised kernel: its definition, the tuners that hold one, and their output."""

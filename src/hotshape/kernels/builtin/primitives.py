@@ -1,0 +1,106 @@
+"""What the built-in tuners share: their cases, their random data, and the wrapper round a call of CUB."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotshape.errors import InputError
+from hotshape.kernels.cases import type_bytes
+from hotshape.kernels.definition import BYTES, INT128, NO_VALUE, Case
+
+Array = NDArray[Any]
+SIZE_BYTES = 128 * 2**20
+NUMBERS = ("int8_t", "short", "int", "int64_t", "float", "double")
+_FOLDER = Path(__file__).parent
+_WRAPPER = """
+using hotshape::empty_type;
+struct Config {
+    static constexpr bool tuned = {{ "true" if parameters else "false" }};
+    static constexpr long long least_bytes = 0;
+{% for name, value in parameters.items() %}
+    static constexpr auto {{ name }} = {{ value | tojson }};
+{% endfor %}
+};
+extern "C" int run(void *scratch, size_t *scratch_bytes, %s, cudaStream_t stream) {
+    return hotshape::%s<Config>(scratch, *scratch_bytes, %s, stream);
+}
+"""
+
+
+def cub_code(algorithm: str) -> str:
+    """The C++ that is tuned, which an exported header holds too. Empty for a name that is not ours."""
+    path = _FOLDER / f"{algorithm}.cuh"
+    return (_FOLDER / "common.cuh").read_text() + "\n" + path.read_text() if path.exists() else ""
+
+
+def cub_template(algorithm: str, declarations: str, arguments: str) -> str:
+    first, second, third, last = _WRAPPER.split("%s")
+    return first + declarations + second + algorithm + third + arguments + last
+
+
+def pair_cases(keys: Sequence[str], values: Sequence[str]) -> list[Case]:
+    return [
+        Case(types={"key_type": key, "value_type": value}, sizes={BYTES: SIZE_BYTES})
+        for key in keys
+        for value in (NO_VALUE, *values)
+    ]
+
+
+def number_cases() -> list[Case]:
+    return [Case(types={"key_type": number}, sizes={BYTES: SIZE_BYTES}) for number in NUMBERS]
+
+
+def widest_bytes(case: Case) -> int:
+    return max(type_bytes(case, name) for name in case.types)
+
+
+def item_count(case: Case) -> int:
+    count = case.sizes[BYTES] // sum(type_bytes(case, name) for name in case.types)
+    if not 2 <= count < 2**31:
+        raise InputError(f"--size comes to {count:,} items, but it must hold from 2 to 2^31 - 1")
+    return count
+
+
+def random_items(dtype: np.dtype[Any], count: int, rng: np.random.Generator) -> Array:
+    """Integers over their whole range, and floats of both signs and many magnitudes."""
+    if dtype.kind == "f":
+        return (100 * rng.standard_normal(count, "f8" if dtype.itemsize == 8 else "f4")).astype(dtype)
+    words = rng.integers(2**64, size=-(-count * dtype.itemsize // 8), dtype=np.uint64)
+    return words.view(dtype)[:count]
+
+
+def random_values(case: Case, count: int, rng: np.random.Generator) -> Array:
+    if case.types["value_type"] == NO_VALUE:
+        return np.empty(0, np.uint8)
+    return random_items(case.dtype("value_type"), count, rng)
+
+
+def random_terms(case: Case, rng: np.random.Generator) -> Array:
+    """Whole numbers of both signs, whose sums a float holds exactly in any order: one lost term shows."""
+    terms = rng.integers(-100, 101, item_count(case), np.int8)
+    return terms.astype(case.dtype("key_type"), copy=False)
+
+
+def unwritten(like: Array) -> Array:
+    """An output, filled so that no item that was left out passes for a right one by being zero."""
+    return np.full(like.nbytes, 0x5B, np.uint8).view(like.dtype)
+
+
+def sorted_keys(keys: Array) -> Array:
+    if keys.dtype == INT128:
+        return keys[stable_order(keys)]
+    return np.sort(keys, kind="stable" if keys.dtype.itemsize <= 2 else None)  # a radix sort, for those
+
+
+def stable_order(keys: Array) -> NDArray[np.intp]:
+    return np.lexsort((keys["low"], keys["high"])) if keys.dtype == INT128 else keys.argsort(kind="stable")
+
+
+def sorted_pairs(keys: Array, values: Array) -> dict[str, Array]:
+    if not values.size:
+        return {"keys_out": sorted_keys(keys)}
+    order = stable_order(keys)
+    return {"keys_out": keys[order], "values_out": values[order]}

@@ -1,0 +1,38 @@
+"""What a cache file says should run, on its way into a header."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hotshape.kernels.cache_files import Decision
+from hotshape.kernels.definition import NAME, TYPE_NAME
+from hotshape.space import Config
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Raises ValueError for names that would not be names in C++."""
+
+    path: Path
+    algorithm: str
+    arch: str
+    decision: Decision
+    gpu: str | None = None
+    times: Mapping[Config, float] = field(default_factory=dict)  # only where no winner was confirmed
+
+    def __post_init__(self) -> None:
+        decision = self.decision
+        names = [
+            self.algorithm,
+            self.arch,
+            self.gpu or "generic",
+            *decision.default,
+            *(decision.winner or ()),
+        ]
+        check_names(names, decision.types)
+
+
+def check_names(names: list[str], types: Mapping[str, str]) -> None:
+    odd = [name for name in (*names, *types) if not NAME.fullmatch(name)]
+    if odd := odd + [spelling for spelling in types.values() if not TYPE_NAME.fullmatch(spelling)]:
+        raise ValueError(f"{odd[0]!r} is no name in C++")

@@ -1,0 +1,126 @@
+"""The job of `kernel export`: from cache files to a header for each algorithm."""
+
+import json
+import math
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from hotshape.backends.replay.recording import read_recording
+from hotshape.errors import InputError
+from hotshape.files import write_whole
+from hotshape.folders import make_folder
+from hotshape.kernels import cpp_header, rocprim_header
+from hotshape.kernels.cache_files import FIELD, SCHEMA, SUFFIX, Decision
+from hotshape.kernels.choice import Choice
+from hotshape.result import Status
+
+StrPath = str | os.PathLike[str]
+FORMATS = ("cpp", "rocprim")
+
+
+def export_kernels(
+    inputs: StrPath | Sequence[StrPath],
+    output: StrPath,
+    *,
+    format: str = "cpp",
+    existing: StrPath | None = None,
+    gpu: str | None = None,
+    warn: Callable[[str], None] = lambda text: None,
+) -> list[Path]:
+    """Write or update `<algorithm>.hpp` in the folder `output`, or the one header that it names.
+
+    The arguments are the flags of `hotshape kernel export`. Raises InputError, with nothing written.
+    """
+    if format not in FORMATS:
+        raise InputError(f"There is no format {format!r}; choose from {', '.join(FORMATS)}.")
+    if gpu is not None and not re.fullmatch(r"[a-z]\w*", gpu, re.ASCII):
+        raise InputError(f"--gpu is {gpu!r}; give rocPRIM's name of a model, such as mi300x.")
+    if existing is not None and not Path(existing).exists():
+        raise InputError(f"--existing {existing} does not exist; give a header or a folder of them.")
+    paths = [Path(path) for path in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
+    by_algorithm, out = _choices(paths, warn), Path(output)
+    single = out.suffix in (".h", ".hpp", ".cuh")
+    if single and len(by_algorithm) > 1:
+        raise InputError(f"The results are of {', '.join(by_algorithm)}; give a folder for their headers.")
+    texts = {}
+    for name, choices in by_algorithm.items():
+        path = out if single else out / f"{name}.hpp"
+        earlier = Path(existing or path)
+        earlier = earlier / f"{name}.hpp" if earlier.is_dir() else earlier
+        # What is about to be replaced counts too, so that no entry is lost.
+        headers = {each: _text(each) for each in (earlier, path) if each.exists()}
+        if format == "cpp":
+            texts[path] = cpp_header.header(name, choices, headers)
+        else:
+            texts[path] = rocprim_header.header(name, choices, headers, gpu)
+    make_folder(out.parent if single else out)
+    for path, text in texts.items():
+        write_whole(path, text)
+    return list(texts)
+
+
+def _choices(paths: Sequence[Path], warn: Callable[[str], None]) -> dict[str, list[Choice]]:
+    """One for each architecture and combination of types: that of its largest case."""
+    found = list(_read_all(paths, warn))
+    latest = {
+        (c.algorithm, c.arch): c.decision.fingerprint for c in sorted(found, key=lambda c: c.decision.written)
+    }
+    chosen: dict[str, dict[object, Choice]] = defaultdict(dict)
+    for choice in sorted(found, key=lambda c: (math.prod(c.decision.sizes.values()), c.decision.written)):
+        decision = choice.decision
+        if decision.fingerprint not in ("", latest[choice.algorithm, choice.arch]):
+            warn(f"{choice.path} is of an earlier version of the kernel, and is left out; tune it again.")
+        elif decision.status not in (Status.IMPROVED, Status.DEFAULT_KEPT):
+            warn(f"{choice.path} is left out, since its status is {decision.status}; tune it again.")
+        else:
+            chosen[choice.algorithm][choice.arch, *decision.types.values()] = choice
+    if not chosen:
+        raise InputError(f"{paths[0]} holds no finished result; give the --output-dir of `kernel tune`.")
+    return {name: list(choices.values()) for name, choices in chosen.items()}
+
+
+def _read_all(paths: Sequence[Path], warn: Callable[[str], None]) -> Iterator[Choice]:
+    for given in paths:
+        for path in sorted(given.glob(f"*{SUFFIX}")) if given.is_dir() else [given]:
+            try:
+                document = json.loads(_text(path))
+                choice = _ours(path, document) if FIELD in document else _foreign(path, document)
+            except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+                cause = f"it lacks the field {error}" if isinstance(error, KeyError) else error
+                raise InputError(f"{path} is no finished cache file ({cause}); tune it again.") from error
+            if choice.times:
+                warn(f"{path} is not from hotshape: its fastest entry is taken, unverified and unconfirmed.")
+            yield choice
+
+
+def _ours(path: Path, document: dict[str, Any]) -> Choice:
+    if (schema := document[FIELD]["schema"]) > SCHEMA:
+        raise InputError(f"{path} has schema {schema}, from a newer hotshape; upgrade to read it.")
+    return Choice(
+        path, document["algo_name"], document["arch_name"], msgspec.convert(document[FIELD], Decision)
+    )
+
+
+def _foreign(path: Path, document: dict[str, Any]) -> Choice:
+    """From rocPRIM's own driver."""
+    recording = read_recording(path)
+    times = {config: entry.us for config, entry in recording.entries.items() if entry.us}
+    decision = Decision(
+        types={name: spelling for name, spelling in document.items() if name.endswith("_type")},
+        status=Status.IMPROVED,
+        winner=dict(zip(recording.names, min(times, key=times.__getitem__), strict=True)),
+    )
+    return Choice(path, document["algo_name"], document["arch_name"], decision, document.get("gpu"), times)
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error

@@ -1,0 +1,146 @@
+"""The job of `kernel tune`: each chosen tuner in turn, on the one engine."""
+
+import os
+import re
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from hotshape import engine
+from hotshape.backends.source.discovery import worker_specs
+from hotshape.errors import HotshapeError, InputError
+from hotshape.job import WorkerSpec
+from hotshape.kernels import cases as kernel_cases
+from hotshape.kernels.cache_files import write_caches
+from hotshape.kernels.code import Code
+from hotshape.kernels.definition import BYTES, Case, Kernel
+from hotshape.kernels.simulation import kernel_for, simulate
+from hotshape.kernels.tuners import find_tuners, load, select
+from hotshape.report.progress import show_progress
+from hotshape.result import Result
+from hotshape.search.strategy import check_strategy
+from hotshape.settings import Settings, parse_duration, parse_size
+from hotshape.store.database import Store
+from hotshape.store.result_files import write_results
+from hotshape.task import Task
+from hotshape.workers.pool import LocalPool
+
+StrPath = str | os.PathLike[str]
+_LEAST_BUDGET_S = 0.5  # in which a tuner can still say that it had no turn
+
+
+@dataclass
+class TunerRun:
+    """What became of one tuner: a result, an error, or the lines of a simulation."""
+
+    name: str
+    result: Result | None = None
+    error: HotshapeError | None = None
+    simulated: Sequence[str] = ()
+
+
+@dataclass
+class _Plan:
+    run: TunerRun
+    code: Code
+    tasks: list[Task]
+    specs: list[WorkerSpec]
+    notices: list[str]
+
+
+def tune_kernels(
+    tuners: StrPath | Sequence[StrPath] = (),
+    output_dir: StrPath = "output",
+    *,
+    algo_regex: str | None = None,
+    case_regex: str | None = None,
+    size: str | int | None = None,
+    iterations: int | None = None,
+    include_default_config: bool = True,
+    max_fevals: int = 100,
+    strategy: str | None = None,
+    simulation_mode: bool = False,
+    arch_name: str | None = None,
+    seed: int = 0,
+    budget: str | float = "10m",
+    devices: str | None = None,
+    progress: bool = False,
+    started: float | None = None,
+) -> list[TunerRun]:
+    """Tune the kernels of these files or folders, and the built-in ones if there are none or a pattern.
+
+    The arguments are the flags of `hotshape kernel tune`. A tuner that fails has its error in its run, and
+    the others go on. Raises HotshapeError for bad arguments.
+    """
+    started = time.monotonic() if started is None else started
+    paths = [Path(path) for path in ([tuners] if isinstance(tuners, str | os.PathLike) else tuners)]
+    files = find_tuners(paths, built_in=not paths or algo_regex is not None)
+    files = files if algo_regex is None else select(files, algo_regex)
+    check_strategy(strategy)
+    for flag, count in (("--max-fevals", max_fevals), ("--iterations", iterations)):
+        if count is not None and count < 1:
+            raise InputError(f"{flag} is {count}, but it must be at least 1.")
+    if simulation_mode and not re.fullmatch(r"\w+", arch_name or ""):
+        raise InputError("--simulation-mode needs the recordings' --arch-name, such as gfx942 or sm_90.")
+    settings = Settings(
+        budget_s=parse_duration(budget),
+        min_share_percent=0,
+        seed=secrets.randbelow(2**31) if seed == -1 else seed,
+        strategy=strategy,
+        max_trials=None if strategy == "brute_force" else max_fevals,
+    )
+    folder, size_bytes = Path(output_dir), parse_size(size or 0)
+    kernel_cases.chosen([Case()], case_regex)  # a bad pattern is no one tuner's fault
+
+    def wanted(kernel: Kernel) -> list[Case]:
+        if cases := kernel_cases.chosen(kernel_cases.resized(kernel, size_bytes), case_regex):
+            return cases
+        raise InputError(f"--case-regex selects none of its cases, which read {kernel.cases[0].label!r}.")
+
+    runs, plans = [TunerRun(name) for name in files], []
+    for run, file in zip(runs, files.values(), strict=True):
+        try:
+            if simulation_mode and arch_name:
+                kernel = kernel_for(load(file), arch_name)
+                run.simulated = list(simulate(run.name, kernel, wanted(kernel), arch_name, folder, settings))
+                continue
+            kernel, specs = worker_specs(file, load(file), devices, iterations)
+            code, cases = Code(kernel, file), kernel_cases.resized(kernel, size_bytes)
+            unsized = size_bytes and BYTES not in cases[0].sizes
+            notices = [f"{run.name} has no size named `bytes`, so --size does not affect it."] * bool(unsized)
+            tasks = kernel_cases.tasks_for(run.name, code, wanted(kernel), cases)
+            plans.append(_Plan(run, code, tasks, specs, notices))
+        except HotshapeError as error:
+            run.error = error
+
+    for position, plan in enumerate(plans):
+        # By the number of cases; what one tuner leaves goes to those after it.
+        share = len(plan.tasks) / sum(len(later.tasks) for later in plans[position:])
+        begins = time.monotonic() if position else started
+        budget_s = max(_LEAST_BUDGET_S, share * (started + settings.budget_s - begins))
+        try:
+            own = msgspec.structs.replace(settings, budget_s=budget_s)
+            plan.run.result = _tune(plan, folder, own, begins, include_default_config, progress)
+        except HotshapeError as error:
+            plan.run.error = error
+        if plan.run.result and plan.run.result.interrupted:
+            break
+    return runs
+
+
+def _tune(
+    plan: _Plan, folder: Path, settings: Settings, started: float, with_default: bool, progress: bool
+) -> Result:
+    with Store(folder / plan.run.name) as store, show_progress(settings.budget_s, progress) as display:
+        pool = LocalPool(plan.specs)
+        result = engine.run(
+            plan.tasks, pool, store, settings, started=started, progress=display, notices=plan.notices
+        )
+        if result.devices:  # a run that measured nothing must not replace one that did
+            write_results(folder / plan.run.name, result)
+            write_caches(folder, plan.code, plan.tasks, store, result, with_default)
+    return result

@@ -1,0 +1,76 @@
+"""Each language and each built-in algorithm once on a real GPU, at a small size."""
+
+import importlib.util
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from hotshape.backends.cuda.discovery import presence
+from hotshape.backends.options import BackendOptions
+from tests.kernels.support import EXAMPLES, only_cache, outcomes, problems, tune
+
+pytestmark = pytest.mark.gpu
+
+FAULTY = '''
+import numpy as np
+from hotshape import Kernel
+
+SOURCE = """
+extern "C" __global__ void twice(const int *x, int *out, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) out[i] = 2 * x[i] + (MODE == 1 && i == 777);
+    if (MODE == 2 && i == 0) __trap();
+}
+"""
+kernel = Kernel(
+    language="cuda", source=SOURCE, function="twice", parameters={"MODE": [0, 1, 2, 3, 4]}, default={"MODE": 0},
+    grid=16, block="2048 if MODE == 3 else 64 if MODE == 4 else 128",
+    arguments=lambda case, rng: {"x": np.arange(1000, dtype="i4"), "out": np.zeros(1000, "i4"), "n": 1000},
+    reference=lambda x, **_: {"out": 2 * x},
+)
+'''
+BUILT_IN = {
+    "device_merge": "key_type=(int8_t value_type=empty_type|__half value_type=__int128_t)",
+    "device_reduce": "key_type=short",
+    "device_scan": "key_type=float",
+    "device_radix_sort": "key_type=float value_type=int ",
+}
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory, request):
+    """Compiling takes nearly all the time, so the chosen tests' runs go side by side. None asserts a speed."""
+    if not (found := presence(BackendOptions())).devices:
+        pytest.skip(found.missing[0])
+    folder = tmp_path_factory.mktemp("gpu")
+    (folder / "tuning_faulty.py").write_text(FAULTY)
+    few = ("--size", "4MiB", "--max-fevals", 3, "--budget", "50s")
+    commands = {name: ("--algo-regex", name, "--case-regex", cases, *few) for name, cases in BUILT_IN.items()}
+    commands |= {name: (EXAMPLES / f"tuning_{name}.py", *few) for name in ("stencil", "scale", "softmax")}
+    commands["faulty"] = (folder / "tuning_faulty.py", "--strategy", "brute_force", "--budget", "50s")
+    chosen = " ".join(item.name for item in request.session.items if item.module is request.module)
+    with ThreadPoolExecutor(len(commands)) as pool:
+        yield {
+            name: (folder / name, pool.submit(tune, folder / name, *command))
+            for name, command in commands.items()
+            if name in chosen
+        }
+
+
+@pytest.mark.parametrize("name", ["stencil", "scale", "softmax", *BUILT_IN])
+def test_default_and_candidates_run_and_are_right(runs, name):
+    if name == "softmax" and not importlib.util.find_spec("triton"):
+        pytest.skip("Triton is not installed")
+    out, run = runs[name]
+    for problem in problems(run.result()):
+        reasons = [path.read_text() for path in out.glob("*_cache.json")]
+        assert problem["status"] in ("improved", "default_kept") and problem["verified"], problem
+        assert problem["trials"] == 3 and not problem["failures"], reasons
+        assert problem["default_us"] > 1
+
+
+def test_faulty_cuda_candidates_cost_only_themselves(runs):
+    out, run = runs["faulty"]
+    run.result()
+    assert outcomes(out) == {"0": "ok", "1": "wrong", "2": "crashed", "3": "unsupported", "4": "ok"}
+    assert "out[777]" in only_cache(out)["cache"]["1"]["reason"]

@@ -1,0 +1,101 @@
+"""The GPU languages from end to end, with real NVRTC and Triton, on a driver that computes on the processor."""
+
+import ctypes
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hotshape.backends.cuda import libraries
+from hotshape.backends.source import hip_rig
+from hotshape.backends.source.operands import Data, Operands
+from tests.kernels.support import only_cache, outcomes, problems, tune, write_tuner
+
+# It hands a host template to the C++ compiler.
+NVCC = """#!/bin/sh
+case "$1" in --*) exit;; esac
+exec c++ -shared -fPIC -x c++ kernel.cu -x none "$CUDA_HOME/lib/libcuda.so.1" -o kernel.so
+"""
+HOST_TEMPLATE = """
+extern "C" int twice(void *scratch, size_t *bytes, {{ T }} *x, {{ T }} *out, int n, void *stream) {
+    {% if US == 7 %} does not compile {% endif %}
+    if (!scratch) return *bytes = n * sizeof *x, {{ US }} == 8;
+    for (int i = 0; i < n; i++) out[i] = 2 * ((({{ T }} *)scratch)[i] = x[i]) + ({{ US }} == 9 && n < 2048);
+    standin_spend({{ US }} == 10 && n < 2048 ? 400 : {{ US }});
+    return 0;
+}
+"""
+TRITON = """
+import numpy as np, triton, triton.language as tl
+from hotshape import Kernel
+
+@triton.jit
+def twice(x, one, out, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + at, 2 * one * tl.load(x + at, at < n), at < n)
+
+kernel = Kernel(
+    language="triton", function=twice, grid=4, parameters={"BLOCK": [32, 33], "num_warps": [1]},
+    default={"BLOCK": 32, "num_warps": 4}, reference=lambda x, **_: {"out": 2 * x},
+    arguments=lambda case, rng: {"x": np.arange(99, dtype="i4"), "one": 1, "out": np.zeros(99, "i4"), "n": 99},
+)
+"""
+
+
+@pytest.fixture(scope="module")
+def standin(tmp_path_factory):
+    if libraries.find_library("nvrtc", 13) is None:
+        pytest.skip("NVRTC is not installed")
+    home = tmp_path_factory.mktemp("standin")
+    for folder in ("bin", "lib"):
+        (home / folder).mkdir()
+    source, library = Path(__file__).with_name("standin_gpu.cpp"), home / "lib" / "libcuda.so.1"
+    subprocess.run(["c++", "-shared", "-fPIC", source, "-o", library], check=True)
+    (home / "lib" / "libamdhip64.so").symlink_to(library)
+    (home / "bin" / "nvcc").write_text(NVCC)
+    (home / "bin" / "nvcc").chmod(0o755)
+    return {"LD_LIBRARY_PATH": home / "lib", "CUDA_HOME": home}
+
+
+def test_cuda_kernel_is_tuned_over_its_launch_geometry(standin, tmp_path):
+    changes = """language="cuda", source='extern "C" __global__ void twice(T *x, T *out, int n) {}',
+        parameters={"B": [8, 13, 32, 64, 2048]}, default={"B": 64}, block="B", grid="1 if B == 8 else 64 / B" """
+    tuner = write_tuner(tmp_path, changes=changes)
+    (problem,) = problems(tune(tmp_path, tuner, "--strategy", "brute_force", "--devices", "0,1", env=standin))
+    assert outcomes(tmp_path) == {"8": "wrong", "13": "crashed", "32": "ok", "64": "ok", "2048": "unsupported"}
+    assert problem["winner"]["params"] == {"B": 32} and problem["speedup"] == pytest.approx(2)
+    assert only_cache(tmp_path)["arch_name"] == "sm_90"
+
+
+def test_host_templates_share_a_prelude_and_a_winner_holds_at_smaller_sizes(standin, tmp_path):
+    changes = f"""language="nvcc", source=None, template={HOST_TEMPLATE!r}, default={{"US": 300}},
+        prelude='#include <stddef.h>\\nextern "C" void standin_spend(double);',
+        parameters={{"US": [7, 8, 9, 10, 50, 400]}}"""
+    tuner = write_tuner(tmp_path, changes=changes)
+    (problem,) = problems(tune(tmp_path, tuner, "--strategy", "brute_force", "--size", 16384, env=standin))
+    failed = {"7": "build_failed", "8": "unsupported", "9": "wrong"}
+    assert outcomes(tmp_path) == failed | dict.fromkeys(["10", "50", "300", "400"], "ok")
+    cache = only_cache(tmp_path)["cache"]
+    assert cache["10"]["time"] == pytest.approx(0.01) and cache["10"]["reason"] == "it loses at bytes=4096"
+    assert problem["winner"]["params"] == {"US": 50}
+    assert problem["winner"]["other_regimes"] == pytest.approx({"bytes=4096": 6, "bytes=1024": 6})
+
+
+def test_triton_function_is_compiled_and_launched_without_its_constants(standin, tmp_path):
+    pytest.importorskip("triton", reason="Triton is not installed")
+    (tmp_path / "tuning_twice.py").write_text(TRITON)
+    (problem,) = problems(tune(tmp_path, tmp_path, "--strategy", "brute_force", env=standin))
+    assert outcomes(tmp_path) == {"32,1": "ok", "33,1": "build_failed", "32,4": "ok"}
+    assert "power of 2" in only_cache(tmp_path)["cache"]["33,1"]["reason"]
+    assert problem["speedup"] == pytest.approx(4)
+
+
+def test_hip_rig_holds_operands_checks_them_and_times_a_call(standin, monkeypatch):
+    monkeypatch.setenv("ROCM_PATH", str(standin["CUDA_HOME"]))
+    monkeypatch.setattr(hip_rig, "installed_architectures", lambda: ["gfx90a"])
+    rig, x = hip_rig.HipRig(0), np.arange(9)
+    operands = Operands(rig, Data({"x": x, "out": 0 * x}, {"out": x}), None)
+    assert operands.check(lambda: ctypes.memmove(*reversed(operands.values.values()), x.nbytes)).passed
+    assert not operands.check(lambda: None).passed
+    assert operands.time(lambda: rig._hip.standin_spend(ctypes.c_double(25))) == pytest.approx(25)
