@@ -23,7 +23,8 @@ extern "C" __global__ void twice(const int *x, int *out, int n) {
 }
 """
 kernel = Kernel(
-    language="cuda", source=SOURCE, function="twice", parameters={"MODE": [0, 1, 2, 3, 4]}, default={"MODE": 0},
+    language="cuda", source=SOURCE, function="twice",
+    parameters={"MODE": [0, 1, 2, 3, 4]}, default={"MODE": 0},
     grid=16, block="2048 if MODE == 3 else 64 if MODE == 4 else 128",
     arguments=lambda case, rng: {"x": np.arange(1000, dtype="i4"), "out": np.zeros(1000, "i4"), "n": 1000},
     reference=lambda x, **_: {"out": 2 * x},
@@ -39,7 +40,7 @@ BUILT_IN = {
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory, request):
-    """Compiling takes nearly all the time, so the chosen tests' runs go side by side. None asserts a speed."""
+    """Compiling takes nearly all the time, so the chosen tests' runs go side by side."""
     if not (found := presence(BackendOptions())).devices:
         pytest.skip(found.missing[0])
     folder = tmp_path_factory.mktemp("gpu")

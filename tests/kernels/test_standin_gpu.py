@@ -1,4 +1,4 @@
-"""The GPU languages from end to end, with real NVRTC and Triton, on a driver that computes on the processor."""
+"""The GPU languages from end to end, with real NVRTC and Triton, on a stand-in for the driver."""
 
 import ctypes
 import subprocess
@@ -38,7 +38,8 @@ def twice(x, one, out, n, BLOCK: tl.constexpr):
 kernel = Kernel(
     language="triton", function=twice, grid=4, parameters={"BLOCK": [32, 33], "num_warps": [1]},
     default={"BLOCK": 32, "num_warps": 4}, reference=lambda x, **_: {"out": 2 * x},
-    arguments=lambda case, rng: {"x": np.arange(99, dtype="i4"), "one": 1, "out": np.zeros(99, "i4"), "n": 99},
+    arguments=lambda case, rng: {"x": np.arange(99, dtype="i4"), "one": 1, "out": np.zeros(99, "i4"),
+                                 "n": 99},
 )
 """
 
@@ -60,10 +61,17 @@ def standin(tmp_path_factory):
 
 def test_cuda_kernel_is_tuned_over_its_launch_geometry(standin, tmp_path):
     changes = """language="cuda", source='extern "C" __global__ void twice(T *x, T *out, int n) {}',
-        parameters={"B": [8, 13, 32, 64, 2048]}, default={"B": 64}, block="B", grid="1 if B == 8 else 64 / B" """
+        parameters={"B": [8, 13, 32, 64, 2048]}, default={"B": 64},
+        block="B", grid="1 if B == 8 else 64 / B" """
     tuner = write_tuner(tmp_path, changes=changes)
     (problem,) = problems(tune(tmp_path, tuner, "--strategy", "brute_force", "--devices", "0,1", env=standin))
-    assert outcomes(tmp_path) == {"8": "wrong", "13": "crashed", "32": "ok", "64": "ok", "2048": "unsupported"}
+    assert outcomes(tmp_path) == {
+        "8": "wrong",
+        "13": "crashed",
+        "32": "ok",
+        "64": "ok",
+        "2048": "unsupported",
+    }
     assert problem["winner"]["params"] == {"B": 32} and problem["speedup"] == pytest.approx(2)
     assert only_cache(tmp_path)["arch_name"] == "sm_90"
 

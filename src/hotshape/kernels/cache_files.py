@@ -68,15 +68,13 @@ def file_name(name: str, arch: str, case: Case, cases: Sequence[Case]) -> str:
 
 
 def rocprim_fields(name: str, arch: str, case: Case) -> dict[str, str]:
-    values = {"value_type": NO_VALUE} if "key_type" in case.types else {}
-    return {"arch_name": arch, "algo_name": name, **case.types} | (values | dict(case.types))
+    values = {"value_type": NO_VALUE} if list(case.types) == ["key_type"] else {}
+    return {"arch_name": arch, "algo_name": name, **case.types} | values
 
 
 def write_caches(
     folder: Path, code: Code, tasks: Sequence[Task], store: Store, result: Result, with_default: bool
 ) -> None:
-    if not result.devices:
-        return
     device, kernel = result.devices[0], code.kernel
     arch, trials = str(device.details["arch"]), {task.key: dict[Candidate, Trial]() for task in tasks}
     for record in store.records(device.key):

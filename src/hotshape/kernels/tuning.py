@@ -25,7 +25,7 @@ from hotshape.result import Result
 from hotshape.search.strategy import check_strategy
 from hotshape.settings import Settings, parse_duration, parse_size
 from hotshape.store.database import Store
-from hotshape.store.result_files import write_results
+from hotshape.store.result_files import check_replaceable, write_results
 from hotshape.task import Task
 from hotshape.workers.pool import LocalPool
 
@@ -135,6 +135,7 @@ def tune_kernels(
 def _tune(
     plan: _Plan, folder: Path, settings: Settings, started: float, with_default: bool, progress: bool
 ) -> Result:
+    check_replaceable(folder / plan.run.name)
     with Store(folder / plan.run.name) as store, show_progress(settings.budget_s, progress) as display:
         pool = LocalPool(plan.specs)
         result = engine.run(
@@ -142,5 +143,7 @@ def _tune(
         )
         if result.devices:  # a run that measured nothing must not replace one that did
             write_results(folder / plan.run.name, result)
-            write_caches(folder, plan.code, plan.tasks, store, result, with_default)
+            # The names tell only architectures apart, so of two such models the first has the last word.
+            for table in reversed(result.tables):
+                write_caches(folder, plan.code, plan.tasks, store, table, with_default)
     return result

@@ -59,7 +59,7 @@ class SourceBackend(BenchBackend):
             backend="source",
             model=rig.model,
             versions={**rig.versions, kernel.language: toolchain.version, "iterations": str(iterations)},
-            details={"arch": rig.arch},
+            details={"arch": rig.arch, **rig.details},
             startup_s=toolchain.startup_s,
             verification="the tuner's reference, for every candidate",
         )
@@ -71,21 +71,22 @@ class SourceBackend(BenchBackend):
         return self._rig.conditions()
 
     def baselines(self, tasks: Sequence[Task], watch: Watch) -> Iterator[Baseline]:
-        ahead = 1 if self._rig.measures_on_host else MOST_AHEAD
+        benches = [SourceBench(self._shop, task) for task in tasks]
+        ahead = 0 if self._rig.measures_on_host else MOST_AHEAD
+        if ahead and not self._shop.toolchain.needs_operands:
+            with contextlib.suppress(CandidateError):  # it is met again below
+                self._shop.pool.start([bench.recipe(DEFAULT) for bench in benches])
         for position, task in enumerate(tasks):
-            for bench in (SourceBench(self._shop, each) for each in tasks[position : position + ahead]):
+            for bench in benches[position : position + ahead]:
                 for case in bench.cases.values():
                     self._shop.stock.order(case)
-                if not self._shop.toolchain.needs_operands:
-                    with contextlib.suppress(CandidateError):  # it is met again below
-                        self._shop.pool.start([bench.recipe(DEFAULT)])
             yield from super().baselines([task], watch)
             if watch.remaining_s <= 0:
                 return
 
     def screen(self, batches: Sequence[Batch], watch: Watch) -> Iterator[Trial | Drift]:
         # The schedule keeps a batch's time in hand, in which what has been compiled can still be timed.
-        longer = _Longer(watch, 5 * self.device.startup_s)
+        longer = _Longer(watch, 10 * self.device.startup_s)
         for batch in batches:
             bench = self._bench(batch.task, watch)
             assert isinstance(bench, SourceBench)
@@ -158,8 +159,9 @@ class SourceBackend(BenchBackend):
             return trial
 
         def us(candidate: Candidate, regime: str) -> float:
-            watch.begin(task, candidate, self.patience_s + 30 + 400e-6 * (trial.us or 0))
-            return bench.time(candidate, _SMALLER_LAUNCHES, 0, regime)
+            with watch.turn(self.lock):
+                watch.begin(task, candidate, self._timeout_s(task) + 30)  # Triton compiles for each size
+                return bench.time(candidate, _SMALLER_LAUNCHES, 0, regime)
 
         for regime in bench.other_regimes(trial.candidate):
             ratios: list[float] = []

@@ -49,6 +49,7 @@ class CudaRig(Rig):
         self._driver, gpu = context.driver, context.gpu
         self.model, self.arch, self.stream = gpu.name, f"sm_{gpu.major}{gpu.minor}", context.stream
         self.versions = {"driver": str(self._driver.version), "sm_count": str(gpu.sm_count)}
+        self.details = {"pci_address": gpu.pci_address}
         self.room_bytes = self._driver.free_bytes() // 2
         self._stream = c_void_p(context.stream)
         self._events = [c_void_p(self._driver.fetch(c_void_p, "cuEventCreate", 0)) for _ in range(2)]

@@ -95,7 +95,7 @@ class LibraryCompiler:
             done = subprocess.run(
                 command,
                 cwd=scratch,
-                env={**os.environ, "TMPDIR": str(scratch)},
+                env=_environment() | {"TMPDIR": str(scratch)},
                 capture_output=True,
                 errors="replace",
                 timeout=COMPILE_TIMEOUT_S,
@@ -176,6 +176,11 @@ class Libraries(Toolchain):
         return lambda: call(scratch)
 
 
+def _environment() -> dict[str, str]:
+    """Left to itself, hipcc hands over to nvcc wherever that is installed."""
+    return {**os.environ, "HIP_PLATFORM": "amd"}
+
+
 def _output(command: Sequence[str]) -> str:
-    done = subprocess.run(command, capture_output=True, errors="replace", check=False)
+    done = subprocess.run(command, env=_environment(), capture_output=True, errors="replace", check=False)
     return done.stdout or done.stderr

@@ -1,7 +1,7 @@
 """The seam between a source kernel and the device that it runs on."""
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ class Rig(abc.ABC):
     model: str
     arch: str
     versions: dict[str, str]
+    details: Mapping[str, str] = {}
     room_bytes: int  # for the operands of all open cases
     stream = 0
     measures_on_host = False  # so that compiling would disturb it

@@ -1,5 +1,6 @@
 """What the built-in tuners share: their cases, their random data, and the wrapper round a call of CUB."""
 
+import string
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -24,8 +25,8 @@ struct Config {
     static constexpr auto {{ name }} = {{ value | tojson }};
 {% endfor %}
 };
-extern "C" int run(void *scratch, size_t *scratch_bytes, %s, cudaStream_t stream) {
-    return hotshape::%s<Config>(scratch, *scratch_bytes, %s, stream);
+extern "C" int run(void *scratch, size_t *scratch_bytes, $declarations, cudaStream_t stream) {
+    return hotshape::$algorithm<Config>(scratch, *scratch_bytes, $arguments, stream);
 }
 """
 
@@ -37,8 +38,9 @@ def cub_code(algorithm: str) -> str:
 
 
 def cub_template(algorithm: str, declarations: str, arguments: str) -> str:
-    first, second, third, last = _WRAPPER.split("%s")
-    return first + declarations + second + algorithm + third + arguments + last
+    return string.Template(_WRAPPER).substitute(
+        algorithm=algorithm, declarations=declarations, arguments=arguments
+    )
 
 
 def pair_cases(keys: Sequence[str], values: Sequence[str]) -> list[Case]:
@@ -67,7 +69,10 @@ def item_count(case: Case) -> int:
 def random_items(dtype: np.dtype[Any], count: int, rng: np.random.Generator) -> Array:
     """Integers over their whole range, and floats of both signs and many magnitudes."""
     if dtype.kind == "f":
-        return (100 * rng.standard_normal(count, "f8" if dtype.itemsize == 8 else "f4")).astype(dtype)
+        normal = rng.standard_normal(count, "f8" if dtype.itemsize == 8 else "f4")
+        items = (100 * normal).astype(dtype)
+        items[items == 0] = 0  # libraries differ on whether -0 comes before 0
+        return items
     words = rng.integers(2**64, size=-(-count * dtype.itemsize // 8), dtype=np.uint64)
     return words.view(dtype)[:count]
 
@@ -90,12 +95,16 @@ def unwritten(like: Array) -> Array:
 
 
 def sorted_keys(keys: Array) -> Array:
-    if keys.dtype == INT128:
+    if keys.dtype in (INT128, np.float16):
         return keys[stable_order(keys)]
-    return np.sort(keys, kind="stable" if keys.dtype.itemsize <= 2 else None)  # a radix sort, for those
+    return np.sort(keys, kind="stable" if keys.dtype.itemsize <= 2 else None)
 
 
 def stable_order(keys: Array) -> NDArray[np.intp]:
+    """NumPy's stable sort is a fast radix sort for integers of up to two bytes, so halves go as those."""
+    if keys.dtype == np.float16:
+        bits = keys.view(np.int16)
+        keys = bits ^ ((bits >> 15) & 0x7FFF)
     return np.lexsort((keys["low"], keys["high"])) if keys.dtype == INT128 else keys.argsort(kind="stable")
 
 

@@ -19,7 +19,7 @@ _CUB_ARGUMENTS = (
 )
 _ROCPRIM_PRELUDE = """
 #include <hip/hip_runtime.h>
-#include <rocprim/device/device_merge.hpp>
+#include <rocprim/rocprim.hpp>
 namespace rocprim { using int128_t = __int128_t; }  // older releases lack the name
 using rocprim::empty_type;
 """

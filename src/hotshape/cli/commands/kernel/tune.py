@@ -92,9 +92,12 @@ def _show(runs: "list[TunerRun]", as_json: bool) -> None:
         if run.error:
             warn(f"{run.name}: {run.error}")
         elif run.result and not as_json:
-            print_result(run.result)
+            for table in run.result.tables:
+                print_result(table)
         elif run.simulated and not as_json:
             print(plain("\n".join(run.simulated)))
+        if run.result and run.result.error:
+            warn(f"{run.name} ended early, since {run.result.error}. Run the same command again to go on.")
     if as_json:
         print(json_text({"schema": 1, "tuners": tuners}), end="")
 
@@ -103,12 +106,12 @@ def _status(runs: "list[TunerRun]") -> int:
     from hotshape.errors import UnavailableError
     from hotshape.result import Status
 
-    results = [run.result for run in runs if run.result]
+    results = [table for run in runs if run.result for table in run.result.tables]
     if any(result.interrupted for result in results):
         return 130
     if all(isinstance(run.error, UnavailableError) for run in runs):
         return 2
-    failed = any(result.count(Status.FAILED) or result.count(Status.UNSUPPORTED) for result in results)
+    failed = any(r.error or r.count(Status.FAILED) or r.count(Status.UNSUPPORTED) for r in results)
     return int(failed or any(run.error for run in runs))
 
 
