@@ -100,7 +100,7 @@ def verdicts_on_faults(cublaslt):
             if fault == "one wrong tile":
                 context.set_bytes(call.matrix[3] + problem.d.extent_bytes // 2, 0, 64)
             if fault == "a write past the end":
-                context.set_bytes(call.matrix[3] + problem.d.extent_bytes, 0, 1)
+                context.set_bytes(call.matrix[3] + problem.d.extent_bytes, 0xFF, 1)  # as a NaN would
 
         return msgspec.to_builtins(verify_gemm(problem, DeviceCheck(context, problem, launch, seed=1)))
 

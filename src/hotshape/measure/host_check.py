@@ -7,12 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotshape.dtypes import DTYPES
-from hotshape.measure.probes import GUARD_BYTES, POISON_BYTE, Finding, Probe
+from hotshape.measure.probes import GUARD_BYTE, GUARD_BYTES, POISON_BYTE, Finding, Probe
 from hotshape.problem import Matrix, Problem
 
 Array = NDArray[Any]
-# Not the poison: a processor hands a NaN's bits on, so a stray result made from poison would look untouched.
-_GUARD_BYTE = 0xA5
 
 
 class HostCall(NamedTuple):
@@ -73,7 +71,7 @@ class HostCheck:
             transposed(a, problem.trans_a)[:, :, terms], kept, c, bias, probe
         )
 
-        memory = np.full(problem.d.extent_bytes + 2 * GUARD_BYTES, _GUARD_BYTE, np.uint8)
+        memory = np.full(problem.d.extent_bytes + 2 * GUARD_BYTES, GUARD_BYTE, np.uint8)
         d = matrix_view(memory[GUARD_BYTES:-GUARD_BYTES].view(numpy_type(problem.d_type)), problem.d)
         _fill_bytes(d, POISON_BYTE)
         self._launch(HostCall(a, b, c, d, bias, probe.alpha, probe.beta))
@@ -84,8 +82,8 @@ class HostCheck:
             error = np.abs(d.astype(np.float64) - expected)
             wrong = int(np.count_nonzero(~(error <= allowed)))
         worst = 0.0 if wrong else float(np.max(error / np.where(allowed > 0, allowed, 1)))
-        _fill_bytes(d, _GUARD_BYTE)
-        return Finding(wrong, worst, int(np.count_nonzero(memory != _GUARD_BYTE)))
+        _fill_bytes(d, GUARD_BYTE)
+        return Finding(wrong, worst, int(np.count_nonzero(memory != GUARD_BYTE)))
 
     def _filled(self, matrix: Matrix, probe: Probe) -> Array:
         """The padding is poison, so a kernel that reads it is found out."""

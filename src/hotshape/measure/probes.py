@@ -14,6 +14,8 @@ from hotshape.trial import Verification
 
 GUARD_BYTES = 4096  # on each side of the output
 POISON_BYTE = 0xFF  # a NaN in the float types, and -1 in the integer ones
+# Not the poison: a processor hands a NaN's bits on, so a stray result made from poison would look untouched.
+GUARD_BYTE = 0xA5
 # Hopper's fp8 tensor cores keep about 14 bits while they add.
 _FP8_ACCUMULATOR_BITS = 13
 _ROUNDED_INPUT_BITS = {"tf32": 11, "f32_fast_f16": 11, "f32_fast_bf16": 8}

@@ -19,7 +19,7 @@ from hotshape.backends.cuda.operands import (
     view,
 )
 from hotshape.dtypes import DTYPES
-from hotshape.measure.probes import GUARD_BYTES, POISON_BYTE, Finding, Probe
+from hotshape.measure.probes import GUARD_BYTE, GUARD_BYTES, POISON_BYTE, Finding, Probe
 from hotshape.problem import Matrix, Problem
 
 BUFFERS = "check:"
@@ -55,7 +55,7 @@ class DeviceCheck:
         matrices = {"a": problem.a, "b": problem.b, "c": problem.c, "d": problem.d, "bias": self._bias}
         self._matrices = {name: matrix for name, matrix in (matrices | self._scales).items() if matrix}
         self._seeds = {name: rng.getrandbits(32) for name in self._matrices}
-        self._addresses = {name: self._poisoned(name, matrix) for name, matrix in self._matrices.items()}
+        self._addresses = {name: self._surrounded(name, matrix) for name, matrix in self._matrices.items()}
         self._findings = context.buffer(f"{BUFFERS}findings", _FINDINGS.size)
         self._filled_exact: bool | None = None
 
@@ -78,6 +78,7 @@ class DeviceCheck:
             by_column=by_column,
             sign=probe.b_sign,
         )
+        fill(context, problem.d, at["d"], Source(Values.ABSENT))
         if not problem.beta_zero:
             fill(context, problem.c, c_at, self._source("c", probe))
 
@@ -96,10 +97,10 @@ class DeviceCheck:
         wrong, stray, worst = _FINDINGS.unpack(context.read(self._findings, _FINDINGS.size))
         return Finding(wrong, worst, stray)
 
-    def _poisoned(self, name: str, matrix: Matrix) -> int:
-        """Inputs lie in poison too, so a kernel that reads padding into its sums is found out."""
+    def _surrounded(self, name: str, matrix: Matrix) -> int:
+        """Inputs lie in poison, so a kernel that reads padding into its sums is found out."""
         start = self._context.buffer(f"{BUFFERS}{name}", _guarded_bytes(matrix))
-        self._context.set_bytes(start, POISON_BYTE, _guarded_bytes(matrix))
+        self._context.set_bytes(start, GUARD_BYTE if name == "d" else POISON_BYTE, _guarded_bytes(matrix))
         return start + GUARD_BYTES + misalignment(matrix)
 
     def _source(self, name: str, probe: Probe) -> Source:

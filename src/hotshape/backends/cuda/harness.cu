@@ -10,6 +10,7 @@ typedef unsigned long long u64;
 enum { F32 = 0, F64 = 1, F16 = 2, I8 = 3, I32 = 10, BF16 = 14, E4M3 = 28, E5M2 = 29 };
 enum { ABSENT, SIGN, UNIFORM, INTEGER, SCALE, BELL };
 enum { RELU = 2, GELU = 32 };
+constexpr u64 POISON = ~0ull, GUARD = 0xa5a5a5a5a5a5a5a5;  // the bytes of measure/probes.py
 
 struct Source {
     i64 kind, seed;
@@ -68,26 +69,27 @@ __device__ inline void store(const View &view, i64 at, double value) {
     }
 }
 
-template <typename T> __device__ inline T take(const View &view, i64 at) {
+template <typename T> __device__ inline T take(const View &view, i64 at, u64 left) {
     T *element = (T *)view.address + at, value = *element;
-    *element = (T)~0ull;
+    *element = (T)left;
     return value;
 }
 
-// Reads an output element and leaves poison in its place.
-__device__ inline double take_output(const View &view, i64 at) {
+// Reads an output element and leaves other bytes in its place.
+__device__ inline double take_output(const View &view, i64 at, u64 left) {
     switch ((int)view.type) {
-    case F32: return __uint_as_float(take<unsigned>(view, at));
-    case F64: return __longlong_as_double(take<i64>(view, at));
-    case I32: return take<int>(view, at);
-    case F16: return widen(take<unsigned short>(view, at), 5, 10);
-    case BF16: return widen(take<unsigned short>(view, at), 8, 7);
-    case E4M3: return widen(take<unsigned char>(view, at), 4, 3);
-    default: return widen(take<unsigned char>(view, at), 5, 2);
+    case F32: return __uint_as_float(take<unsigned>(view, at, left));
+    case F64: return __longlong_as_double(take<i64>(view, at, left));
+    case I32: return take<int>(view, at, left);
+    case F16: return widen(take<unsigned short>(view, at, left), 5, 10);
+    case BF16: return widen(take<unsigned short>(view, at, left), 8, 7);
+    case E4M3: return widen(take<unsigned char>(view, at, left), 4, 3);
+    default: return widen(take<unsigned char>(view, at, left), 5, 2);
     }
 }
 
 // Only every `step`-th row from `start` on, or column if `by_column`, is not zero. `row_step` must be 1.
+// Without a source, the elements are poisoned.
 struct Fill {
     View view;
     Source source;
@@ -102,7 +104,8 @@ extern "C" __global__ void fill(Fill f) {
         i64 row = index - line * v.rows, col = line - matrix * v.cols;
         i64 at = matrix * v.stride + row + col * v.col_step;
         bool kept = (unsigned)(f.by_column ? col : row) % (unsigned)f.step == f.start;
-        store(v, at, kept ? f.sign * draw(f.source, at) : 0.0);
+        if (f.source.kind == ABSENT) take_output(v, at, POISON);
+        else store(v, at, kept ? f.sign * draw(f.source, at) : 0.0);
     }
 }
 
@@ -135,7 +138,7 @@ __device__ inline double error_share(const Check &c, i64 matrix, i64 i, i64 j, d
     if (c.activation == GELU)
         expected *= (1 + tanh(0.7978845608028654 * (expected + 0.044715 * expected * expected * expected))) / 2;
     expected *= scale(c, 3, 0);
-    double error = fabs(take_output(c.d, matrix * c.d.stride + i + j * c.d.col_step) - expected);
+    double error = fabs(take_output(c.d, matrix * c.d.stride + i + j * c.d.col_step, GUARD) - expected);
     double size = fabs(factor) * c.product_size + c.addend_size;
     return error == 0 ? 0.0 : error / (c.relative * fabs(expected) + c.of_terms * size + c.absolute);
 }
@@ -194,11 +197,11 @@ struct Scan {
     i64 address, words, findings;
 };
 
-// After a check the whole output buffer must be poison again; anything else was written out of place.
+// After a check the whole output buffer must be guard bytes; anything else was written out of place.
 extern "C" __global__ void count_stray(Scan s) {
     EACH(index, s.words) {
-        u64 word = ((const u64 *)s.address)[index], stray = 0;
-        for (; ~word; word = word >> 8 | 0xffull << 56) stray += (word & 0xff) != 0xff;
+        u64 word = ((const u64 *)s.address)[index] ^ GUARD, stray = 0;
+        for (; word; word >>= 8) stray += (word & 0xff) != 0;
         if (stray) atomicAdd(&((Findings *)s.findings)->stray, stray);
     }
 }

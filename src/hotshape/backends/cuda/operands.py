@@ -14,7 +14,7 @@ _SCALAR_FORMATS = {"f16": "e", "f32": "f", "f64": "d", "i32": "i"}
 
 
 class Values(enum.IntEnum):
-    ABSENT = 0
+    ABSENT = 0  # `fill` writes poison
     SIGN = 1  # ±1
     UNIFORM = 2  # within ±1, and exact in the type
     INTEGER = 3
