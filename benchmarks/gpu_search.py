@@ -69,7 +69,8 @@ def main():
         compare(result)
         trials = sum(row.trials for row in result.problems)
         print(
-            f"{trials} trials in {result.elapsed_s:.1f} s on {result.devices[0].model}; target {TARGETS.get(budget_s)}"
+            f"{trials} trials in {result.elapsed_s:.1f} s on {result.devices[0].model};",
+            f"target for the geometric mean: {TARGETS.get(budget_s)}",
         )
 
 

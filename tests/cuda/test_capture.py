@@ -80,3 +80,14 @@ def test_a_signal_reaches_the_program_and_its_death_is_passed_on(calls, number):
         process.send_signal(number)
     assert process.returncode == -number
     assert package.read_workload(calls).calls == 1
+
+
+def test_gpus_of_two_models_each_run_their_own_winners(standin, calls, tmp_path):
+    env = standin.env | {"STANDIN_GPUS": 2, "STANDIN_NAME_1": "Other"}
+    hotshape("capture", "-o", calls, "--", build_app(), "one")
+    assert hotshape("tune", calls, "--out", tmp_path / "tuned", "--devices", "all", env=env).returncode == 0
+    done = hotshape("run", tmp_path / "tuned", "--", build_app(), "second gpu", "one", env=env)
+    assert done.stdout == "second gpu: tuned\none: tuned\n"
+    exported = hotshape("export", tmp_path / "tuned", "--format", "tunableop", "-o", tmp_path / "x.csv")
+    assert exported.returncode == 2
+    assert "--model" in exported.stderr

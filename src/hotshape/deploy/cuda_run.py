@@ -24,7 +24,7 @@ def cuda_environment(
     """Writes the table and the runtime into `home`, which must last as long as the program."""
     try:
         table = plan_table(result)
-    except (KeyError, TypeError, ValueError, struct.error, msgspec.ValidationError) as error:
+    except (LookupError, TypeError, ValueError, struct.error, msgspec.ValidationError) as error:
         raise InputError(f"A winner in results.json is damaged ({error!r}); run `tune` again.") from error
     home = home.absolute()
     if re.search(r"[\s:]", str(home)):

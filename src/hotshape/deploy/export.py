@@ -28,6 +28,7 @@ class ExportOptions:
     gpus: int | None = None
     workspace_bytes: int | None = None
     input_file: Path | None = None  # the log that was tuned
+    model: str | None = None  # where the result has a table for each of several
 
 
 class Export(NamedTuple):
@@ -41,7 +42,7 @@ def export(folder: Path, format_name: str, path: Path, options: ExportOptions) -
     if format_name not in _FORMATS:
         raise InputError(f"There is no format {format_name!r}; choose from {', '.join(_FORMATS)}.")
     backends, make = _FORMATS[format_name]
-    result = read_results(folder)
+    result = _table(read_results(folder), options.model)
     if not result.devices or result.devices[0].backend not in backends:
         found = (
             f"is from the {result.devices[0].backend} back end" if result.devices else "has no measurements"
@@ -61,6 +62,15 @@ def export(folder: Path, format_name: str, path: Path, options: ExportOptions) -
         make_folder(target.parent)
         write_whole(target, content)
     return made
+
+
+def _table(result: Result, model: str | None) -> Result:
+    if model is None and not result.other_models:
+        return result
+    if model is not None and (table := result.for_model(model)):
+        return table
+    models = ", ".join(repr(table.devices[0].model) for table in result.tables if table.devices)
+    raise InputError(f"Choose the GPU with --model; this result has {models or 'none'}.")
 
 
 def _quicktune(folder: Path, result: Result, path: Path, options: ExportOptions) -> Export:

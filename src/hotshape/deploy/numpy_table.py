@@ -30,6 +30,7 @@ def load(folder: str | os.PathLike[str]) -> "NumpyTable":
     Where the winners cannot run as they were verified, it warns and leaves every call to NumPy.
     """
     result = read_results(Path(folder))
+    result = result.for_model(processor_model()) or result
     if any(device.backend != "cpu" for device in result.devices):
         raise InputError(
             f"{folder} was not tuned with --backend cpu, so its winners cannot run on NumPy arrays."

@@ -20,10 +20,11 @@ _EAGER_TOO, _ROUNDS_PARTIAL_SUMS = 1, 2
 
 
 def plan_table(result: Result) -> bytes:
-    """Raises KeyError, TypeError or ValueError for a winner that was tampered with."""
-    models = list({device.key: device for device in result.devices}.values())
-    numbers = {device.id: [model.key for model in models].index(device.key) for device in result.devices}
-    winners = [(numbers[row.winner.device], row) for row in result.problems if row.winner]
+    """Raises LookupError, TypeError or ValueError for a winner that was tampered with."""
+    models = [table.devices[0] for table in result.tables]
+    winners = [
+        (number, row) for number, table in enumerate(result.tables) for row in table.problems if row.winner
+    ]
     # The runtime takes the first record that fits, so exact ones go before ranges.
     records = [
         (exact, record) for number, row in winners for exact, record in _records(number, models[number], row)

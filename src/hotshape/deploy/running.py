@@ -32,7 +32,7 @@ class Deployment:
         self._check = check
         self._scratch_limit_bytes = scratch_limit_bytes
         self._amd = None
-        backends = {device.backend for device in self.result.devices}
+        backends = {device.backend for table in self.result.tables for device in table.devices}
         if backends == {"hipblaslt"}:
             from hotshape.deploy.amd_run import AmdRun
 

@@ -26,6 +26,9 @@ def export(
         Path | None,
         Option("--input-file", "--input_file", metavar="LOG", help="quicktune: the log, for its own lines."),
     ] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="The GPU model, if the result has several.")
+    ] = None,
 ) -> None:
     """Write a result as another tool's files.
 
@@ -39,7 +42,7 @@ def export(
 
     workspace_bytes = None if workspace is None else parse_size(workspace)
     made = export(
-        folder, format_name, out, ExportOptions(python, validators, gpus, workspace_bytes, input_file)
+        folder, format_name, out, ExportOptions(python, validators, gpus, workspace_bytes, input_file, model)
     )
     for warning in made.warnings:
         warn(warning)

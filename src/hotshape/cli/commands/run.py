@@ -91,7 +91,7 @@ def _report(
     from hotshape.store.result_files import json_text
 
     proof = deployment.proof(counts)
-    print_proof(proof, any(row.winner for row in deployment.result.problems))
+    print_proof(proof, any(row.winner for table in deployment.result.tables for row in table.problems))
     document = proof.to_json()
     if comparison:
         print_comparison(comparison)
