@@ -33,9 +33,8 @@ static int describe_operation(const hs_gemm *g, const hs_call *call, lt_operatio
     TRY(set_number(op, DESC_EPILOGUE, g->epilogue, EPILOGUE_DEFAULT));
     TRY(set_number(op, DESC_SM_COUNT_TARGET, g->sm_count_target, 0));
     if (g->epilogue & EPILOGUE_BIAS) {
-        int narrow_output = g->type[D] == R_8F_E4M3 || g->type[D] == R_8F_E5M2;
         TRY(set_pointer(op, DESC_BIAS_POINTER, call->bias));
-        TRY(set_number(op, DESC_BIAS_TYPE, g->bias_type, narrow_output ? -1 : g->type[D]));
+        TRY(set_number(op, DESC_BIAS_TYPE, g->bias_type, hs_bias_defaults_to_output(g) ? g->type[D] : -1));
     }
     for (int i = 0; i < OPERANDS; i++) {
         if (g->scaling[i]) TRY(set_pointer(op, DESC_SCALE_POINTERS + i, call->scale[i]));

@@ -16,6 +16,13 @@ typedef struct {
     int64_t compute_type, scale_type, epilogue, bias_type, fast_accumulation, sm_count_target, beta_zero;
 } hs_gemm;
 
+static inline int hs_is_fp8(int64_t type) { return type == R_8F_E4M3 || type == R_8F_E5M2; }
+
+/* A bias whose type is not stated has D's, except in some fp8 calls. */
+static inline int hs_bias_defaults_to_output(const hs_gemm *g) {
+    return !hs_is_fp8(g->type[A]) || g->type[D] == R_16F || g->type[D] == R_16BF;
+}
+
 /* What changes from one call of a problem to the next. */
 typedef struct {
     char *matrix[OPERANDS];

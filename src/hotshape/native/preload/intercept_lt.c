@@ -85,7 +85,7 @@ static int read_operation(lt_arguments *a, hs_request *r) {
     if (g->epilogue & EPILOGUE_BIAS) {
         r->call.bias = (const void *)of_operation(a, DESC_BIAS_POINTER, 8);
         if ((g->bias_type = of_operation(a, DESC_BIAS_TYPE, 4)) < 0) {
-            if (g->type[D] == R_8F_E4M3 || g->type[D] == R_8F_E5M2) return 0; /* the default depends on much */
+            if (!hs_bias_defaults_to_output(g)) return 0;
             g->bias_type = g->type[D];
         }
         if (g->batch > 1 && of_operation(a, DESC_BIAS_BATCH_STRIDE, 8)) return 0;
