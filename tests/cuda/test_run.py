@@ -63,7 +63,10 @@ def test_every_entry_point_runs_the_winner(tmp_path, major):
 def test_the_callers_settings_are_honoured(tuned):
     lines, _, said = run(tuned, "settings")
     tuned_calls = [line.split(":")[0] for line in lines if line.endswith("tuned")]
-    assert (len(lines), tuned_calls) == (10, ["alpha and beta", "device scalars", "full precision"])
+    assert (len(lines), tuned_calls) == (
+        11,
+        ["alpha and beta", "device scalars", "all multiprocessors", "full precision"],
+    )
     assert "pointers aligned otherwise" in said
 
 
@@ -230,3 +233,8 @@ def test_the_runtime_is_clean_under_sanitizers(tuned, tmp_path, sanitizer):
         table.write_bytes(damaged)
         done = output("one", "one")
         assert (done.stdout, done.stderr.count("is missing or damaged")) == ("one: default\n" * 2, 1)
+
+
+def test_spaces_in_the_folders_do_not_keep_winners_from_running(tmp_path):
+    lines, _, _ = run(winners(tmp_path / "my results"), "one", env={"HOTSHAPE_CACHE": tmp_path / "my cache"})
+    assert lines == ["one: tuned"]

@@ -18,6 +18,11 @@ LIBRARY_NAME = "libhotshape.so"
 _CHECKED_HITS = 3
 
 
+def can_preload_from(folder: Path) -> bool:
+    """LD_PRELOAD is split at spaces and colons, and has no way to escape them."""
+    return not re.search(r"[\s:]", str(folder))
+
+
 def cuda_environment(
     result: Result, home: Path, counts: Path | None, *, check: bool, scratch_limit_bytes: int | None
 ) -> dict[str, str]:
@@ -27,7 +32,7 @@ def cuda_environment(
     except (LookupError, TypeError, ValueError, struct.error, msgspec.ValidationError) as error:
         raise InputError(f"A winner in results.json is damaged ({error!r}); run `tune` again.") from error
     home = home.absolute()
-    if re.search(r"[\s:]", str(home)):
+    if not can_preload_from(home):
         raise InputError(f"LD_PRELOAD cannot name a file in {home}; use a path without spaces and colons.")
     write_whole(home / TABLE_NAME, table)
     write_whole(home / LIBRARY_NAME, preload_library().read_bytes())

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hotshape.deploy.counts import read_counts
-from hotshape.deploy.cuda_run import cuda_environment
+from hotshape.deploy.cuda_run import can_preload_from, cuda_environment
 from hotshape.deploy.program import run_program
 from hotshape.deploy.usage import Proof
 from hotshape.errors import InputError
@@ -80,11 +80,12 @@ class Deployment:
 @contextlib.contextmanager
 def temporary_home() -> Iterator[Path]:
     """In the cache if it can be, since /tmp is often mounted so that no library can be loaded from it."""
-    try:
+    with contextlib.suppress(OSError):
         cache_dir().mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(prefix="run-", dir=cache_dir(), ignore_cleanup_errors=True)
-    except OSError:
-        scratch = tempfile.TemporaryDirectory(prefix="hotshape-", ignore_cleanup_errors=True)
+    usable = os.access(cache_dir(), os.W_OK) and can_preload_from(cache_dir())
+    scratch = tempfile.TemporaryDirectory(
+        prefix="run-", dir=cache_dir() if usable else None, ignore_cleanup_errors=True
+    )
     with scratch as name:
         yield Path(name)
 

@@ -132,6 +132,7 @@ static void scenario(const char *name, void *handle) {
         GEMM(.api = EX_API, .algo = 3), say("chosen algorithm");
         GEMM(.api = LT_API, .amax = 1), say("amax");
         cublasSetPointerMode_v2(handle, 1), GEMM(.beta = 2), say("device scalars"), cublasSetPointerMode_v2(handle, 0);
+        cublasSetSmCountTarget(handle, 4), GEMM(), say("all multiprocessors");
         cublasSetSmCountTarget(handle, 2), GEMM(), say("fewer multiprocessors"), cublasSetSmCountTarget(handle, 0);
         cublasSetMathMode(handle, 3), GEMM(), say("tf32");
         cublasSetMathMode(handle, 2), GEMM(), say("pedantic");

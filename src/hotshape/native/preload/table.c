@@ -103,7 +103,9 @@ static int serves(const hs_record *r, const hs_gemm *gemm) {
     if (!serves_sizes(r, gemm->m, gemm->n, gemm->k)) return 0;
     int64_t words[GEMM_WORDS], tokens = r->tokens_are_k ? gemm->k : gemm->n;
     for (int i = 0; i < GEMM_WORDS; i++) words[i] = r->base[i] + r->slope[i] * tokens;
-    return !memcmp(words, gemm, sizeof words);
+    hs_gemm wanted = *gemm;
+    if (wanted.sm_count_target >= models[r->model].sm_count) wanted.sm_count_target = 0; /* the whole GPU */
+    return !memcmp(words, &wanted, sizeof words);
 }
 
 hs_entry *hs_table_find(int model_number, const hs_gemm *gemm, const int64_t alignment[OPERANDS]) {
