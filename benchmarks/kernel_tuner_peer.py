@@ -45,6 +45,7 @@ def main() -> None:
                 grid_div_x=["BLOCK_X", "TILE_X"],
                 grid_div_y=["BLOCK_Y", "TILE_Y"],
                 lang="cupy",
+                compiler_options=["--std=c++17"],
                 quiet=True,
                 **options,
             )

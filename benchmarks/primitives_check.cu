@@ -15,7 +15,7 @@ using Key = CHECK_KEY;
 using Value = CHECK_VALUE;
 using Sum = decltype(Key() + Key());
 using namespace hotshape::arch;
-constexpr bool pairs = !std::is_same_v<Value, empty_type>;
+[[maybe_unused]] constexpr bool pairs = !std::is_same_v<Value, empty_type>;
 constexpr size_t FLUSH_BYTES = 256 << 20;
 constexpr int ROUNDS = 31;
 

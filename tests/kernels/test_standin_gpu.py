@@ -10,7 +10,7 @@ import pytest
 from hotshape.backends.cuda import libraries
 from hotshape.backends.source import hip_rig
 from hotshape.backends.source.operands import Data, Operands
-from tests.kernels.support import only_cache, outcomes, problems, tune, write_tuner
+from tests.kernels.support import EXAMPLES, only_cache, outcomes, problems, tune, write_tuner
 
 # It hands a host template to the C++ compiler.
 NVCC = """#!/bin/sh
@@ -97,6 +97,15 @@ def test_triton_function_is_compiled_and_launched_without_its_constants(standin,
     assert outcomes(tmp_path) == {"32,1": "ok", "33,1": "build_failed", "32,4": "ok"}
     assert "power of 2" in only_cache(tmp_path)["cache"]["33,1"]["reason"]
     assert problem["speedup"] == pytest.approx(4)
+
+
+@pytest.mark.parametrize("name", ["stencil", "softmax"])
+def test_the_gpu_kernel_examples_compile_and_launch(standin, tmp_path, name):
+    """The stand-in does not know them and writes nothing, which the reference must notice."""
+    if name == "softmax":
+        pytest.importorskip("triton", reason="Triton is not installed")
+    (problem,) = problems(tune(tmp_path, EXAMPLES / f"tuning_{name}.py", status=1, env=standin))
+    assert "out[0] is 0.0 where" in problem["reason"]
 
 
 def test_hip_rig_holds_operands_checks_them_and_times_a_call(standin, monkeypatch):

@@ -10,9 +10,10 @@ import pytest
 from hotshape import Case, HotshapeError, tune_kernels
 from hotshape.backends.replay.recording import read_recording
 from hotshape.backends.source.operands import compare
-from hotshape.kernels.cases import tasks_for
+from hotshape.kernels.cases import Subject, space_for, tasks_for
 from hotshape.kernels.code import Code
 from hotshape.kernels.tuners import load
+from hotshape.search.grid import Grid
 from tests.kernels.support import EXAMPLES, only_cache, outcomes, problems, tune, write_tuner
 from tests.support.cli import hotshape
 
@@ -182,6 +183,14 @@ def test_editing_source_flags_or_an_included_header_retires_the_timings(tmp_path
 
     assert key() == key(comment="# a remark")
     assert len({key(), key(header="n++;"), key(body=";"), key(changes='flags=["-O1"]')}) == 4
+
+
+def test_a_case_keeps_to_the_restrictions_of_its_smaller_cases(tmp_path):
+    changes = 'restrictions=["US < bytes"], cases=[Case(sizes={"bytes": size}) for size in (350, 999)]'
+    file = write_tuner(tmp_path, changes=changes)
+    (kernel,) = load(file)
+    large = Subject.of(tasks_for("twice", Code(kernel, file), kernel.cases, kernel.cases)[1])
+    assert large.smaller == [{"bytes": 350}] and Grid(space_for(kernel, large.case, large.smaller)).size == 2
 
 
 def test_floats_get_a_tolerance_and_integers_none():

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import math
 import re
+from collections.abc import Mapping, Sequence
 
 import msgspec
 import numpy as np
@@ -56,14 +57,13 @@ def tasks_for(name: str, code: Code, wanted: list[Case], cases: list[Case]) -> l
     """Raises InputError for a case that has nothing to try."""
     tasks, fingerprint = [], code.fingerprint
     for case in wanted:
+        smaller = _smaller(case, cases)
         try:
-            if not Grid(space_for(code.kernel, case)).size:
+            if not Grid(space_for(code.kernel, case, smaller)).size:
                 raise InputError(f"the restrictions leave nothing to try for {case.label or name}.")
         except InputError as error:
             raise InputError(f"{code.file}: {error}") from error
-        subject = msgspec.to_builtins(
-            Subject(name, dict(case.types), dict(case.sizes), _smaller(case, cases))
-        )
+        subject = msgspec.to_builtins(Subject(name, dict(case.types), dict(case.sizes), smaller))
         tasks.append(
             Task(
                 key=digest([subject, fingerprint, code.kernel.default_for(case)]),
@@ -85,10 +85,12 @@ def type_bytes(case: Case, name: str) -> int:
     return 0
 
 
-def space_for(kernel: Kernel, case: Case) -> Space:
+def space_for(kernel: Kernel, case: Case, smaller: Sequence[Mapping[str, int]] = ()) -> Space:
+    """A winner also serves the `smaller` sizes, so their restrictions hold too."""
+    served = [case, *(Case(types=case.types, sizes=sizes) for sizes in smaller)]
     return Space(
         tuple(Parameter(name, tuple(dict.fromkeys(values))) for name, values in kernel.parameters.items()),
-        tuple(_bound(text, case) for text in kernel.restrictions_for(case)),
+        tuple(dict.fromkeys(_bound(text, each) for each in served for text in kernel.restrictions_for(each))),
         compiled=tuple(kernel.parameters),
     )
 

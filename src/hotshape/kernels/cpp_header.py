@@ -15,6 +15,7 @@ from hotshape.space import Value
 
 VERSION = 1
 _MARK = re.compile(r"// (\w+): written by `hotshape kernel export`, format (\d{1,6})\.")
+_KEYWORDS = ("bool", "char", "short", "int", "long", "float", "double")
 _ENTRY = "// ENTRY: "
 # What declares the types that are a vendor's own.
 _CUDA_HEADERS = {"half": "cuda_fp16.h", "nv_bfloat16": "cuda_bf16.h"}
@@ -49,9 +50,7 @@ def header(name: str, choices: Sequence[Choice], earlier: Mapping[Path, str]) ->
     entries = [by_target[target] for target in sorted(by_target)]
     includes = {(macro, each) for macro, headers in map(_needs, entries) for each in headers}
     # Triton's types have no C++ counterpart, so they are tags.
-    tags = {
-        s for e in entries if e.language == "triton" for s in e.types.values() if s not in ("bool", "float")
-    }
+    tags = {s for e in entries if e.language == "triton" for s in e.types.values() if s not in _KEYWORDS}
     calls = cub_code(name) if any(entry.language == "nvcc" for entry in entries) else ""
     lines = [
         f"// {name}: written by `hotshape kernel export`, format {VERSION}.",

@@ -24,6 +24,7 @@ INT128 = np.dtype([("low", "<u8"), ("high", "<i8")])
 _DTYPES: dict[str, Any] = {
     **{f"{sign}int{bits}_t": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
     **{"char": "i1", "short": "i2", "int": "i4", "unsigned": "u4", "long": "i8", "long long": "i8"},
+    **{"unsigned char": "u1", "unsigned short": "u2", "unsigned int": "u4", "unsigned long long": "u8"},
     **{"half": "f2", "float": "f4", "double": "f8", "nv_bfloat16": "bfloat16", "int128_t": INT128},
 }
 

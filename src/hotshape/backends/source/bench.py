@@ -44,25 +44,26 @@ class SourceBench(Bench):
         self.cases = {COLD: subject.case}
         for sizes in subject.smaller:
             self.cases[Case(sizes=sizes).label] = Case(types=subject.types, sizes=sizes)
-        self._default = shop.kernel.default_for(subject.case)
-        self.description = " ".join(f"{n}={v}" for n, v in self._default.items()) or "as shipped"
+        self._defaults = {regime: shop.kernel.default_for(case) for regime, case in self.cases.items()}
+        self._space = space_for(shop.kernel, subject.case, subject.smaller)
+        self.description = " ".join(f"{n}={v}" for n, v in self._defaults[COLD].items()) or "as shipped"
         self._checked: set[tuple[Candidate, str]] = set()
         self._sample_s = 0.0
 
     def survey(self) -> Survey:
-        return Survey(self._key, (Family(FAMILY, space_for(self._shop.kernel, self.cases[COLD])),))
+        return Survey(self._key, (Family(FAMILY, self._space),))
 
     def recipe(self, candidate: Candidate, regime: str = COLD) -> str:
         toolchain, case = self._shop.toolchain, self.cases[regime]
         operands = self._shop.stock.get(case) if toolchain.needs_operands else None
         with _blamed():
-            return toolchain.recipe(case, self._params(candidate), operands)
+            return toolchain.recipe(case, self._params(candidate, regime), operands)
 
     def identity(self, candidate: Candidate) -> str:
         """Equal for candidates that come out as the same kernel, launched alike."""
         binary = self._shop.pool.binary(self.recipe(candidate))
         with _blamed():
-            geometry = self._shop.toolchain.geometry(self.cases[COLD], self._params(candidate))
+            geometry = self._shop.toolchain.geometry(self.cases[COLD], self._params(candidate, COLD))
         return digest([binary.content, binary.threads, binary.shared_bytes, geometry])
 
     def build(self, candidate: Candidate) -> None:
@@ -96,14 +97,14 @@ class SourceBench(Bench):
     def other_regimes_s(self) -> float:
         return 2 * _SMALLER_ROUNDS * (len(self.cases) - 1) * self._sample_s
 
-    def _params(self, candidate: Candidate) -> Params:
-        return self._default if candidate == DEFAULT else candidate.values
+    def _params(self, candidate: Candidate, regime: str) -> Params:
+        return self._defaults[regime] if candidate == DEFAULT else candidate.values
 
     def _bound(self, candidate: Candidate, regime: str) -> tuple[Operands, Launch]:
         shop, case = self._shop, self.cases[regime]
         binary, operands = shop.pool.binary(self.recipe(candidate, regime)), shop.stock.get(case)
         with _blamed():
-            return operands, shop.toolchain.bind(binary, case, self._params(candidate), operands)
+            return operands, shop.toolchain.bind(binary, case, self._params(candidate, regime), operands)
 
     def _check(self, candidate: Candidate, regime: str) -> Verification:
         operands, launch = self._bound(candidate, regime)

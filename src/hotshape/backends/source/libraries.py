@@ -1,6 +1,5 @@
 """The languages that compile to a shared library: C, and host templates through nvcc or hipcc."""
 
-import contextlib
 import ctypes
 import os
 import re
@@ -16,7 +15,7 @@ from hotshape.backends.source.operands import Operands
 from hotshape.backends.source.rig import Launch, Rig
 from hotshape.backends.source.toolchain import COMPILE_TIMEOUT_S, NICENESS, Binary, Toolchain, out_of_time
 from hotshape.errors import UnavailableError
-from hotshape.files import cache_dir
+from hotshape.files import cache_dir, write_whole
 from hotshape.kernels.code import Code
 from hotshape.kernels.definition import Case, Params
 from hotshape.native import compiler
@@ -61,8 +60,10 @@ class LibraryCompiler:
             with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
                 library = self._build(Path(scratch), self._code.prelude, *map(self._wrapped, missing))
                 for text in missing:
-                    with contextlib.suppress(FileExistsError):  # another worker was quicker
+                    try:
                         paths[text].hardlink_to(library)
+                    except OSError:  # another worker was quicker, or the file system has no links
+                        write_whole(paths[text], library.read_bytes())
         return [
             Binary(path, self._symbol(text), digest(text if self.shares_prelude else path.read_bytes()))
             for text, path in paths.items()

@@ -15,6 +15,13 @@ from hotshape.kernels.definition import BYTES, INT128, NO_VALUE, Case
 Array = NDArray[Any]
 SIZE_BYTES = 128 * 2**20
 NUMBERS = ("int8_t", "short", "int", "int64_t", "float", "double")
+# They save about a quarter of the time to compile, and touch nothing that runs on the GPU.
+CUB_FLAGS = (
+    "-DNVTX_DISABLE",
+    "-DCCCL_DISABLE_BF16_SUPPORT",
+    "-DCCCL_DISABLE_NVFP8_SUPPORT",
+    "-Xcompiler=-O1",
+)
 _FOLDER = Path(__file__).parent
 _WRAPPER = """
 using hotshape::empty_type;
@@ -105,7 +112,10 @@ def stable_order(keys: Array) -> NDArray[np.intp]:
     if keys.dtype == np.float16:
         bits = keys.view(np.int16)
         keys = bits ^ ((bits >> 15) & 0x7FFF)
-    return np.lexsort((keys["low"], keys["high"])) if keys.dtype == INT128 else keys.argsort(kind="stable")
+    if keys.dtype != INT128:
+        return keys.argsort(kind="stable")
+    order = keys["high"].argsort()  # several times as fast, and enough unless two of them are equal
+    return order if np.diff(keys["high"][order]).all() else np.lexsort((keys["low"], keys["high"]))
 
 
 def sorted_pairs(keys: Array, values: Array) -> dict[str, Array]:

@@ -67,6 +67,7 @@ kernel = [
     Kernel(
         language="nvcc",
         function="run",
+        flags=primitives.CUB_FLAGS,
         prelude=primitives.cub_code("device_merge"),
         template=primitives.cub_template("device_merge", _DECLARATIONS, _CUB_ARGUMENTS),
         parameters={

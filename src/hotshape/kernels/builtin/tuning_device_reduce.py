@@ -17,6 +17,7 @@ def _arguments(case: Case, rng: np.random.Generator) -> dict[str, Any]:
 kernel = Kernel(
     language="nvcc",
     function="run",
+    flags=primitives.CUB_FLAGS,
     prelude=primitives.cub_code("device_reduce"),
     template=primitives.cub_template(
         "device_reduce",

@@ -16,6 +16,7 @@ def _arguments(case: Case, rng: np.random.Generator) -> dict[str, Any]:
 kernel = Kernel(
     language="nvcc",
     function="run",
+    flags=primitives.CUB_FLAGS,
     prelude=primitives.cub_code("device_scan"),
     template=primitives.cub_template(
         "device_scan", "{{ key_type }} *terms, {{ key_type }} *sums, uint32_t count", "terms, sums, count"
