@@ -106,6 +106,13 @@ def test_simulation_replays_the_cache_into_t4(faulty):
     assert len(read_recording(path).entries) == 4 and json.loads(path.read_text())["arch_name"] == arch
 
 
+def test_another_tools_cache_of_the_same_name_is_kept(faulty):
+    path = next(faulty[0].glob("*_cache.json"))
+    path.write_text('{"cache": {}}')
+    tune(faulty[0], faulty[0], "--strategy", "brute_force")
+    assert path.with_suffix(".json.orig").read_text() == '{"cache": {}}' and len(outcomes(faulty[0])) == 10
+
+
 def test_the_c_example_is_tuned(tmp_path):
     found = problems(tune(tmp_path, EXAMPLES / "tuning_transpose.py", "--max-fevals", 3, "--seed", -1))
     assert [(each["trials"], each["verified"], each["failures"]) for each in found] == [(3, True, {})] * 2
@@ -147,11 +154,12 @@ def test_listing_has_the_built_in_tuners_and_the_users():
         ({"max_fevals": 0}, "at least 1"),
         ({"case_regex": "["}, "no regular expression"),
         ({"tuners": "absent"}, "does not exist"),
+        ({"tuners": EXAMPLES / "tuning_transpose.py", "output_dir": __file__}, "Cannot make the folder"),
     ],
 )
 def test_bad_flags_are_refused(arguments, complaint, tmp_path):
     with pytest.raises(HotshapeError, match=complaint):
-        tune_kernels(output_dir=tmp_path, **arguments)
+        tune_kernels(**{"output_dir": tmp_path} | arguments)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ import msgspec
 from hotshape import engine
 from hotshape.backends.source.discovery import worker_specs
 from hotshape.errors import HotshapeError, InputError
+from hotshape.folders import make_folder
 from hotshape.job import WorkerSpec
 from hotshape.kernels import cases as kernel_cases
 from hotshape.kernels.cache_files import write_caches
@@ -117,6 +118,8 @@ def tune_kernels(
         except HotshapeError as error:
             run.error = error
 
+    if plans:
+        make_folder(folder)
     for position, plan in enumerate(plans):
         # By the number of cases; what one tuner leaves goes to those after it.
         share = len(plan.tasks) / sum(len(later.tasks) for later in plans[position:])

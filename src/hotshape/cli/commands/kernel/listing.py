@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Typer
 
 Tuners = Annotated[
-    list[Path] | None, Argument(metavar="[TUNER]...", help="Your tuning_<name>.py files, or folders of them.")
+    list[Path] | None, Argument(metavar="TUNER", help="Your tuning_<name>.py files, or folders of them.")
 ]
 
 
