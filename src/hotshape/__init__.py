@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hotshape.backends.options import AmdOptions as AmdOptions
     from hotshape.deploy.numpy_table import load as load
     from hotshape.errors import HotshapeError as HotshapeError
     from hotshape.kernels.definition import Case as Case
@@ -22,6 +23,7 @@ __version__ = "0.1.0"
 
 # Imported on first use, which keeps `hotshape --help` and each worker's start quick.
 _HOMES = {
+    "AmdOptions": "backends.options",
     "Case": "kernels.definition",
     "HotshapeError": "errors",
     "Kernel": "kernels.definition",
