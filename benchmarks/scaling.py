@@ -3,6 +3,7 @@
     python -m benchmarks.scaling devices RECORDING…   simulated devices that replay recorded costs
     python -m benchmarks.scaling cpu                  two real cores against one
     python -m benchmarks.scaling store                10,000 problems and a million trials
+    python -m benchmarks.scaling memory               the same, all measured in one simulated run
 
 `devices` times the same work, from the first default to the last verdict, on a virtual clock to which the
 coordinator's real processor time is added. Each device builds for itself whatever it runs.
@@ -10,6 +11,7 @@ coordinator's real processor time is added. Each device builds for itself whatev
 
 import argparse
 import random
+import resource
 import statistics
 import tempfile
 import time
@@ -25,12 +27,15 @@ from hotshape.backends.replay.backend import ReplayBackend
 from hotshape.backends.replay.pool import VirtualPool
 from hotshape.backends.replay.recording import read_recording
 from hotshape.job import Event, Job
+from hotshape.problem import Problem
 from hotshape.search.strategy import make_strategy
 from hotshape.settings import Settings
 from hotshape.store.database import Store
 from hotshape.task import Gemm, Task
 from hotshape.trial import Baseline, Outcome, Trial
 from hotshape.workload.reading import read_workload
+from tests.support.simulation import SimulatedBackend, simulate
+from tests.support.simulation import task as simulated_task
 
 TARGETS = {8: 0.9, 64: 0.8}
 PROBLEMS, TRIALS_EACH = 10_000, 100
@@ -127,10 +132,26 @@ def store(arguments: argparse.Namespace) -> None:
     print(f"coordinator: {peak_mb:.0f} MB while it added {added:,} trials (target: under 1000)")
 
 
+def memory(arguments: argparse.Namespace) -> None:
+    """Resuming leaves most tasks in the store. Here each one is searched, and passes through memory."""
+    family = max(
+        space.families(Problem.of(512, 64, 256, "f32", trans_a="T")), key=lambda f: f.space.size_bound
+    )
+    backend = SimulatedBackend()
+    backend.families = lambda task: (family,)
+    tasks = [replace(simulated_task(f"t{n}"), kind=str(n // 100)) for n in range(PROBLEMS)]
+    settings = {"budget_s": 1e6, "min_share_percent": 0, "max_trials": TRIALS_EACH}
+    with tempfile.TemporaryDirectory() as folder:
+        result = simulate(tasks, Path(folder), backend, **settings)
+    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+    trials = sum(problem.trials for problem in result.problems)
+    print(f"{trials:,} trials in {peak_mb:.0f} MB (target: under 1000)")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     commands = parser.add_subparsers(required=True)
-    parsers = {command: commands.add_parser(command.__name__) for command in (devices, cpu, store)}
+    parsers = {command: commands.add_parser(command.__name__) for command in (devices, cpu, store, memory)}
     for command, each in parsers.items():
         each.set_defaults(command=command)
     parsers[devices].add_argument("recordings", type=Path, nargs="+")

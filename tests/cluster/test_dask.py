@@ -98,3 +98,11 @@ def test_bad_cluster_flags_get_a_sentence(rig):
     assert "neither an address nor" in rig.run("--scheduler", rig.folder / "absent.json", status=2)
     assert "--tls-ca-file" in rig.run("--scheduler", "127.0.0.1:1", "--tls-cert", __file__, status=2)
     assert not rig.out.exists()
+
+
+def test_a_scheduler_that_does_not_answer_ends_the_run_with_a_sentence(rig):
+    pytest.importorskip("distributed")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
+        assert f"The Dask scheduler at {address}" in rig.run("--scheduler", address, status=2)

@@ -110,6 +110,20 @@ def test_a_drifting_device_is_named_and_set_aside(tmp_path):
     assert {(winner.device, winner.params["x"]) for winner in winners} == {("sim:0", 7)}
 
 
+def test_a_device_that_has_calmed_down_is_used_again(tmp_path):
+    class Calming(Drifting):
+        def disturbance(self, slot):
+            return super().disturbance(slot) if self.now_s < 200 else 1.0
+
+    pair = [Counting(0), Calming(1)]
+    for backend in pair:
+        backend.overhead_s = 0.3
+    tasks = [task(f"t{index}") for index in range(8)]
+    result = simulate(tasks, tmp_path, *pair, strategy="brute_force", budget_s=3000)
+    assert any("sim:1 is set aside" in notice for notice in result.notices)
+    assert "sim:1" in {problem.winner.device for problem in result.problems if problem.winner}
+
+
 def test_devices_that_drift_alike_are_all_kept(tmp_path):
     result = tune([task(f"t{index}") for index in range(4)], tmp_path, Drifting(0), Drifting(1))
     assert result.drift

@@ -10,6 +10,7 @@ import pytest
 from hotshape.device import Device
 from hotshape.measure.device_lock import DeviceLock, place
 from hotshape.workers.neighbours import Neighbours
+from tests.cuda.machines import standin_machine
 from tests.faults.rig import until
 
 
@@ -85,3 +86,17 @@ def test_a_lock_is_named_for_the_hardware_however_it_is_numbered(monkeypatch):
     monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "4,5,6")
     monkeypatch.setenv("HIP_VISIBLE_DEVICES", "2")
     assert place(device("hipblaslt:0", "hipblaslt")) == seen_by_all
+
+
+def test_all_gpus_are_used_and_each_model_gets_a_table(rig):
+    (shapes := rig.folder / "gemm.csv").write_text("trans_a,trans_b,m,n,k,dtype,calls\nT,N,48,8,256,bf16,3\n")
+    gpus = {"STANDIN_GPUS": 3, "STANDIN_NAME_1": "Other"}
+    done = standin_machine().tune(shapes, "--devices", "all", "--out", rig.out, env=gpus)
+    assert done.returncode == 0, done.stderr
+    tables = [rig.result(), *rig.result()["other_models"]]
+    assert [[each["id"] for each in table["devices"]] for table in tables] == [
+        ["cuda:0", "cuda:2"],
+        ["cuda:1"],
+    ]
+    assert [table["problems"][0]["status"] for table in tables] == ["improved"] * 2
+    assert done.stdout.count("Whole workload") == 2

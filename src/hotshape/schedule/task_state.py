@@ -78,6 +78,9 @@ class TaskState:
         if isinstance(record, Verdict):
             self.verdicts.append(record)
             self._unjudged.clear()
+            # In a merged store, a failure on one machine may come before the verdict of another.
+            if (trial := self._trials.get(record.candidate)) and trial.outcome is not Outcome.OK:
+                self._fallen.add(record.candidate)
         else:
             self._add_trial(_compact(record))
 

@@ -1,5 +1,6 @@
 """The equal devices that work through one campaign, and which of them can be trusted with it."""
 
+import math
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -9,6 +10,8 @@ from hotshape.job import BaselineJob, Busy, Done, Event, Job, ScreenJob, Survey,
 from hotshape.schedule.campaign import Campaign
 from hotshape.schedule.health import Health
 from hotshape.trial import Baseline, Outcome, Record
+
+_FIRST_LEAVE_S = 300.0  # after which a busy or drifting device is tried again; it doubles each time
 
 
 def device_order(name: str) -> list[str]:
@@ -22,6 +25,8 @@ class _Member:
         self.health = Health()
         self.complaint = ""
         self.aside = False
+        self.leave_s = _FIRST_LEAVE_S
+        self.back_at_s = -math.inf  # the time that will be left when it is tried again
         self.broken = False
         self.on_probation = False  # its one job is a default that works elsewhere, and counts for nothing
 
@@ -34,6 +39,7 @@ class Team:
         self.devices: dict[str, Device] = {}  # all that ever joined
         self._members: dict[str, _Member] = {}
         self._notice = notice
+        self._left_s = 0.0
 
     @property
     def busy(self) -> bool:
@@ -65,6 +71,10 @@ class Team:
         return not (self._members[name].on_probation or self._members[name].broken)
 
     def next_jobs(self, remaining_s: Callable[[], float]) -> Iterator[tuple[str, Job]]:
+        self._left_s = remaining_s()
+        for member in self._members.values():
+            if member.aside and not member.broken and self._left_s < member.back_at_s:
+                member.aside, member.complaint, member.health = False, "", Health()
         working = self._working
         for depth in (0, 1):
             for name, member in working.items():
@@ -123,13 +133,14 @@ class Team:
             if member.health.doubtful and len(self._working) > 1:
                 self._set_aside(name, "it keeps failing, even on a default that works on its equals")
                 member.broken = True
-                self.campaign.forgive(member.health.failed_tasks)
 
     def _set_aside(self, name: str, reason: str) -> None:
         member = self._members[name]
         if not member.aside and len(self._working) > 1:
             member.aside = True
+            member.back_at_s, member.leave_s = self._left_s - member.leave_s, 2 * member.leave_s
             self._notice(f"{name} is set aside: {reason}.")
+            self.campaign.forgive(member.health.failed_tasks)
         elif not member.aside and not member.complaint:
             self._notice(f"{name} gives noisy timings: {reason}. No equal device can take its place.")
         member.complaint = reason

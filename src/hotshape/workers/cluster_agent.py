@@ -5,6 +5,7 @@ Jobs are no Dask tasks, so Dask cannot run one again elsewhere. The only task ho
 
 import asyncio
 import functools
+import logging
 import os
 import socket
 import time
@@ -46,6 +47,11 @@ class _Session:
 _sessions: dict[str, _Session] = {}
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """Dask would log each of our calls, many times a second for hours."""
+    return not ("out-of-band" in str(record.msg) and record.args in (("collect",), ("submit",)))
+
+
 @functools.cache
 def build() -> str:
     """Two checkouts may carry one version number. Every version must keep this function where it is."""
@@ -74,6 +80,7 @@ def hold(name: str, spec: bytes) -> None:
     """The Dask task `name`, which lasts until it is cancelled, as it is when its client goes away."""
     # This gives Dask its thread back, so one thread may serve any number of devices.
     secede()  # type: ignore[no-untyped-call]
+    logging.getLogger("distributed.worker").addFilter(_is_news)
     worker = get_worker()
     session = _sessions[name] = _Session(msgspec.json.decode(spec, type=WorkerSpec))
     try:

@@ -86,7 +86,10 @@ class DaskPool:
         try:
             options = {"security": self._security, "timeout": _CONNECTING_S, "set_as_default": False}
             self._client = Client(self._address, asynchronous=True, **options)  # type: ignore[no-untyped-call]
+            waiting = Lost(f"The Dask scheduler at {self._address} has not answered; check its address.")
+            impatience = self._loop.call_later(_GRACE_S, self._events.put, ("", waiting))
             await self._client
+            impatience.cancel()
             await self._call_the_roll(machines)
         except Exception as error:
             cause = f"The Dask scheduler at {self._address} does not answer ({_told(error)})"
@@ -102,6 +105,8 @@ class DaskPool:
     async def _call_the_roll(self, machines: dict[str, "asyncio.Task[None]"]) -> None:
         empty_since: float | None = self.now()
         while True:
+            if self._client.status != "running":
+                raise ConnectionError("the connection was closed")
             present = await asyncio.wait_for(self._client.nthreads(), self.silence_s)
             for address in machines.keys() - present:
                 machines.pop(address).cancel()
