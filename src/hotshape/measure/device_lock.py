@@ -36,7 +36,7 @@ class DeviceLock:
     def __init__(self, device: Device) -> None:
         folder = Path(os.environ.get("HOTSHAPE_LOCKS") or _FOLDER)
         folder.mkdir(parents=True, exist_ok=True)
-        name = re.sub(r"[^\w.-]", "_", f"hotshape-{socket.gethostname()}-{place(device)}")
+        name = re.sub(r"[^\w.-]", "_", f"hotshape-{_machine()}-{place(device)}")
         self._queue, self._device = (_opened(folder / f"{name}.{kind}") for kind in ("queue", "lock"))
         self._held = False
         self.held_s = self.processor_s = 0.0  # wall time under the lock, and how much of it we ran
@@ -62,6 +62,14 @@ class DeviceLock:
             self.held_s += time.monotonic() - wall_s
             self.processor_s += time.process_time() - processor_s
             fcntl.flock(self._device, fcntl.LOCK_UN)
+
+
+def _machine() -> str:
+    """For a folder that several machines share. Unlike a host name, it is the same in every container."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
+    except OSError:
+        return socket.gethostname()
 
 
 def _opened(path: Path) -> int:
