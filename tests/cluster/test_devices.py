@@ -184,6 +184,22 @@ def test_tasks_that_rest_for_want_of_memory_lose_nothing(tmp_path, monkeypatch):
         assert sum(isinstance(record, Trial) for record in store.records(result.devices[0].key)) == 8 * 400
 
 
+def test_tasks_do_not_push_each_other_out_of_memory_before_they_are_tried(tmp_path, monkeypatch):
+    class Surveyed(Counting):
+        surveys = 0
+
+        def families(self, task):
+            self.surveys += 1
+            assert self.surveys < 1000
+            return super().families(task)
+
+    monkeypatch.setattr(residents, "_MOST_BYTES", 1e6)
+    tasks, backend = [task(f"t{index}") for index in range(40)], Surveyed(0)
+    result = simulate(tasks, tmp_path, backend, budget_s=600, max_trials=100)
+    assert [problem.trials for problem in result.problems] == [100] * 40
+    assert backend.surveys <= 40 * 4
+
+
 def test_the_quick_reading_of_a_store_agrees_with_the_full_one(tmp_path):
     def known(state):
         figures = (len(state.trials), state.finalist_count, state.best_relative_time, state.spent_s)

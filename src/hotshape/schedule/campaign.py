@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 import statistics
 from collections.abc import Iterable, Sequence
 
@@ -26,6 +27,7 @@ _BASELINES_A_JOB = 64
 _BATCH_S = 0.12
 _FIRST_BATCH, _LARGEST_BATCH = 4, 32
 _FOLLOW_THROUGH = 0.3  # the time that a task's trials get at once, as a share of what its survey took
+_LEAST_STAY = 32  # trials after a survey, while other tasks wait for the memory
 _MOST_ERRORS = 3
 
 
@@ -105,6 +107,7 @@ class Campaign:
 
     def surveyed(self, survey: Survey) -> None:
         state = self.states[survey.task]
+        state.trials_at_survey = len(state.trials)
         state.search = TaskSearch(survey, self.settings.strategy, self._seed(state))
         for trial in state.trials.values():
             state.search.tell(trial)
@@ -236,6 +239,7 @@ class Campaign:
             return
         if state.finalist_count or ((state.trials or state.search) and not state.verdicts):
             self._finish_costs_s[key] = self._finish_cost_s(state, state.finalist_count)
+            state.gain_us = state.weight_us * (1 - state.best_relative_time)
         awaits_survey = state.search is None and state.jobs_out
         opening_s = self._survey_s(state) + (0 if state.trials else self._finish_cost_s(state, 1))
         exhaustive = self.settings.strategy == "brute_force"
@@ -243,6 +247,10 @@ class Campaign:
             # Otherwise a short run would spend itself on surveys, and use none of them.
             if state.spent_s + state.candidates_out * bet.trial_s < _FOLLOW_THROUGH * state.survey_s:
                 bet = bet._replace(worth=bet.worth * 100)
+            # And without this, tasks could push each other out of memory and be surveyed again for ever.
+            fresh = len(state.trials) + state.candidates_out - state.trials_at_survey < _LEAST_STAY
+            if state.search and fresh and self._residents.crowded:
+                bet = bet._replace(worth=bet.worth * 1e6)
             if self._trials_left(state):
                 self._bets[key] = bet
             else:
@@ -323,7 +331,7 @@ class Campaign:
         # While there is time for all, those that need sustained load follow each other and share its warm-up.
         if self._warmed_up and sum(self._finish_costs_s.values()) <= remaining_s:
             ready = [state for state in ready if state.has_other_regimes] or ready
-        state = max(ready, key=lambda state: state.weight_us * (1 - state.best_relative_time))
+        state = max(ready, key=operator.attrgetter("gain_us"))
         self._warmed_up = state.has_other_regimes
         self._bets.pop(state.task.key, None)
         effort, winner = self._fitting_effort(state, remaining_s) or self._effort(state), state.winner

@@ -1,6 +1,7 @@
 """What the next second of tuning is expected to save, and on which family to spend it."""
 
 import math
+import operator
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ _COMEBACK = 0.5  # the lag behind the best that a family can make up at its star
 _OPENING_TRIALS = 48  # over which a survey and a finish are written off
 _EAGERNESS = 1.5  # to open a task: it also informs its neighbours, and may no longer fit later
 _BUILD_S = 0.3  # assumed for a family that compiles, until its trials have shown their cost
+_worth = operator.attrgetter("worth")
 
 
 class Bet(NamedTuple):
@@ -61,7 +63,7 @@ def best_bet(state: TaskState, opening_s: float, exhaustive: bool = False) -> Be
 def best_first(bets: Mapping[str, Bet]) -> Iterator[str]:
     """The keys, which may change meanwhile. Usually the first will do, so the rest are sorted only then."""
     if bets:
-        yield max(bets, key=lambda key: bets[key].worth)
+        yield max(zip(bets, map(_worth, bets.values()), strict=True), key=operator.itemgetter(1))[0]
         yield from sorted(bets, key=lambda key: -bets[key].worth)
 
 

@@ -11,6 +11,10 @@ class Residents:
         self._sizes: dict[TaskState, float] = {}  # the longest unused first
         self._total = 0.0
 
+    @property
+    def crowded(self) -> bool:
+        return self._total + _SEARCH_BYTES > 0.9 * _MOST_BYTES
+
     def used(self, state: TaskState) -> list[TaskState]:
         """The tasks that should rest now, to make room."""
         self._total -= self._sizes.pop(state, 0.0)

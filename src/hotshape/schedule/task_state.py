@@ -60,6 +60,8 @@ class TaskState:
         # The rest holds for this run only.
         self.search: TaskSearch | None = None
         self.survey_s = 0.0
+        self.trials_at_survey = 0
+        self.gain_us = 0.0  # what its finalists promise, as of its latest job
         self.selected = False
         self.finished = False
         self.jobs_out = 0
