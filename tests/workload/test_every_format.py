@@ -179,7 +179,7 @@ def mutated(data, rng):
         other = rng.randrange(len(data) + 1)
         piece = rng.choice(JUNK) if rng.random() < 0.8 else data[other : other + rng.randrange(80)]
         data = data[: token.start()] + piece + data[token.end() :]
-    data = gzip.compress(data) if rng.random() < 0.05 else data
+    data = gzip.compress(data, mtime=0) if rng.random() < 0.05 else data
     return data[: rng.randrange(len(data) + 1)] if rng.random() < 0.1 else data
 
 

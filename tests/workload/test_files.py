@@ -83,7 +83,7 @@ def test_a_gzip_file_cut_by_a_kill_keeps_its_whole_lines(read):
     ("content", "cause"),
     [
         (b"PK\x03\x04\0\0", "zip archive"),
-        (gzip.compress(LINE.encode())[:-8] + bytes(8), "damaged gzip"),
+        (gzip.compress(LINE.encode(), mtime=0)[:-8] + bytes(8), "damaged gzip"),
         ("[2026-01-02 03:04:05][HIPBLASLT][1][Trace][rocblaslt_matmul] A=0x7f", "HIPBLASLT_LOG_MASK=32"),
         (LINE + "x" * (2**20 + 1) + "\n", "line 2: .*1 MiB"),
         ('{"traceEvents": [' + "[" * 63 + "]" * 63 + "]}", "limit of 64"),
