@@ -3,7 +3,7 @@
     python -m benchmarks.scaling devices RECORDING…   simulated devices that replay recorded costs
     python -m benchmarks.scaling cpu                  two real cores against one
     python -m benchmarks.scaling store                10,000 problems and a million trials
-    python -m benchmarks.scaling memory               the same, all measured in one simulated run
+    python -m benchmarks.scaling memory               the same, in one simulated run of half an hour
 
 `devices` times the same work, from the first default to the last verdict, on a virtual clock to which the
 coordinator's real processor time is added. Each device builds for itself whatever it runs.
