@@ -11,6 +11,7 @@ def _private_cache(tmp_path_factory):
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOTSHAPE_CACHE", str(shared / "cache"))
+        patch.setenv("HOTSHAPE_LOCKS", str(base / "locks"))  # or parallel tests would take turns on a core
         yield
 
 

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from hotshape.kernels.export import export_kernels as export_kernels
     from hotshape.kernels.tuning import tune_kernels as tune_kernels
     from hotshape.result import Result as Result
+    from hotshape.store.merging import merge as merge
     from hotshape.tuning import tune as tune
+    from hotshape.workers.cluster_link import Cluster as Cluster
     from hotshape.workload.model import Workload as Workload
     from hotshape.workload.reading import read_workload as read_workload
 
@@ -25,12 +27,14 @@ __version__ = "0.1.0"
 _HOMES = {
     "AmdOptions": "backends.options",
     "Case": "kernels.definition",
+    "Cluster": "workers.cluster_link",
     "HotshapeError": "errors",
     "Kernel": "kernels.definition",
     "Result": "result",
     "Workload": "workload.model",
     "export_kernels": "kernels.export",
     "load": "deploy.numpy_table",
+    "merge": "store.merging",
     "read_workload": "workload.reading",
     "tune": "tuning",
     "tune_kernels": "kernels.tuning",

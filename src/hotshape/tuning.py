@@ -6,10 +6,11 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from hotshape import engine
+from hotshape import engine, ranges
 from hotshape.backends.options import AmdOptions, BackendOptions
 from hotshape.backends.registry import worker_specs
 from hotshape.errors import InputError, UnavailableError
@@ -99,9 +100,10 @@ def tune(
 
         def search(workload: Workload, settings: Settings) -> Result:
             tasks = [Gemm(entry.problem, entry.origin).task(entry.calls) for entry in workload.entries]
-            return engine.run(
-                tasks, make_pool(), store, settings, started=started, progress=display, notices=workload.notes
-            )
+            shared: dict[str, Any] = {"started": started, "progress": display, "notices": workload.notes}
+            if on_amd:  # the override file matches exact sizes, and its session sees to token counts
+                return engine.run(tasks, make_pool(), store, settings, **shared)
+            return ranges.tune(tasks, make_pool, store, settings, **shared)
 
         if on_amd:
             from hotshape.backends.hipblaslt.session import Session
@@ -126,7 +128,9 @@ def _cluster_pool(
     scheduler: str | Cluster, backend: str, devices: str | None, options: BackendOptions
 ) -> Callable[[], Pool]:
     if importlib.util.find_spec("distributed") is None:
-        raise UnavailableError("--scheduler needs Dask; install it with `pip install 'hotshape[cluster]'`.")
+        raise UnavailableError(
+            "--scheduler needs Dask; install it with `pip install '.[cluster]'` in hotshape's folder."
+        )
     cluster = Cluster(scheduler) if isinstance(scheduler, str) else scheduler
     cluster = msgspec.structs.replace(cluster, scheduler=cluster.address)
     from hotshape.workers.cluster_pool import DaskPool

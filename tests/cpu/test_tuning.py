@@ -52,3 +52,8 @@ def test_a_compiler_that_refuses_the_source_is_not_taken_for_a_lack_of_gain(tmp_
     assert done.returncode == status
     assert done.stderr.count(words) == 1
     assert "Traceback" not in done.stderr
+
+
+def test_another_type_is_unsupported_however_long_it_would_take(tmp_path):
+    done, (problem,) = tune(tmp_path, "--shape", "60000x60000x60000", "--dtype", "bf16")
+    assert (done.returncode, problem["status"]) == (2, "unsupported")

@@ -88,6 +88,9 @@ class Campaign:
                 self._unmeasured[state.task.key] = state
 
     def fits_budget(self, state: TaskState) -> bool:
+        roofline = self.device.roofline
+        if roofline and state.task.arithmetic not in roofline.flops_per_s:
+            return True  # there is no estimate to go by, and the back end will say why it cannot run it
         return state.floor_us * 1e-6 * FEWEST_CALLS <= self.settings.budget_s
 
     def lightest_working_task(self) -> Task | None:
@@ -237,7 +240,9 @@ class Campaign:
         self._finish_costs_s.pop(key, None)
         if state.finished or self.given_up(state):
             return
-        if state.finalist_count or ((state.trials or state.search) and not state.verdicts):
+        # A task that was surveyed and never screened has not had its turn, so there is nothing to judge.
+        had_turn = state.trials or (state.search and not state.search.suggestions_left)
+        if state.finalist_count or (had_turn and not state.verdicts):
             self._finish_costs_s[key] = self._finish_cost_s(state, state.finalist_count)
             state.gain_us = state.weight_us * (1 - state.best_relative_time)
         awaits_survey = state.search is None and state.jobs_out

@@ -96,6 +96,12 @@ def _csv_row(result: TaskResult) -> dict[str, Any]:
         row[name] = getattr(result, name)
     row["speedup_low"], row["speedup_high"] = result.speedup_ci or (None, None)
     row |= {"trials": result.trials, "verified": result.verified, "winner": None, "reason": result.reason}
+    span = result.token_range
+    row |= {
+        "interpolated": result.interpolated,
+        "range_low": span and span.low,
+        "range_high": span and span.high,
+    }
     if result.winner:
         params = (f"{name}={value}" for name, value in result.winner.params.items())
         row["winner"] = " ".join([result.winner.family, *params])

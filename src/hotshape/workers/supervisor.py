@@ -56,7 +56,7 @@ class _Process:
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - closed in `close`
         self._unread = bytearray()
         # The worker must find the same packages as this process, however this one came by them.
-        path = os.pathsep.join(entry for entry in sys.path if entry)
+        path = os.pathsep.join(entry or os.curdir for entry in sys.path)
         self._group = ProcessGroup(
             [sys.executable, "-P", "-m", "hotshape.workers.serve", str(jobs_out), str(events_in)],
             self._output,
