@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,14 @@ def _private_cache(tmp_path_factory):
         patch.setenv("HOTSHAPE_CACHE", str(shared / "cache"))
         patch.setenv("HOTSHAPE_LOCKS", str(base / "locks"))  # or parallel tests would take turns on a core
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _signals_as_at_a_terminal():
+    """A run in the background or under nohup ignores some signals, and its children would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)
 
 
 @pytest.fixture(scope="session")

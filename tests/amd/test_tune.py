@@ -271,7 +271,7 @@ def test_an_amd_gpu_without_a_bench_is_an_error_and_not_the_cpu(tmp_path, monkey
     [
         (["--hipblaslt", "/no/such/place"], "no executable hipblaslt-bench in /no/such/place"),
         (["--requested-solution", "0"], "--requested-solution is 0"),
-        (["--backend", "cpu", "--lock-clocks"], "are for AMD GPUs"),
+        (["--backend", "cpu", "--lock-clocks"], "are for local AMD GPUs"),
     ],
 )
 def test_bad_flags_are_refused(tmp_path, flags, message):

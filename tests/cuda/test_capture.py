@@ -74,7 +74,6 @@ def test_a_signal_reaches_the_program_and_its_death_is_passed_on(calls, number):
         stdout=subprocess.PIPE,
         env=environment(),
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         process.stdout.readline()
         process.send_signal(number)
