@@ -82,7 +82,8 @@ def test_a_signal_releases_the_cap(tmp_path, machine, number):
 def test_the_next_run_releases_a_killed_runs_cap_but_not_a_living_ones(tmp_path, machine):
     bench = Bench(tmp_path / "bin", rule({"M": 100}, times={}))
     process, hung = hanging_run(tmp_path, machine)
-    tune(tmp_path, bench, line(100), env=machine)
+    # With the same locks it would wait for the hanging run's turn on the GPU to end.
+    tune(tmp_path, bench, line(100), env=machine | {"HOTSHAPE_LOCKS": tmp_path / "other locks"})
     process.kill()
     process.wait()
     wait_until(lambda: not is_running(hung))

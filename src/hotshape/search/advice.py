@@ -21,7 +21,7 @@ class Advice:
     ) -> None:
         by_standing, by_key = np.argsort(standings, kind="stable"), np.argsort(keys)
         self.fastest = grid.allowed(keys[by_standing])
-        scores = _TRUST * (standings - standings.mean()) / max(standings.std(), 0.3)
+        scores = _TRUST * (standings - standings.mean()) / max(float(standings.std()), 0.3)
         self._keys, self._scores = keys[by_key], scores[by_key]
         rows = np.concatenate([by_standing[:_FASTEST], rng.permutation(by_standing[_FASTEST:])[:_OTHERS]])
         self._points = encoding.points(keys[rows])

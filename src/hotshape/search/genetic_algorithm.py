@@ -23,6 +23,6 @@ class GeneticAlgorithm(GridStrategy):
             # Each parent wins a tournament of two.
             mothers, fathers = parents[self.rng.integers(len(parents), size=(2, 2, shape[0])).min(axis=0)]
             children = np.where(self.rng.random(shape) < 0.5, mothers, fathers)
-            mutated = self.rng.random(shape) < mutations / max(1, (self.grid.lengths > 1).sum())
+            mutated = self.rng.random(shape) < mutations / max(1, int((self.grid.lengths > 1).sum()))
             children = np.where(mutated, self.rng.integers(self.grid.lengths, size=shape), children)
             yield from self.grid.allowed(self.grid.keys(children)).tolist()
