@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hotshape.backends.options import AmdOptions as AmdOptions
-    from hotshape.deploy.numpy_table import load as load
+    from hotshape.deploy.loading import load as load
     from hotshape.errors import HotshapeError as HotshapeError
+    from hotshape.kernel_tuning.export import export_kernels as export_kernels
+    from hotshape.kernel_tuning.tuning import tune_kernels as tune_kernels
     from hotshape.kernels.definition import Case as Case
     from hotshape.kernels.definition import Kernel as Kernel
-    from hotshape.kernels.export import export_kernels as export_kernels
-    from hotshape.kernels.tuning import tune_kernels as tune_kernels
+    from hotshape.merging import merge as merge
     from hotshape.result import Result as Result
-    from hotshape.store.merging import merge as merge
     from hotshape.tuning import tune as tune
     from hotshape.workers.cluster_link import Cluster as Cluster
     from hotshape.workload.model import Workload as Workload
@@ -32,12 +32,12 @@ _HOMES = {
     "Kernel": "kernels.definition",
     "Result": "result",
     "Workload": "workload.model",
-    "export_kernels": "kernels.export",
-    "load": "deploy.numpy_table",
-    "merge": "store.merging",
+    "export_kernels": "kernel_tuning.export",
+    "load": "deploy.loading",
+    "merge": "merging",
     "read_workload": "workload.reading",
     "tune": "tuning",
-    "tune_kernels": "kernels.tuning",
+    "tune_kernels": "kernel_tuning.tuning",
 }
 __all__ = list(_HOMES)
 

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from hotshape.device import Device
+from hotshape.task import Gemm
 from hotshape.trial import Drift
 
 SCHEMA = 1
@@ -70,6 +71,11 @@ class TaskResult(msgspec.Struct, frozen=True, kw_only=True):
     def from_json(cls, row: dict[str, Any]) -> "TaskResult":
         problem = {name: value for name, value in row.items() if name not in cls.__struct_fields__}
         return msgspec.convert({**row, "problem": problem}, cls)
+
+
+def gemm_of(row: TaskResult) -> Gemm:
+    """The call that a row is about. Raises msgspec.ValidationError for a row that is not a GEMM's."""
+    return msgspec.convert({"problem": row.problem, "origin": row.origin}, Gemm)
 
 
 class Result(msgspec.Struct, frozen=True, kw_only=True):

@@ -3,8 +3,8 @@
 import pytest
 
 from hotshape.backends.hipblaslt.output import Block, read_banner, read_sections
+from hotshape.backends.hipblaslt.override import merged_text, revision_of
 from hotshape.backends.hipblaslt.tolerance import judge
-from hotshape.deploy.amd_override import merged_text, revision_of
 from hotshape.problem import Problem
 
 

@@ -6,8 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from hotshape.errors import InputError
+from hotshape.merging import merge
 from hotshape.result import Status
-from hotshape.store.merging import merge
 from hotshape.store.result_files import read_results, write_results
 from tests.cluster.test_devices import Counting
 from tests.support.cli import hotshape

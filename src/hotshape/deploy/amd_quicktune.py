@@ -10,9 +10,8 @@ from hotshape.backends.hipblaslt import hardware, spelling
 from hotshape.backends.hipblaslt.program import NAME
 from hotshape.backends.hipblaslt.requests import Recipe, Request
 from hotshape.backends.options import AmdOptions
-from hotshape.deploy.subjects import gemm_of
 from hotshape.errors import InputError
-from hotshape.result import Result, Status, TaskResult
+from hotshape.result import Result, Status, TaskResult, gemm_of
 from hotshape.store.result_files import inert_cell
 
 _OUTCOME = (

@@ -6,14 +6,12 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from hotshape.backends.hipblaslt import hardware
+from hotshape.backends.hipblaslt import hardware, override
 from hotshape.backends.hipblaslt.program import NAME, find_bench, probe
-from hotshape.deploy import amd_override
-from hotshape.deploy.subjects import gemm_of
 from hotshape.deploy.usage import Usage
 from hotshape.errors import UnavailableError
 from hotshape.problem import Origin, Problem
-from hotshape.result import Result
+from hotshape.result import Result, gemm_of
 from hotshape.workload.detection import read_source
 from hotshape.workload.source import open_source
 from hotshape.workload.tally import Findings
@@ -29,7 +27,7 @@ class AmdRun:
     unset = ("HIPBLASLT_LOG_LEVEL", "HIPBLASLT_TUNING_MODE")
 
     def __init__(self, folder: Path, result: Result) -> None:
-        self._file = (folder / amd_override.FILE_NAME).absolute()
+        self._file = (folder / override.FILE_NAME).absolute()
         self._device = result.devices[0]
         self._winners = {
             gemm_of(p).problem: str(p.winner.params["index"]) for p in result.problems if p.winner
@@ -39,7 +37,7 @@ class AmdRun:
         """Why the file must not be used here. The library would ignore a stale one without a word."""
         revision, architecture = self._device.versions["revision"], self._device.versions["architecture"]
         try:
-            if amd_override.revision_of(self._file.read_bytes().decode(errors="replace")) != revision:
+            if override.revision_of(self._file.read_bytes().decode(errors="replace")) != revision:
                 return (
                     f"{self._file} does not start with the version line of revision {revision}; tune again."
                 )
@@ -63,7 +61,7 @@ class AmdRun:
         return None
 
     def environment(self, log_dir: Path | None) -> dict[str, str]:
-        variables = {amd_override.VARIABLE: str(self._file)}
+        variables = {override.VARIABLE: str(self._file)}
         if log_dir:
             variables["HIPBLASLT_LOG_MASK"] = _ERRORS_AND_BENCH_LINES
             variables["HIPBLASLT_LOG_FILE"] = str(log_dir.absolute() / "hipblaslt-%i.log")

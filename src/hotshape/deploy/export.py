@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from hotshape.deploy import amd_override, amd_quicktune, torch_validators, tunableop
+from hotshape.backends.hipblaslt import override
+from hotshape.deploy import amd_quicktune, torch_validators, tunableop
 from hotshape.errors import InputError
 from hotshape.files import write_whole
 from hotshape.folders import make_folder
@@ -75,8 +76,8 @@ def _table(result: Result, model: str | None) -> Result:
 
 def _quicktune(folder: Path, result: Result, path: Path, options: ExportOptions) -> Export:
     files = amd_quicktune.files(result, options.input_file)
-    if (override := folder / amd_override.FILE_NAME).is_file():
-        files[override.name] = override.read_text()
+    if (written := folder / override.FILE_NAME).is_file():
+        files[written.name] = written.read_text()
     summary = [f"Wrote {', '.join(files)} in {path}.", f"Gemm Speedup: {result.speedup:.4f}x"]
     return Export({path / name: content for name, content in files.items()}, summary, [])
 

@@ -9,10 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hotshape.deploy.subjects import gemm_of
 from hotshape.dtypes import is_fp8
 from hotshape.problem import Problem
-from hotshape.result import Result, Status, TaskResult
+from hotshape.result import Result, Status, TaskResult, gemm_of
 
 # What PyTorch gives to cuBLASLt unless CUBLASLT_WORKSPACE_SIZE says otherwise.
 CUDA_WORKSPACE_BYTES = 2**20

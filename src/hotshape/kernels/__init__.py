@@ -1,1 +1,1 @@
-"""Tuning any parameterised kernel: its definition, the tuners that hold one, and their output."""
+"""What a tuner is: a kernel's definition, its cases and code, and the built-in ones."""

@@ -14,7 +14,7 @@ import threadpoolctl
 
 from hotshape.backends.cpu import discovery, space
 from hotshape.backends.cpu.kernel import Kernel, build_native, plain_product, template_digest
-from hotshape.deploy.numpy_table import NumpyTable
+from hotshape.backends.cpu.numpy_table import NumpyTable
 from hotshape.device import Device, Roofline
 from hotshape.dtypes import size_bytes
 from hotshape.job import Batch, Survey

@@ -13,16 +13,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from hotshape.backends.hipblaslt import settling
+from hotshape.backends.hipblaslt import override, settling
 from hotshape.backends.hipblaslt.backend import FAMILY
 from hotshape.backends.hipblaslt.entries import FileEntry, file_entries
 from hotshape.backends.hipblaslt.requests import Request
 from hotshape.backends.hipblaslt.runner import Answer, Runner
 from hotshape.backends.hipblaslt.settling import Decision, Effect
-from hotshape.deploy import amd_override
-from hotshape.deploy.subjects import gemm_of
 from hotshape.measure.statistics import refusal, total_speedup
-from hotshape.result import Result, Status, TaskResult, Winner
+from hotshape.result import Result, Status, TaskResult, Winner, gemm_of
 from hotshape.settings import Settings
 from hotshape.store.memo import Memo
 from hotshape.task import digest
@@ -168,9 +166,9 @@ class Deployment:
         plans = [problem.winner.plan for _, problem in unchecked.values() if problem.winner]
         apis = {request: api for request, (_, problem) in unchecked.items() if (api := _api(problem))}
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, amd_override.FILE_NAME)
-            path.write_text(amd_override.override_text(self._runner.installation, plans))
-            in_force = {amd_override.VARIABLE: str(path)}
+            path = Path(folder, override.FILE_NAME)
+            path.write_text(override.override_text(self._runner.installation, plans))
+            in_force = {override.VARIABLE: str(path)}
             for request, answer in self._runner.answers([r for r in unchecked if r not in apis], in_force):
                 self._drop_unless_picked(*unchecked.pop(request), answer)
             for request, api in apis.items():

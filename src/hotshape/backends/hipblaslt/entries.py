@@ -6,9 +6,8 @@ from collections.abc import Iterable
 
 from hotshape.backends.hipblaslt import spelling
 from hotshape.backends.hipblaslt.spelling import OverrideKey
-from hotshape.deploy.subjects import gemm_of
 from hotshape.problem import Problem
-from hotshape.result import Status, TaskResult
+from hotshape.result import Status, TaskResult, gemm_of
 
 # The sizes that follow the token count: n, or k in a weight's gradient.
 _TOKEN_SIZES = ("n", "k")

@@ -9,13 +9,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from hotshape.backends.hipblaslt import clocks
+from hotshape.backends.hipblaslt import clocks, override
 from hotshape.backends.hipblaslt.deployment import Deployment
 from hotshape.backends.hipblaslt.entries import related_count
 from hotshape.backends.hipblaslt.program import find_bench
 from hotshape.backends.hipblaslt.runner import Runner
 from hotshape.backends.options import BackendOptions
-from hotshape.deploy import amd_override
 from hotshape.engine import Progress
 from hotshape.errors import InputError
 from hotshape.files import write_whole
@@ -99,8 +98,8 @@ class Session:
             text = path.read_text() if path.exists() else ""
         except (OSError, UnicodeError) as error:
             raise InputError(f"Cannot read {name}, which HIPBLASLT_TUNING_FILE names: {error}.") from error
-        ours = path == (self._folder / amd_override.FILE_NAME).resolve()
-        if text.strip() and not ours and amd_override.revision_of(text) != revision:
+        ours = path == (self._folder / override.FILE_NAME).resolve()
+        if text.strip() and not ours and override.revision_of(text) != revision:
             raise InputError(
                 f"HIPBLASLT_TUNING_FILE names {name}, which is no tuning file of hipBLASLt revision "
                 f"{revision}; move it away or name another."
@@ -112,10 +111,10 @@ class Session:
         if not installation.layout:
             self._notice("This hipBLASLt reads no override file; that takes ROCm 6.4 or later.")
             return
-        text = amd_override.override_text(installation, (p.winner.plan for p in result.problems if p.winner))
-        write_whole(self._folder / amd_override.FILE_NAME, text)
+        text = override.override_text(installation, (p.winner.plan for p in result.problems if p.winner))
+        write_whole(self._folder / override.FILE_NAME, text)
         if earlier := self._earlier_records():
-            write_whole(earlier[0], amd_override.merged_text(earlier[1], text))
+            write_whole(earlier[0], override.merged_text(earlier[1], text))
 
 
 def _swizzled(workload: Workload) -> Workload:

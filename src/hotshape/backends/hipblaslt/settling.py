@@ -16,9 +16,8 @@ from hotshape.backends.hipblaslt.entries import FileEntry
 from hotshape.backends.hipblaslt.output import Block
 from hotshape.backends.hipblaslt.requests import Request
 from hotshape.backends.hipblaslt.runner import Answer, Runner
-from hotshape.deploy.subjects import gemm_of
 from hotshape.measure.statistics import compare, refusal
-from hotshape.result import TaskResult
+from hotshape.result import TaskResult, gemm_of
 from hotshape.trial import Comparison, Outcome
 
 _RACE_ROUNDS = 3

@@ -19,9 +19,9 @@ def merge(
     Example:
       hotshape merge node1/tuned node2/tuned --out tuned
     """
+    from hotshape import merging
     from hotshape.cli.conclusion import show
     from hotshape.report.terminal import warn
-    from hotshape.store import merging
 
     result = merging.merge(folders, out)
     for text in result.notices:

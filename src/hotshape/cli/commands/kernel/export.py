@@ -25,7 +25,7 @@ def export(
     Example:
       hotshape kernel export output -o include/tuned
     """
-    from hotshape.kernels.export import export_kernels
+    from hotshape.kernel_tuning.export import export_kernels
     from hotshape.report.terminal import warn
 
     for path in export_kernels(inputs, output, format=format, existing=existing, gpu=gpu, warn=warn):

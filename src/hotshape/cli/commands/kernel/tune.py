@@ -8,7 +8,7 @@ from hotshape.cli import flags
 from hotshape.cli.commands.kernel.listing import Tuners, list_tuners
 
 if TYPE_CHECKING:
-    from hotshape.kernels.tuning import TunerRun
+    from hotshape.kernel_tuning.tuning import TunerRun
 
 
 def tune(
@@ -53,7 +53,7 @@ def tune(
     if only_list:
         list_tuners(tuners)
         return
-    from hotshape.kernels.tuning import tune_kernels
+    from hotshape.kernel_tuning.tuning import tune_kernels
 
     runs = tune_kernels(
         tuners or (),

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hotshape.kernels.cache_files import Decision
+from hotshape.kernel_tuning.cache_files import Decision
 from hotshape.kernels.definition import NAME, TYPE_NAME
 from hotshape.space import Config
 

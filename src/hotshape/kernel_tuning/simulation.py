@@ -7,7 +7,7 @@ from hotshape.backends.replay.recording import read_recording
 from hotshape.backends.replay.runs import play
 from hotshape.errors import InputError
 from hotshape.folders import make_folder
-from hotshape.kernels.cache_files import Row, file_name, rocprim_fields, write_t4
+from hotshape.kernel_tuning.cache_files import Row, file_name, rocprim_fields, write_t4
 from hotshape.kernels.definition import Case, Kernel
 from hotshape.search.strategy import DEFAULT_STRATEGY, make_strategy
 from hotshape.settings import Settings

@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 
 from hotshape.errors import InputError
+from hotshape.kernel_tuning.choice import Choice, check_names
 from hotshape.kernels.builtin.primitives import cub_code
-from hotshape.kernels.choice import Choice, check_names
 from hotshape.kernels.definition import NAME, NO_VALUE, plain_type
 from hotshape.space import Value
 

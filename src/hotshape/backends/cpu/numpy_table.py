@@ -1,52 +1,17 @@
 """The cpu back end's winners, as a stand-in for `numpy.matmul`."""
 
-import os
-import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import threadpoolctl
 from numpy.typing import NDArray
 
-from hotshape.backends.cpu.discovery import processor_model
-from hotshape.backends.cpu.kernel import Kernel, plain_product, template_digest
-from hotshape.backends.cpu.space import vector_unit
-from hotshape.errors import HotshapeError, InputError
-from hotshape.native.compiler import compiler_version
+from hotshape.backends.cpu.kernel import Kernel
 from hotshape.problem import Matrix, Problem
-from hotshape.result import Result
-from hotshape.store.result_files import read_results
 
 Array = NDArray[Any]
 Axes = list[tuple[int, int]]  # the length of each, and its step in elements
 _TYPES: dict[str, np.dtype[Any]] = {"f32": np.dtype(np.float32), "f64": np.dtype(np.float64)}
-
-
-def load(folder: str | os.PathLike[str]) -> "NumpyTable":
-    """The winners that `tune --backend cpu` left in a folder. Raises HotshapeError if it holds no result.
-
-    Where the winners cannot run as they were verified, it warns and leaves every call to NumPy.
-    """
-    result = read_results(Path(folder))
-    result = result.for_model(processor_model()) or result
-    if any(device.backend != "cpu" for device in result.devices):
-        raise InputError(
-            f"{folder} was not tuned with --backend cpu, so its winners cannot run on NumPy arrays."
-        )
-    try:
-        kernels = _kernels(result)
-    except ValueError as error:
-        raise InputError(f"A winner in {folder} is damaged ({error}); tune again.") from error
-    except HotshapeError as error:
-        warnings.warn(f"NumPy will run every call, and no winner in {folder}. {error}", stacklevel=2)
-        kernels = {}
-    pools = threadpoolctl.threadpool_info() if kernels else []
-    if any(pool["user_api"] == "blas" and pool["num_threads"] > 1 for pool in pools):
-        message = "The winners use one thread and beat NumPy on one, but here NumPy's BLAS may use several."
-        warnings.warn(message, stacklevel=2)
-    return NumpyTable(kernels)
 
 
 class NumpyTable:
@@ -113,28 +78,3 @@ def _spellings(problem: Problem) -> Iterator[tuple[Axes, Axes, tuple[int, ...]]]
         yield lefts, right, shape
     if not problem.stride_b:
         yield left, rights, shape
-
-
-def _kernels(result: Result) -> dict[Problem, Kernel]:
-    """Raises ValueError for a damaged winner, and HotshapeError if they cannot be built as they were."""
-    from hotshape.workload.own_format import problem_from  # workers need this module, but no readers
-
-    winners = [(row.problem, row.winner) for row in result.problems if row.winner]
-    if not winners:
-        return {}
-    if not result.devices:
-        raise ValueError("it names no device")
-    there = {"processor": result.devices[0].model, **result.devices[0].versions}
-    here = {
-        "processor": processor_model(),
-        "vector_bytes": str(vector_unit()[0]),
-        "compiler": compiler_version(),
-        "template": template_digest(),
-    }
-    for name, value in here.items():
-        if there.get(name) != value:
-            raise HotshapeError(
-                f"It was tuned with {name} {there.get(name)}, but here it is {value}; tune again."
-            )
-    problems = ((plain_product(problem_from(fields)), winner) for fields, winner in winners)
-    return {problem: Kernel(problem, winner.family, winner.params) for problem, winner in problems}

@@ -15,11 +15,11 @@ from hotshape.backends.source.discovery import worker_specs
 from hotshape.errors import HotshapeError, InputError
 from hotshape.folders import make_folder
 from hotshape.job import WorkerSpec
+from hotshape.kernel_tuning.cache_files import write_caches
+from hotshape.kernel_tuning.simulation import kernel_for, simulate
 from hotshape.kernels import cases as kernel_cases
-from hotshape.kernels.cache_files import write_caches
 from hotshape.kernels.code import Code
 from hotshape.kernels.definition import BYTES, Case, Kernel
-from hotshape.kernels.simulation import kernel_for, simulate
 from hotshape.kernels.tuners import find_tuners, load, select
 from hotshape.report.progress import show_progress
 from hotshape.result import Result

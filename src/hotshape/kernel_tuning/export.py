@@ -15,9 +15,9 @@ from hotshape.backends.replay.recording import read_recording
 from hotshape.errors import InputError
 from hotshape.files import write_whole
 from hotshape.folders import make_folder
-from hotshape.kernels import cpp_header, rocprim_header
-from hotshape.kernels.cache_files import FIELD, SCHEMA, SUFFIX, Decision
-from hotshape.kernels.choice import Choice
+from hotshape.kernel_tuning import cpp_header, rocprim_header
+from hotshape.kernel_tuning.cache_files import FIELD, SCHEMA, SUFFIX, Decision
+from hotshape.kernel_tuning.choice import Choice
 from hotshape.result import Status
 
 StrPath = str | os.PathLike[str]

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hotshape.errors import InputError
+from hotshape.kernel_tuning.choice import Choice, check_names
 from hotshape.kernels.cases import type_bytes
-from hotshape.kernels.choice import Choice, check_names
 from hotshape.kernels.definition import NO_VALUE, Case, plain_type
 
 _GENERATIONS = {

@@ -1,0 +1,1 @@
+"""The jobs of `kernel tune` and `kernel export`, and the files that they write."""
