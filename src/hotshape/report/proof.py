@@ -68,7 +68,7 @@ def _alarms(proof: Proof, has_winners: bool) -> list[str]:
     if not proof.calls:
         lines.append(
             "NO WINNER RAN, and no GEMM call was seen. The program may link cuBLAS statically or open it "
-            "with dlsym, or its workers may run where our environment does not reach."
+            "with dlsym, or use rocBLAS, or its workers may run where our environment does not reach."
         )
     elif not proof.hits:
         cause = (
