@@ -178,6 +178,13 @@ def test_compare_runs_the_program_both_ways(tuned):
     assert report["speedup_ci"][0] <= report["speedup"] <= report["speedup_ci"][1]
 
 
+def test_compare_has_a_side_without_winners_though_they_are_preloaded_already(tuned):
+    exports = hotshape("run", tuned, "--print-env").stdout
+    preloaded = dict(line.removeprefix("export ").split("=") for line in exports.splitlines())
+    lines, _, _ = run(tuned, "one", flags=["--compare", "2"], env=preloaded)
+    assert sorted(lines) == ["one: default"] * 2 + ["one: tuned"] * 2
+
+
 def test_printed_variables_work_in_a_shell_after_the_folder_has_moved(tuned, tmp_path):
     moved = shutil.move(tuned, tmp_path / "it's-moved")
     exports = hotshape("run", moved, "--print-env", "--counts", tmp_path / "counts").stdout

@@ -3,10 +3,11 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from hotshape.backends.hipblaslt import hardware, override
+from hotshape.backends.hipblaslt.entries import key_of
 from hotshape.backends.hipblaslt.program import NAME, find_bench, probe
 from hotshape.deploy.usage import Usage
 from hotshape.errors import UnavailableError
@@ -62,10 +63,18 @@ class AmdRun:
 
     def environment(self, log_dir: Path | None) -> dict[str, str]:
         variables = {override.VARIABLE: str(self._file)}
-        if log_dir:
-            variables["HIPBLASLT_LOG_MASK"] = _ERRORS_AND_BENCH_LINES
-            variables["HIPBLASLT_LOG_FILE"] = str(log_dir.absolute() / "hipblaslt-%i.log")
-        return variables
+        return variables | (_logging(log_dir) if log_dir else {})
+
+    def without_winners(self, environment: Mapping[str, str], log_dir: Path) -> dict[str, str]:
+        """It logs too, since that takes time."""
+        rest = {name: value for name, value in environment.items() if name != override.VARIABLE}
+        return rest | _logging(log_dir)
+
+    def unverified(self, usages: Iterable[Usage]) -> list[Problem]:
+        """Those that have no winner, but that the library cannot tell from a problem that has."""
+        layout = str(self._device.details.get("override_layout", ""))
+        rows = {key_of(problem, layout) for problem in self._winners}
+        return [usage.problem for usage in usages if usage.misses and key_of(usage.problem, layout) in rows]
 
     def counts(self, log_dir: Path) -> list[Usage]:
         logs = (re.fullmatch(r"hipblaslt-(\d+)\.log", path.name) for path in sorted(log_dir.iterdir()))
@@ -102,3 +111,10 @@ class AmdRun:
             else:
                 fallbacks[f"solution {ran} ran instead" if ran else "the log names no solution"] += calls
         return Usage(problem, process, hits, 0, dict(fallbacks))
+
+
+def _logging(log_dir: Path) -> dict[str, str]:
+    return {
+        "HIPBLASLT_LOG_MASK": _ERRORS_AND_BENCH_LINES,
+        "HIPBLASLT_LOG_FILE": str(log_dir.absolute() / "hipblaslt-%i.log"),
+    }

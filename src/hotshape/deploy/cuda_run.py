@@ -3,6 +3,7 @@
 import os
 import re
 import struct
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
@@ -37,8 +38,7 @@ def cuda_environment(
     write_whole(home / TABLE_NAME, table)
     write_whole(home / LIBRARY_NAME, preload_library().read_bytes())
     # Others go first, since a sanitizer's runtime insists on it; an earlier `run` of ours gives way.
-    others = [path for path in re.split(r"[ :]", os.environ.get("LD_PRELOAD", "")) if path]
-    preload = [path for path in others if Path(path).name != LIBRARY_NAME] + [str(home / LIBRARY_NAME)]
+    preload = [*_other_preloads(os.environ), str(home / LIBRARY_NAME)]
     optional = {
         "HOTSHAPE_COUNTS": counts and counts.absolute(),
         "HOTSHAPE_CHECK": _CHECKED_HITS if check else None,
@@ -46,3 +46,13 @@ def cuda_environment(
     }
     variables = {"LD_PRELOAD": ":".join(preload), "HOTSHAPE_PLANS": home / TABLE_NAME, **optional}
     return {name: str(value) for name, value in variables.items() if value is not None}
+
+
+def without_runtime(environment: Mapping[str, str]) -> dict[str, str]:
+    rest = {name: value for name, value in environment.items() if name != "LD_PRELOAD"}
+    return rest | ({"LD_PRELOAD": ":".join(others)} if (others := _other_preloads(environment)) else {})
+
+
+def _other_preloads(environment: Mapping[str, str]) -> list[str]:
+    paths = re.split(r"[ :]", environment.get("LD_PRELOAD", ""))
+    return [path for path in paths if path and Path(path).name != LIBRARY_NAME]

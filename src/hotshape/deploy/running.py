@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hotshape.deploy.counts import read_counts
-from hotshape.deploy.cuda_run import can_preload_from, cuda_environment
+from hotshape.deploy.cuda_run import can_preload_from, cuda_environment, without_runtime
 from hotshape.deploy.program import run_program
 from hotshape.deploy.usage import Proof
 from hotshape.errors import InputError
@@ -36,6 +36,8 @@ class Deployment:
         if backends == {"hipblaslt"}:
             from hotshape.deploy.amd_run import AmdRun
 
+            if check:
+                raise InputError(f"--check is for NVIDIA GPUs, but {folder} is for AMD's; leave it out.")
             self._amd = AmdRun(folder, self.result)
         elif backends != {"cuda"}:
             raise InputError(
@@ -47,7 +49,7 @@ class Deployment:
         if self._amd is None:
             limit = self._scratch_limit_bytes
             return cuda_environment(self.result, home, counts, check=self._check, scratch_limit_bytes=limit)
-        if refusal := "--check needs an NVIDIA GPU." if self._check else self._amd.check():
+        if refusal := self._amd.check():
             raise InputError(refusal)
         return self._amd.environment(counts)
 
@@ -58,6 +60,20 @@ class Deployment:
 
     def applied(self, variables: dict[str, str]) -> dict[str, str]:
         return {name: value for name, value in os.environ.items() if name not in self.unset} | variables
+
+    def baseline(self, scratch: Path) -> dict[str, str]:
+        """The environment to compare with. Ours may hold the winners already, as after `--print-env`."""
+        ours = self.applied({})
+        return self._amd.without_winners(ours, scratch) if self._amd else without_runtime(ours)
+
+    def warnings(self, proof: Proof) -> list[str]:
+        if not (problems := self._amd.unverified(proof.problems) if self._amd else []):
+            return []
+        more = f" and {len(problems) - 1:,} more" if problems[1:] else ""
+        return [
+            f"hipBLASLt cannot tell {problems[0].label}{more} from a tuned problem of the same sizes, and "
+            f"may run its winner there UNVERIFIED. Tune again with {self.folder / MISSES_NAME} added."
+        ]
 
     def proof(self, counts: Path) -> Proof:
         return Proof.of(self._amd.counts(counts)) if self._amd else read_counts(counts)
@@ -91,9 +107,9 @@ def temporary_home() -> Iterator[Path]:
 
 
 def compare_runs(
-    command: Sequence[str], environment: dict[str, str], pairs: int
+    command: Sequence[str], baseline: dict[str, str], environment: dict[str, str], pairs: int
 ) -> tuple[int, Comparison | None]:
-    """Wall time in our own environment and in this one. A run that fails ends it, with its status."""
+    """Wall time without the winners and with them. A run that fails ends it, with its status."""
     tuned_first = [index % 2 == 0 for index in range(pairs)]
     random.shuffle(tuned_first)
     rounds = []
@@ -101,7 +117,7 @@ def compare_runs(
         us = {}
         for tuned in (first, not first):
             started = time.perf_counter()
-            if status := run_program(command, environment if tuned else os.environ):
+            if status := run_program(command, environment if tuned else baseline):
                 return status, None
             us[tuned] = (time.perf_counter() - started) * 1e6
         rounds.append((us[False], us[True]))

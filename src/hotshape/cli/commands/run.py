@@ -38,6 +38,7 @@ def run(
     """
     from hotshape.deploy.program import exit_as, run_program
     from hotshape.deploy.running import Deployment, compare_runs, temporary_home
+    from hotshape.folders import make_folder
     from hotshape.report.terminal import warn
     from hotshape.settings import parse_size
     from hotshape.store.result_files import JSON_NAME
@@ -48,10 +49,7 @@ def run(
     if check and compare:
         raise InputError("--check slows the program down, so it cannot go with --compare.")
     if counts:
-        try:
-            counts.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot use {counts} for counters: {error.strerror}.") from error
+        make_folder(counts)
     if not command:
         deployment = Deployment(folder, check=check, scratch_limit_bytes=limit)
         if print_env:
@@ -68,16 +66,18 @@ def run(
             deployment = Deployment(folder, check=check, scratch_limit_bytes=limit)
             environment = deployment.applied(deployment.environment(home, counts or home))
         except HotshapeError as error:
-            if compare or not (folder / JSON_NAME).exists():
+            if check or compare or not (folder / JSON_NAME).exists():
                 raise
             warn(f"{error} The program runs as before.")
             status = run_program(command, os.environ)
         else:
-            status, comparison = (
-                compare_runs(command, environment, compare)
-                if compare
-                else (run_program(command, environment), None)
-            )
+            if compare:
+                with temporary_home() as aside:
+                    status, comparison = compare_runs(
+                        command, deployment.baseline(aside), environment, compare
+                    )
+            else:
+                status, comparison = run_program(command, environment), None
             _report(deployment, counts or home, report, comparison)
     exit_as(status)
 
@@ -92,6 +92,8 @@ def _report(
 
     proof = deployment.proof(counts)
     print_proof(proof, any(row.winner for table in deployment.result.tables for row in table.problems))
+    for warning in deployment.warnings(proof):
+        warn(warning)
     document = proof.to_json()
     if comparison:
         print_comparison(comparison)
