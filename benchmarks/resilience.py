@@ -17,7 +17,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from tests.faults.rig import Dask, Rig, until
+from tests.faults.rig import Dask, Rig
+from tests.support.waiting import until
 
 KILLS_A_FOLDER = 10
 CANDIDATES = 1000

@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-import time
 from pathlib import Path
 
 from tests.support.cli import hotshape
@@ -65,13 +64,6 @@ def tune(folder, bench, log, *flags, env=None):
 
 def winner(problem):
     return problem["winner"] and problem["winner"]["params"]["index"]
-
-
-def wait_until(condition, timeout_s=60):
-    deadline = time.monotonic() + timeout_s
-    while not condition():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
 
 
 def is_running(pid):

@@ -5,8 +5,9 @@ import subprocess
 
 import pytest
 
-from tests.amd.support import Bench, install, is_running, line, path_with, rule, tune, wait_until
+from tests.amd.support import Bench, install, is_running, line, path_with, rule, tune
 from tests.support.cli import COMMAND, environment
+from tests.support.waiting import until
 
 SUDO = """
 import os, sys
@@ -54,7 +55,7 @@ def hanging_run(tmp_path, machine):
     (tmp_path / "hangs.log").write_text(line(100))
     arguments = ["tune", "hangs.log", "--hipblaslt", bench.path, "--lock-clocks", "--bench-timeout", "5m"]
     process = subprocess.Popen([*COMMAND, *arguments], cwd=tmp_path, env=environment(**machine))
-    wait_until(lambda: (bench.folder / "hung").exists() and (bench.folder / "hung").read_text())
+    until(lambda: (bench.folder / "hung").exists() and (bench.folder / "hung").read_text())
     return process, int((bench.folder / "hung").read_text())
 
 
@@ -86,7 +87,7 @@ def test_the_next_run_releases_a_killed_runs_cap_but_not_a_living_ones(tmp_path,
     tune(tmp_path, bench, line(100), env=machine | {"HOTSHAPE_LOCKS": tmp_path / "other locks"})
     process.kill()
     process.wait()
-    wait_until(lambda: not is_running(hung))
+    until(lambda: not is_running(hung))
     assert changes(tmp_path) == [CAP]
     done, _ = tune(tmp_path, bench, line(100), env=machine)
     assert changes(tmp_path) == [CAP, UNDO] and "An earlier run left the clock" in done.stderr

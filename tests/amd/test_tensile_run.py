@@ -9,8 +9,9 @@ import pytest
 
 from hotshape.tensile.balance import Balancer
 from hotshape.tensile.jobs import Job
-from tests.amd.support import Bench, Checkout, is_running, tensile_config, wait_until
+from tests.amd.support import Bench, Checkout, is_running, tensile_config
 from tests.support.cli import COMMAND, environment, hotshape
+from tests.support.waiting import until
 
 
 @pytest.fixture
@@ -89,12 +90,12 @@ def test_a_second_run_is_kept_out_and_no_job_outlives_the_first(checkout, work, 
     tensile_config(work, "slow", wishes="hang")
     command = [*COMMAND, "tensile", "run", checkout.root, "-w", work]
     first = subprocess.Popen(command, env=environment(**checkout.environment))
-    wait_until(checkout.runs)
+    until(checkout.runs)
     second = run(checkout, work)
     assert second.returncode == 2 and "Another run" in second.stderr
     first.send_signal(number)
     assert first.wait(60) == status
-    wait_until(lambda: not is_running(checkout.runs()[0]["pid"]))
+    until(lambda: not is_running(checkout.runs()[0]["pid"]))
 
 
 @pytest.mark.parametrize("package", ["tensilelite", "Tensile"])

@@ -12,8 +12,9 @@ import pytest
 import hotshape
 from hotshape.job import Lost, Ready
 from hotshape.workers.cluster_link import Cluster
-from tests.faults.rig import Dask, until
+from tests.faults.rig import Dask
 from tests.support.cli import ROOT
+from tests.support.waiting import until
 
 
 def test_machines_join_and_die_and_a_crash_stays_in_its_worker(rig, dask):

@@ -6,7 +6,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -16,14 +15,7 @@ from hotshape.store.database import FILE_NAME, bodies
 from hotshape.store.history import read_only
 from hotshape.trial import Record, Trial
 from tests.support.cli import environment
-
-
-def until(condition, timeout_s=120):
-    deadline = time.monotonic() + timeout_s
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
-    return value
+from tests.support.waiting import until
 
 
 class Rig:

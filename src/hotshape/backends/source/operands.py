@@ -15,9 +15,9 @@ from hotshape.errors import InputError
 from hotshape.kernels.code import Code
 from hotshape.kernels.definition import Case
 from hotshape.kernels.tuners import explain
+from hotshape.measure.probes import GUARD_BYTES
 from hotshape.trial import CandidateError, Outcome, Verification
 
-_GUARD_BYTES = 4096  # on each side of an array, to show stray writes
 _GUARD = 0xA5
 _TOLERANCES = {8: 1e-12, 4: 1e-5}  # by a float's bytes; shorter ones get two units in the last place
 
@@ -121,7 +121,7 @@ class Operands:
 
     def _place(self, name: str, data: Data) -> ctypes.c_void_p:
         value = data.arguments[name]
-        image_bytes = 2 * _GUARD_BYTES + value.nbytes + -value.nbytes % 8
+        image_bytes = 2 * GUARD_BYTES + value.nbytes + -value.nbytes % 8
         array = self._arrays[name] = _Array(value.dtype, value.nbytes, image_bytes, name in data.expected)
         array.initial, array.live = self._upload(array, value), self._allocate(array)
         self._rig.copy(array.live, array.initial, image_bytes)
@@ -129,7 +129,7 @@ class Operands:
             array.expected = array.initial
         elif (expected := data.expected[name]) is not None:
             array.expected = self._upload(array, expected)
-        return ctypes.c_void_p(array.live + _GUARD_BYTES)
+        return ctypes.c_void_p(array.live + GUARD_BYTES)
 
     def _allocate(self, array: _Array) -> int:
         self._addresses.append(self._rig.allocate(array.image_bytes))
@@ -137,10 +137,10 @@ class Operands:
         return self._addresses[-1]
 
     def _upload(self, array: _Array, value: NDArray[Any]) -> int:
-        address, end = self._allocate(array), _GUARD_BYTES + array.size_bytes
-        self._rig.write(address, np.full(_GUARD_BYTES, _GUARD, np.uint8))
+        address, end = self._allocate(array), GUARD_BYTES + array.size_bytes
+        self._rig.write(address, np.full(GUARD_BYTES, _GUARD, np.uint8))
         if value.size:
-            self._rig.write(address + _GUARD_BYTES, value.reshape(-1).view(np.uint8))
+            self._rig.write(address + GUARD_BYTES, value.reshape(-1).view(np.uint8))
         self._rig.write(address + end, np.full(array.image_bytes - end, _GUARD, np.uint8))
         return address
 
@@ -150,12 +150,12 @@ class Operands:
                 self._rig.copy(array.live, array.initial, array.image_bytes)
 
     def _check(self, name: str, array: _Array) -> Verification:
-        rig, end = self._rig, _GUARD_BYTES + array.size_bytes
+        rig, end = self._rig, GUARD_BYTES + array.size_bytes
         for known, error in ((array.expected, 0.0), (array.accepted, array.accepted_error)):
             if known and rig.same(array.live, known, array.image_bytes):
                 return Verification(True, error)
         image = rig.read(array.live, array.image_bytes)
-        if (image[:_GUARD_BYTES] != _GUARD).any() or (image[end:] != _GUARD).any():
+        if (image[:GUARD_BYTES] != _GUARD).any() or (image[end:] != _GUARD).any():
             return Verification(False, reason=f"it writes outside {name}")
         if not array.written:
             return Verification(False, reason=f"it changes {name}, which `reference` gives as no output")
@@ -163,7 +163,7 @@ class Operands:
             return Verification(True)
 
         def items(image: Bytes) -> NDArray[Any]:
-            return image[_GUARD_BYTES:end].view(array.dtype)
+            return image[GUARD_BYTES:end].view(array.dtype)
 
         expected = items(rig.read(array.expected, array.image_bytes))
         result = compare(name, items(image), expected, self._tolerance)
