@@ -14,7 +14,7 @@ Cublas = Annotated[Path | None, Option(metavar="PATH", help="The cuBLAS library,
 Devices = Annotated[str | None, Option(metavar="LIST", help="Such as 0,1 or all. [default: the first]")]
 Json = Annotated[bool, Option("--json", help="Print JSON in place of the table.")]
 Seed = Annotated[int, Option(metavar="N", help="For the search and the order of samples.")]
-Strategy = Annotated[str | None, Option(metavar="NAME", help="The search strategy.")]
+Strategy = Annotated[str | None, Option(metavar="NAME", help="How to search. [default: surrogate]")]
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:

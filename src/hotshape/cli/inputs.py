@@ -14,7 +14,8 @@ from hotshape.errors import InputError
 if TYPE_CHECKING:
     from hotshape.workload.model import Workload
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "skinny_f32.csv"
+EXAMPLES = Path(__file__).parents[1] / "examples"
+_EXAMPLE = EXAMPLES / "skinny_f32.csv"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +23,7 @@ class WorkloadFlags:
     files: Annotated[
         list[Path] | None,
         Argument(
-            metavar="FILE...", help="Logs, traces, tables of shapes, or folders of them; - is standard input."
+            metavar="FILE", help="Logs, traces, tables of shapes, or folders of them; - is standard input."
         ),
     ] = None
     shape: Annotated[
@@ -46,7 +47,7 @@ class WorkloadFlags:
         from hotshape.workload.reading import read_workload
 
         weights = None if self.tokens is None else _token_weights(self.tokens)
-        paths = [*(self.files or []), *filter(None, [self.input_file, EXAMPLE if self.example else None])]
+        paths = [*(self.files or []), *filter(None, [self.input_file, _EXAMPLE if self.example else None])]
         if not paths and not self.shape:
             if not _input_is_piped():
                 raise InputError("Name a file of GEMM calls, or pass --shape or --example.")

@@ -5,7 +5,7 @@ from typer import Argument, Option, Typer
 
 
 def capture(
-    command: Annotated[list[str], Argument(metavar="-- CMD...", help="The program and its arguments.")],
+    command: Annotated[list[str], Argument(metavar="-- CMD", help="The program and its arguments.")],
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The workload file to write.")],
 ) -> None:
     """Run a program and record its GEMM calls.

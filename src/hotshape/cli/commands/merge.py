@@ -7,7 +7,7 @@ from hotshape.cli import flags
 
 
 def merge(
-    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Folders that `tune` wrote.")],
+    folders: Annotated[list[Path], Argument(metavar="DIR", help="Folders that `tune` wrote.")],
     out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="The joined result folder.")],
     as_json: flags.Json = False,
 ) -> None:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def run(
     folder: Annotated[Path, Argument(metavar="DIR", help="The folder that `tune` wrote.")],
     command: Annotated[
-        list[str] | None, Argument(metavar="-- CMD...", help="The program and its arguments.")
+        list[str] | None, Argument(metavar="-- CMD", help="The program and its arguments.")
     ] = None,
     check: Annotated[bool, Option("--check", help="Compute each winner's first calls both ways.")] = False,
     compare: Annotated[

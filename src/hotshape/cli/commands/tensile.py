@@ -3,6 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
+from hotshape.cli.amd_flags import Hipblaslt
 from hotshape.errors import InputError
 
 Sources = Annotated[
@@ -30,10 +31,7 @@ def configs(
         "workdir"
     ),
     estimate: Annotated[bool, Option("--estimate", help="Rank by the roofline; needs no GPU.")] = False,
-    hipblaslt: Annotated[
-        Path | None,
-        Option(metavar="PATH", help="hipblaslt-bench, or the installation or checkout that holds it."),
-    ] = None,
+    hipblaslt: Hipblaslt = None,
     verbose: Annotated[bool, Option("--verbose", "-v", hidden=True)] = False,
 ) -> None:
     """Rank a workload's GEMMs, and write TensileLite configs for the heavy ones.

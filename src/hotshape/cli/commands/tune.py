@@ -44,7 +44,8 @@ def tune(
     Only winners that are correct and measurably faster are kept. Run it again to resume.
 
     \b
-    Example:
+    Examples:
+      hotshape tune --example --backend cpu --budget 25s
       hotshape tune calls.log --budget 2m --out tuned
     """
     started = time.monotonic()

@@ -6,7 +6,7 @@ from typer import Argument, Option, Typer
 
 def export(
     inputs: Annotated[
-        list[Path], Argument(metavar="RESULTS...", help="Folders that `kernel tune` wrote, or cache files.")
+        list[Path], Argument(metavar="RESULTS", help="Folders that `kernel tune` wrote, or cache files.")
     ],
     output: Annotated[
         Path, Option("--output", "-o", metavar="PATH", help="A folder for <algorithm>.hpp, or one header.")

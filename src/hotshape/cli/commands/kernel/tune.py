@@ -6,6 +6,7 @@ from typer import Exit, Option, Typer
 
 from hotshape.cli import flags
 from hotshape.cli.commands.kernel.listing import Tuners, list_tuners
+from hotshape.cli.inputs import EXAMPLES
 
 if TYPE_CHECKING:
     from hotshape.kernel_tuning.tuning import TunerRun
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 def tune(
     tuners: Tuners = None,
+    example: Annotated[bool, Option("--example", help="Take the bundled example: a transpose in C.")] = False,
     algo_regex: Annotated[
         str | None, Option(metavar="REGEX", help="Tuners by name. [default: yours, or else the built-in]")
     ] = None,
@@ -45,18 +47,19 @@ def tune(
     Every candidate's output is checked. Run it again to resume.
 
     \b
-    Example:
-      hotshape kernel tune examples/kernels/tuning_transpose.py --budget 20s
+    Examples:
+      hotshape kernel tune --example --budget 20s
       hotshape kernel tune --algo-regex device_merge --case-regex 'key_type=int ' --budget 5m
     """
     started = time.monotonic()
+    tuners = [*(tuners or ()), *[EXAMPLES / "tuning_transpose.py"] * example]
     if only_list:
         list_tuners(tuners)
         return
     from hotshape.kernel_tuning.tuning import tune_kernels
 
     runs = tune_kernels(
-        tuners or (),
+        tuners,
         output_dir,
         algo_regex=algo_regex,
         case_regex=case_regex,
