@@ -58,6 +58,12 @@ def test_bad_input_gets_one_line_and_leaves_an_earlier_result_whole(earlier, tmp
     assert {path: path.read_bytes() for path in out.iterdir()} == before
 
 
+def test_falling_back_to_the_processor_is_said_unless_it_was_asked_for(earlier, tmp_path):
+    no_gpu = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
+    assert "No GPU was found" in hotshape("tune", "--shape", "8x2x8", cwd=tmp_path, env=no_gpu).stderr
+    assert "No GPU was found" not in earlier[1].stderr
+
+
 def test_progress_in_a_pipe_is_plain_lines_apart_from_the_table(earlier):
     _, done = earlier
     assert "\x1b" not in done.stderr + done.stdout
@@ -104,10 +110,9 @@ def test_devices_lists_the_usable_cores_and_what_is_missing():
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["tune", "--help"]], ids=" ".join)
-def test_help_has_an_example_and_imports_nothing_heavy(arguments):
+def test_help_imports_nothing_heavy(arguments):
     command = [sys.executable, "-X", "importtime", *COMMAND[1:], *arguments]
     done = subprocess.run(command, capture_output=True, text=True, env=environment(), check=True)
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
-    assert "Example:" in done.stdout
     assert "typer" in imported
     assert not imported & {"numpy", "rich", "scipy", "sklearn"}

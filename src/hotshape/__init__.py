@@ -42,7 +42,14 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'hotshape' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"hotshape.{_HOMES[name]}"), name)
+def __dir__() -> list[str]:
+    """For completion in a notebook."""
+    return [*__all__, "__version__"]
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'hotshape' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"hotshape.{_HOMES[name]}"), name)

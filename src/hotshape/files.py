@@ -1,10 +1,18 @@
-"""Writing files so that a reader sees the old one or the new one, never a part."""
+"""Paths, and writing files so that a reader sees the old one or the new one, never a part."""
 
 import os
 import secrets
+from collections.abc import Sequence
 from pathlib import Path
 
 from hotshape.errors import HotshapeError
+
+StrPath = str | os.PathLike[str]
+
+
+def as_paths(given: StrPath | Sequence[StrPath]) -> list[Path]:
+    """A string is one path, though it would pass for a sequence of them."""
+    return [Path(path) for path in ([given] if isinstance(given, str | os.PathLike) else given)]
 
 
 def write_whole(path: Path, content: str | bytes) -> None:

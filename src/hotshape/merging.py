@@ -1,7 +1,6 @@
 """Join result folders, such as those of separate machines, into one."""
 
 import contextlib
-import os
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 
 from hotshape.device import Device
 from hotshape.errors import InputError
+from hotshape.files import StrPath, as_paths
 from hotshape.ranges.rows import totals
 from hotshape.result import Result, Status, TaskResult
 from hotshape.space import Candidate
@@ -43,16 +43,16 @@ class _Source(NamedTuple):
     db: sqlite3.Connection | None
 
 
-def merge(folders: Sequence[str | os.PathLike[str]], out: str | os.PathLike[str]) -> Result:
+def merge(folders: StrPath | Sequence[StrPath], out: StrPath) -> Result:
     """Write the joined results and store to `out`, whose own results count as one more folder's.
 
     The other folders are left as they are, and merging one twice changes nothing. Raises HotshapeError.
     """
-    target = Path(out)
-    others = [path for path in map(Path, folders) if path.resolve() != target.resolve()]
+    given, target = as_paths(folders), Path(out)
+    others = [path for path in given if path.resolve() != target.resolve()]
     with contextlib.ExitStack() as opened:
         sources = [_Source(path, read_results(path), opened.enter_context(_stored(path))) for path in others]
-        has_own = len(others) < len(folders) or (target / JSON_NAME).exists()
+        has_own = len(others) < len(given) or (target / JSON_NAME).exists()
         own = [read_results(target)] if has_own else []
         if not any(result.devices for result in (*own, *(source.result for source in sources))):
             raise InputError("None of the folders has measurements; give some that `tune` wrote.")

@@ -14,6 +14,7 @@ from hotshape import engine, ranges
 from hotshape.backends.options import AmdOptions, BackendOptions
 from hotshape.backends.registry import worker_specs
 from hotshape.errors import InputError, UnavailableError
+from hotshape.files import StrPath, as_paths
 from hotshape.report.progress import show_progress
 from hotshape.result import Result
 from hotshape.search.strategy import check_strategy
@@ -27,8 +28,8 @@ from hotshape.workers.signals import uninterrupted
 from hotshape.workload.model import Workload
 from hotshape.workload.reading import read_workload
 
-StrPath = str | os.PathLike[str]
 _CASTS = ("f16", "bf16", "f32", "tf32", "f64")
+_NO_GPU = "No GPU was found, so this run tunes for the processor. `hotshape devices` says what is missing."
 _NO_OVERRIDE = (
     "For the override file, run this again without --scheduler on a machine with that GPU; it resumes."
 )
@@ -43,7 +44,7 @@ def tune(
     devices: str | None = None,
     seed: int = 0,
     strategy: str | None = None,
-    warm_start: Sequence[StrPath] = (),
+    warm_start: StrPath | Sequence[StrPath] = (),
     min_share: float = 0.1,
     min_gain: float = 1.0,
     cast: str | None = None,
@@ -69,13 +70,13 @@ def tune(
         min_gain_percent=min_gain,
         seed=seed,
         strategy=strategy,
-        warm_start=tuple(os.fspath(folder) for folder in warm_start),
+        warm_start=tuple(map(str, as_paths(warm_start))),
     )
     check_strategy(strategy)
     if cast not in (None, *_CASTS):
         raise InputError(f"Cannot cast to {cast!r}; choose from {', '.join(_CASTS)}.")
     if not isinstance(workload, Workload):
-        workload = read_workload(*([workload] if isinstance(workload, str | os.PathLike) else workload))
+        workload = read_workload(*as_paths(workload))
     if cast:
         workload = workload.cast(cast)
     options = BackendOptions(
@@ -91,6 +92,8 @@ def tune(
         make_pool, where = functools.partial(LocalPool, specs), specs[0].device
     else:
         make_pool, where = _cluster_pool(scheduler, backend, devices, options), "a cluster"
+    if where.startswith("cpu:") and backend == "auto" and "cpu" not in (devices or "").lower():
+        workload = msgspec.structs.replace(workload, notes=(*workload.notes, _NO_GPU))
     on_amd = where.startswith("hipblaslt:")
     if not on_amd and (options.amd.lock_clocks or options.amd.swizzle_a):
         raise InputError(f"--lock-clocks and --swizzle-a are for local AMD GPUs, but this run is on {where}.")

@@ -1,6 +1,5 @@
 """Build a folder's cpu winners, if they can run here as they were verified."""
 
-import os
 import warnings
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from hotshape.backends.cpu.kernel import Kernel, plain_product, template_digest
 from hotshape.backends.cpu.numpy_table import NumpyTable
 from hotshape.backends.cpu.space import vector_unit
 from hotshape.errors import HotshapeError, InputError
+from hotshape.files import StrPath
 from hotshape.native.compiler import compiler_version
 from hotshape.problem import Problem
 from hotshape.result import Result
@@ -18,7 +18,7 @@ from hotshape.store.result_files import read_results
 from hotshape.workload.own_format import problem_from
 
 
-def load(folder: str | os.PathLike[str]) -> NumpyTable:
+def load(folder: StrPath) -> NumpyTable:
     """The winners that `tune --backend cpu` left in a folder. Raises HotshapeError if it holds no result.
 
     Where the winners cannot run as they were verified, it warns and leaves every call to NumPy.

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -13,14 +12,13 @@ import msgspec
 
 from hotshape.backends.replay.recording import read_recording
 from hotshape.errors import InputError
-from hotshape.files import write_whole
+from hotshape.files import StrPath, as_paths, write_whole
 from hotshape.folders import make_folder
 from hotshape.kernel_tuning import cpp_header, rocprim_header
 from hotshape.kernel_tuning.cache_files import FIELD, SCHEMA, SUFFIX, Decision
 from hotshape.kernel_tuning.choice import Choice
 from hotshape.result import Status
 
-StrPath = str | os.PathLike[str]
 FORMATS = ("cpp", "rocprim")
 
 
@@ -43,8 +41,7 @@ def export_kernels(
         raise InputError(f"--gpu is {gpu!r}; give rocPRIM's name of a model, such as mi300x.")
     if existing is not None and not Path(existing).exists():
         raise InputError(f"--existing {existing} does not exist; give a header or a folder of them.")
-    paths = [Path(path) for path in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
-    by_algorithm, out = _choices(paths, warn), Path(output)
+    by_algorithm, out = _choices(as_paths(inputs), warn), Path(output)
     single = out.suffix in (".h", ".hpp", ".cuh")
     if single and len(by_algorithm) > 1:
         raise InputError(f"The results are of {', '.join(by_algorithm)}; give a folder for their headers.")

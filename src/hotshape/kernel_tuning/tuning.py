@@ -1,6 +1,5 @@
 """The job of `kernel tune`: each chosen tuner in turn, on the one engine."""
 
-import os
 import re
 import secrets
 import time
@@ -13,6 +12,7 @@ import msgspec
 from hotshape import engine
 from hotshape.backends.source.discovery import worker_specs
 from hotshape.errors import HotshapeError, InputError
+from hotshape.files import StrPath, as_paths
 from hotshape.folders import make_folder
 from hotshape.job import WorkerSpec
 from hotshape.kernel_tuning.cache_files import write_caches
@@ -30,7 +30,6 @@ from hotshape.store.result_files import check_replaceable, write_results
 from hotshape.task import Task
 from hotshape.workers.pool import LocalPool
 
-StrPath = str | os.PathLike[str]
 _LEAST_BUDGET_S = 0.5  # in which a tuner can still say that it had no turn
 
 
@@ -78,7 +77,7 @@ def tune_kernels(
     the others go on. Raises HotshapeError for bad arguments.
     """
     started = time.monotonic() if started is None else started
-    paths = [Path(path) for path in ([tuners] if isinstance(tuners, str | os.PathLike) else tuners)]
+    paths = as_paths(tuners)
     files = find_tuners(paths, built_in=not paths or algo_regex is not None)
     files = files if algo_regex is None else select(files, algo_regex)
     check_strategy(strategy)

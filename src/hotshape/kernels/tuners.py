@@ -20,7 +20,7 @@ _PORTING = (
     "is a rocPRIM Tuner class, which hotshape does not run. To port it, assign a hotshape.Kernel with "
     'language="hipcc" to `kernel`: _get_tune_params becomes `parameters`, _get_restrictions `restrictions`, '
     "each tune_type call one of `cases`, the Jinja wrapper `template`, and _allocate_device_memory "
-    "`arguments`; then add `reference` and `default`. See docs/kernels.md, and for a model "
+    "`arguments`; then add `reference` and `default`. See docs/coming-from.md, and for a model "
     f"{BUILT_IN / 'tuning_device_merge.py'}."
 )
 

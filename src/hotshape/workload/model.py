@@ -60,6 +60,8 @@ class GpuTime(msgspec.Struct, frozen=True):
 
 
 class Workload(msgspec.Struct, frozen=True):
+    """The distinct problems that `read_workload` found, each with its number of calls."""
+
     entries: tuple[Entry, ...]  # in a stable order
     skipped: tuple[Skipped, ...] = ()
     notes: tuple[str, ...] = ()  # what was assumed or left out, to be said once

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hotshape.errors import InputError
+from hotshape.files import StrPath
 from hotshape.store.result_files import CSV_NAME, JSON_NAME
 from hotshape.workload import merging, values
 from hotshape.workload.detection import read_source
@@ -15,9 +16,9 @@ from hotshape.workload.tally import Findings
 
 
 def read_workload(
-    *paths: str | os.PathLike[str],
+    *paths: StrPath,
     dtype: str | None = None,
-    shapes: Sequence[str] = (),
+    shapes: str | Sequence[str] = (),
     strict: bool = False,
     allow_empty: bool = False,
 ) -> Workload:
@@ -33,7 +34,7 @@ def read_workload(
     except ValueError as error:
         raise InputError(f"{error}.") from None
     total = Findings("", dtype, strict)
-    for shape in shapes:
+    for shape in [shapes] if isinstance(shapes, str) else shapes:
         shape_reader.read(shape, total)
     empty: list[str] = []  # for each file without calls, why
     for path, optional in _files(paths, total):
@@ -56,7 +57,7 @@ def read_workload(
     return merging.workload_of(total)
 
 
-def _files(paths: Sequence[str | os.PathLike[str]], total: Findings) -> Iterator[tuple[str, bool]]:
+def _files(paths: Sequence[StrPath], total: Findings) -> Iterator[tuple[str, bool]]:
     """Each file, and whether it was found in a folder."""
     for path in (os.fspath(given) for given in paths):
         if path == STDIN or not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir can raise)
