@@ -1,6 +1,6 @@
 """How near `hotshape tensile run` comes to the shortest possible run, beside round-robin.
 
-    python benchmarks/load_balance.py
+    python -m benchmarks.load_balance
 
 The jobs are the tests' stand-ins for TensileLite: each holds one of 8 imagined GPUs for a known time.
 This measures scheduling, and says nothing about kernels. It takes about five minutes.
@@ -15,8 +15,6 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from tests.amd.support import Checkout, tensile_config
 from tests.support.cli import hotshape

@@ -1,6 +1,6 @@
 """Time `hotshape inspect` on large generated logs and traces, with its peak memory.
 
-    python benchmarks/reading.py [--megabytes 1000] [--folder /tmp] [--repeats 3] [CASE...]
+    python -m benchmarks.reading [--megabytes 1000] [--folder /tmp] [--repeats 3] [CASE...]
 
 Each case runs at the full size and at a tenth of it, and its counts are checked. One file exists at a time.
 """
