@@ -28,7 +28,6 @@ from hotshape.workers.signals import uninterrupted
 from hotshape.workload.model import Workload
 from hotshape.workload.reading import read_workload
 
-_CASTS = ("f16", "bf16", "f32", "tf32", "f64")
 _NO_GPU = "No GPU was found, so this run tunes for the processor. `hotshape devices` says what is missing."
 _NO_OVERRIDE = (
     "For the override file, run this again without --scheduler on a machine with that GPU; it resumes."
@@ -51,7 +50,7 @@ def tune(
     cublas: StrPath | None = None,
     workspace: str | int = "256MiB",
     allow_reduced_precision: bool = False,
-    scheduler: str | Cluster | None = None,
+    scheduler: StrPath | Cluster | None = None,
     amd: AmdOptions | None = None,
     progress: bool = False,
     started: float | None = None,
@@ -73,11 +72,9 @@ def tune(
         warm_start=tuple(map(str, as_paths(warm_start))),
     )
     check_strategy(strategy)
-    if cast not in (None, *_CASTS):
-        raise InputError(f"Cannot cast to {cast!r}; choose from {', '.join(_CASTS)}.")
     if not isinstance(workload, Workload):
         workload = read_workload(*as_paths(workload))
-    if cast:
+    if cast is not None:
         workload = workload.cast(cast)
     options = BackendOptions(
         cublas=os.fspath(cublas) if cublas else None,
@@ -128,13 +125,13 @@ def tune(
 
 
 def _cluster_pool(
-    scheduler: str | Cluster, backend: str, devices: str | None, options: BackendOptions
+    scheduler: StrPath | Cluster, backend: str, devices: str | None, options: BackendOptions
 ) -> Callable[[], Pool]:
     if importlib.util.find_spec("distributed") is None:
         raise UnavailableError(
             "--scheduler needs Dask; install it with `pip install '.[cluster]'` in hotshape's folder."
         )
-    cluster = Cluster(scheduler) if isinstance(scheduler, str) else scheduler
+    cluster = scheduler if isinstance(scheduler, Cluster) else Cluster(os.fspath(scheduler))
     cluster = msgspec.structs.replace(cluster, scheduler=cluster.address)
     from hotshape.workers.cluster_pool import DaskPool
 

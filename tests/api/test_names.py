@@ -46,3 +46,13 @@ def test_a_string_is_one_item_and_not_a_list_of_letters(call, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     with pytest.raises(hotshape.HotshapeError, match="absent"):
         call()
+
+
+def test_a_cast_to_an_unknown_type_is_refused():
+    with pytest.raises(hotshape.HotshapeError, match="Cannot cast to 'f7'"):
+        hotshape.read_workload(shapes="8x2x8").cast("f7")
+
+
+def test_a_scheduler_file_may_be_a_path(tmp_path):
+    with pytest.raises(hotshape.HotshapeError, match=r"absent\.json"):
+        hotshape.tune(hotshape.read_workload(shapes="8x2x8"), tmp_path, scheduler=tmp_path / "absent.json")

@@ -9,6 +9,7 @@ from hotshape.errors import InputError
 from hotshape.problem import Library, Origin, Problem
 
 SCHEMA = 1
+_CASTS = ("f16", "bf16", "f32", "tf32", "f64")
 
 
 class NoCallsError(InputError):
@@ -85,6 +86,8 @@ class Workload(msgspec.Struct, frozen=True):
 
     def cast(self, dtype: str) -> "Workload":
         """The same shapes in another type; problems that become equal are merged."""
+        if dtype not in _CASTS:
+            raise InputError(f"Cannot cast to {dtype!r}; choose from {', '.join(_CASTS)}.")
         calls: dict[Problem, int] = {}
         for entry in self.entries:
             problem = entry.problem.cast(dtype)
