@@ -72,6 +72,7 @@ class Survey(msgspec.Struct, frozen=True, tag=True):
     task: str
     families: tuple[Family, ...] = ()
     suggestions: tuple[Candidate, ...] = ()  # tried first, in order
+    notices: tuple[str, ...] = ()  # why a family is missing
 
 
 class Ready(msgspec.Struct, frozen=True, tag=True):

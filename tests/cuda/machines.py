@@ -11,12 +11,14 @@ import pytest
 
 from hotshape import native
 from hotshape.backends.cuda import libraries
+from hotshape.backends.cuda.binaries import ARGUMENTS
 from hotshape.backends.cuda.context import HARNESS
 from hotshape.files import cache_dir
 from hotshape.task import digest
 from tests.support.cli import environment, hotshape
 
 SOURCES = Path(__file__).with_name("standin")
+REPACK = HARNESS.parent / "families" / "repack.cu"
 
 
 class Machine(NamedTuple):
@@ -41,7 +43,7 @@ class Machine(NamedTuple):
 
 def build_standins(major=13, flags=("-O1",)):
     """The folder of libcuda, libcublasLt and libcublas."""
-    texts = [path.read_text() for path in (HARNESS, *sorted(SOURCES.glob("*.cpp")))]
+    texts = [path.read_text() for path in (HARNESS, ARGUMENTS, REPACK, *sorted(SOURCES.glob("*.*")))]
     folder = cache_dir() / f"standin-{digest([texts, major, flags])}"
     if folder.exists():
         return folder
@@ -53,7 +55,15 @@ def build_standins(major=13, flags=("-O1",)):
         ("cublaslt", f"libcublasLt.so.{major}"),
         ("cublas", f"libcublas.so.{major}"),
     ):
-        options = [*flags, "-std=c++17", "-ffp-contract=off", f"-DMAJOR={major}", f"-I{HARNESS.parent}"]
+        options = [
+            *flags,
+            "-std=c++17",
+            "-ffp-contract=off",
+            f"-DMAJOR={major}",
+            f"-I{HARNESS.parent}",
+            f"-I{ARGUMENTS.parent}",
+            "-fno-strict-aliasing",
+        ]
         linking = ["-shared", "-fPIC", f"-Wl,-soname,{name},-rpath,$ORIGIN", "-o", partial / name]
         subprocess.run(["c++", *options, SOURCES / f"{source}.cpp", *below, *linking], check=True)
         below.append(partial / name)

@@ -11,7 +11,7 @@ import pytest
 import hotshape as package
 from hotshape import native
 from hotshape.backends.cuda.algorithm import Algorithm
-from hotshape.backends.cuda.encoding import library_plan
+from hotshape.backends.cuda.plans import library_step, plan_of
 from hotshape.deploy.counts import read_counts
 from hotshape.deploy.plan_table import plan_table
 from hotshape.device import Device
@@ -23,7 +23,7 @@ from tests.cuda.machines import SOURCES, build_app, build_standins
 from tests.cuda.winners import write_winners
 from tests.support.cli import hotshape
 
-PLAN = library_plan(Algorithm(21, tile=15, split_k=2, reduction=2), scratch_bytes=2**15, alignment=16)
+PLAN = plan_of([library_step(Algorithm(21, tile=15, split_k=2, reduction=2), alignment=16)], 2**15)
 
 
 def problem(dtype="f32", n=8, **fields):
@@ -71,7 +71,7 @@ def test_the_callers_settings_are_honoured(tuned):
 
 
 def test_a_plan_that_rounds_partial_sums_yields_to_a_caller_who_forbids_it(tmp_path):
-    plan = library_plan(Algorithm(21, tile=15, split_k=2, reduction=4), 2**15, 16)
+    plan = plan_of([library_step(Algorithm(21, tile=15, split_k=2, reduction=4), 16)], 2**15)
     lines, _, _ = run(winners(tmp_path / "tuned", plan=plan), "one", "settings")
     assert (lines[0], lines[-1]) == ("one: tuned", "full precision: default")
 

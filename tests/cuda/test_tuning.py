@@ -48,7 +48,7 @@ def test_a_winner_needs_no_more_scratch_than_allowed(standin, tmp_path):
 
 def test_a_problem_too_large_for_the_gpu_is_skipped_with_the_reason(machine, tmp_path):
     rows = "N,N,200000,200000,1,f32,1\n" if machine.real else "N,N,4000,4000,1,f32,1\n"
-    result = tuned(machine, tmp_path, rows + "T,N,48,8,256,f16,1\n", "--budget", "8s")
+    result = tuned(machine, tmp_path, rows + "T,N,48,8,256,f16,1\n", "--budget", "12s")
     small, large = sorted(result["problems"], key=lambda problem: problem["m"])
     assert large["status"] == "unsupported"
     assert "MiB of GPU memory" in large["reason"]

@@ -53,6 +53,7 @@ def verdicts_on_the_library(cublaslt):
     from hotshape.trial import CandidateError, Outcome
 
     backend, watch, found = open_backend(cublaslt), Watch(lambda event: None), {}
+    backend.rig = backend.rig._replace(generated=())
     for name, problem in (TYPES | SHAPES).items():
         task = Gemm(problem).task(1)
         try:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import msgspec
 
-from hotshape.backends.cuda.algorithm import Algorithm
-from hotshape.backends.cuda.encoding import GEMM_WORDS, gemm_words, on_device, plan_words
+from hotshape.backends.cuda.encoding import GEMM_WORDS, gemm_words, on_device
+from hotshape.backends.cuda.plans import plan_bytes, rounds_partial_sums
 from hotshape.device import Device
 from hotshape.measure.backend import EAGER
 from hotshape.measure.probes import random_probe
@@ -43,16 +43,14 @@ def _records(number: int, model: Device, row: TaskResult) -> Iterator[tuple[bool
     assert row.winner
     gemm = Gemm(msgspec.convert(row.problem, Problem), msgspec.convert(row.origin, Origin))
     problem = on_device(gemm, int(model.versions["sm_count"]))
-    rounds = any(Algorithm(**step["algorithm"]).rounds_partial_sums for step in row.winner.plan["steps"])
+    rounds = rounds_partial_sums(row.winner.plan)
     flags = _EAGER_TOO * (row.winner.other_regimes.get(EAGER, 1.0) >= 1) | _ROUNDS_PARTIAL_SUMS * rounds
-    plan = plan_words(row.winner.plan)
+    plan = plan_bytes(row.winner.plan)
 
     def record(base: list[int], slope: list[int], axis: str, low: int, high: int, deepest: Problem) -> bytes:
         alignments = (problem.align_a, problem.align_b, problem.align_c, problem.align_d)
         head = (number, *base, *slope, axis == "k", low, high, *alignments, flags)
-        return struct.pack(
-            f"{len(head)}qd{1 + len(plan)}q", *head, _tolerance(deepest, rounds), len(plan), *plan
-        )
+        return struct.pack(f"{len(head)}qdq", *head, _tolerance(deepest, rounds), len(plan) // 8) + plan
 
     if not row.interpolated:
         yield True, record(gemm_words(problem), [0] * GEMM_WORDS, "n", problem.n, problem.n, problem)
@@ -64,9 +62,9 @@ def _records(number: int, model: Device, row: TaskResult) -> Iterator[tuple[bool
         yield False, record(base, slope, span.axis, span.low, span.high, with_tokens(problem, span.high))
 
 
-def _tolerance(problem: Problem, rounds_partial_sums: bool) -> float:
+def _tolerance(problem: Problem, rounds: bool) -> float:
     """For `run --check`, where both sides have rounding errors of their own."""
-    tolerance = random_probe(problem, rounds_partial_sums).tolerance
+    tolerance = random_probe(problem, rounds).tolerance
     return 2 * (tolerance.relative + tolerance.of_terms)
 
 

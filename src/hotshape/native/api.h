@@ -22,6 +22,7 @@ enum { DESC_COMPUTE_TYPE, DESC_SCALE_TYPE, DESC_POINTER_MODE, DESC_TRANS_A, DESC
        DESC_SCALE_POINTERS = 17 /* A, B, C, D */, DESC_AMAX_POINTER = 21, DESC_FAST_ACCUMULATION = 25,
        DESC_BIAS_TYPE = 26, DESC_SCALE_MODES = 31 /* A, B, C, D */, DESC_OUT_SCALE_POINTER = 36 };
 enum { SCALE_MODE_SCALAR = 0, SCALE_MODE_OUTER_VECTOR = 3 };
+enum { RELAXED_CAPTURE = 2 };
 enum { ALGO_ATTRIBUTES = 9, ALGO_SPLIT_K = 2, ALGO_REDUCTION = 3, ALGO_FIRST_SHORT = 7 };
 
 /* Twice the sizes in today's headers, since the library only asks for enough room. */
@@ -29,6 +30,14 @@ typedef struct { uint64_t data[16]; } lt_layout;
 typedef struct { uint64_t data[64]; } lt_operation;
 typedef struct { uint64_t data[8]; } lt_algo;
 typedef struct { lt_algo algo; size_t workspace_bytes; int state; float waves; int reserved[4]; } lt_result;
+
+typedef struct { int id, padding; unsigned value[16]; } cu_launch_attribute;
+typedef struct {
+    unsigned grid[3], block[3], shared_bytes;
+    void *stream;
+    cu_launch_attribute *attributes;
+    unsigned attribute_count;
+} cu_launch;
 
 #define LT_MATMUL_PARAMETERS                                                                                   \
     void *handle, const void *operation, const void *alpha, const void *a, const void *a_layout, const void *b, \
@@ -62,10 +71,17 @@ typedef struct { lt_algo algo; size_t workspace_bytes; int state; float waves; i
     F(cuCtxGetId, void *, unsigned long long *)                                                            \
     F(cuDeviceGetAttribute, int *, int, int)                                                               \
     F(cuDeviceGetName, char *, int, int)                                                                   \
+    F(cuDriverGetVersion, int *)                                                                           \
     F(cuEventElapsedTime, float *, void *, void *)                                                         \
     F(cuEventRecord, void *, void *)                                                                       \
+    F(cuKernelGetFunction, void **, void *)                                                                \
+    F(cuKernelSetAttribute, int, int, void *, int)                                                         \
     F(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, \
       void **, void **)                                                                                    \
+    F(cuLaunchKernelEx, const cu_launch *, void *, void **, void **)                                       \
+    F(cuLibraryGetKernel, void **, void *, const char *)                                                   \
+    F(cuLibraryLoadData, void **, const void *, void *, void **, unsigned, void *, void **, unsigned)      \
+    F(cuLibraryUnload, void *)                                                                             \
     F(cuMemAlloc_v2, void **, size_t)                                                                      \
     F(cuMemFree_v2, void *)                                                                                \
     F(cuMemGetInfo_v2, size_t *, size_t *)                                                                 \
@@ -74,6 +90,8 @@ typedef struct { lt_algo algo; size_t workspace_bytes; int state; float waves; i
     F(cuStreamGetCaptureInfo_v2, void *, int *, uint64_t *, void **, void *, size_t *)                     \
     F(cuStreamGetId, void *, unsigned long long *)                                                         \
     F(cuStreamSynchronize, void *)                                                                         \
+    F(cuTensorMapEncodeTiled, void *, int, uint32_t, void *, const uint64_t *, const uint64_t *,           \
+      const uint32_t *, const uint32_t *, int, int, int, int)                                              \
     F(cuThreadExchangeStreamCaptureMode, int *)
 
 #define HS_DECLARE(name, ...) int (*name)(__VA_ARGS__);

@@ -1,91 +1,94 @@
-#include "plan.h"
-
+/* A plan is one step that multiplies, after an optional one that repacks operands for it. */
 #include <stdlib.h>
+#include <string.h>
 
-#define TRY(call)                  \
-    do {                           \
-        int status_ = (call);      \
-        if (status_) return status_; \
-    } while (0)
+#include "steps.h"
 
-/* A plan's words are its scratch bytes and then the nine attributes of its algorithm. */
-enum { SCRATCH_BYTES, ATTRIBUTES, PLAN_WORDS = ATTRIBUTES + ALGO_ATTRIBUTES };
+/* A plan's words are its scratch bytes and then its steps, each this head, its fields and its binary. */
+typedef struct {
+    int64_t kind, field_count, binary_words;
+} step_head;
+
+enum { LIBRARY = 1, REPACK, STREAMED, STAGED };
 
 struct hs_plan {
     lt_algo algo; /* first, so that the tuner can put the heuristic's own answer here */
     size_t scratch_bytes;
+    int64_t kind, repacked;
+    hs_hopper_step hopper;
+    hs_kernel multiply, copy;
+    int64_t words[]; /* the driver may read a binary as late as its first launch */
 };
 
-static int set_number(lt_operation *operation, int attribute, int64_t value, int64_t unset) {
-    int32_t number = (int32_t)value;
-    return value == unset ? 0 : hs_api.cublasLtMatmulDescSetAttribute(operation, attribute, &number, sizeof number);
-}
-
-static int set_pointer(lt_operation *operation, int attribute, const void *pointer) {
-    return hs_api.cublasLtMatmulDescSetAttribute(operation, attribute, &pointer, sizeof pointer);
-}
-
-static int describe_operation(const hs_gemm *g, const hs_call *call, lt_operation *op) {
-    TRY(hs_api.cublasLtMatmulDescInit_internal(op, sizeof *op, g->compute_type, g->scale_type));
-    TRY(set_number(op, DESC_POINTER_MODE, call->pointer_mode, POINTER_MODE_HOST));
-    TRY(set_number(op, DESC_TRANS_A, g->trans_a, 0));
-    TRY(set_number(op, DESC_TRANS_B, g->trans_b, 0));
-    TRY(set_number(op, DESC_EPILOGUE, g->epilogue, EPILOGUE_DEFAULT));
-    TRY(set_number(op, DESC_SM_COUNT_TARGET, g->sm_count_target, 0));
-    if (g->epilogue & EPILOGUE_BIAS) {
-        TRY(set_pointer(op, DESC_BIAS_POINTER, call->bias));
-        TRY(set_number(op, DESC_BIAS_TYPE, g->bias_type, hs_bias_defaults_to_output(g) ? g->type[D] : -1));
+static int load_step(hs_plan *plan, void *lt, const hs_gemm *gemm, const step_head *head) {
+    const int64_t *fields = (const int64_t *)(head + 1), *binary = fields + head->field_count;
+    if (plan->kind) return STATUS_INVALID_VALUE; /* nothing follows the step that multiplies */
+    if (head->kind == REPACK && head->field_count == 1 && head->binary_words && !plan->copy.library) {
+        plan->repacked = fields[0];
+        return hs_kernel_load(&plan->copy, binary, "hotshape_gemm_repack", 0);
     }
-    for (int i = 0; i < OPERANDS; i++) {
-        if (g->scaling[i]) TRY(set_pointer(op, DESC_SCALE_POINTERS + i, call->scale[i]));
-        if (g->scaling[i] == VECTOR_SCALE) TRY(set_number(op, DESC_SCALE_MODES + i, SCALE_MODE_OUTER_VECTOR, 0));
-    }
-    int8_t on = 1;
-    return g->fast_accumulation ? hs_api.cublasLtMatmulDescSetAttribute(op, DESC_FAST_ACCUMULATION, &on, 1) : 0;
+    plan->kind = head->kind;
+    if (head->kind == LIBRARY && head->field_count == ALGO_ATTRIBUTES) return hs_make_algo(lt, gemm, fields, &plan->algo);
+    if ((head->kind != STREAMED && head->kind != STAGED) || head->field_count != sizeof plan->hopper / 8 || !head->binary_words)
+        return STATUS_INVALID_VALUE;
+    memcpy(&plan->hopper, fields, sizeof plan->hopper);
+    if (plan->hopper.tile_m < 1 || plan->hopper.tile_n < 1 || plan->hopper.cluster < 1 || plan->hopper.store_bytes < 1)
+        return STATUS_INVALID_VALUE;
+    const char *name = head->kind == STAGED ? "hotshape_gemm_staged" : "hotshape_gemm_streamed";
+    return hs_kernel_load(&plan->multiply, binary, name, plan->hopper.shared_bytes);
 }
 
-int hs_describe(const hs_gemm *g, const hs_call *call, hs_descriptors *out) {
-    const int64_t rows[] = {g->trans_a ? g->k : g->m, g->trans_b ? g->n : g->k, g->m, g->m};
-    const int64_t cols[] = {g->trans_a ? g->m : g->k, g->trans_b ? g->k : g->n, g->n, g->n};
-    int32_t batch = (int32_t)g->batch;
-    for (int i = 0; i < OPERANDS; i++) {
-        lt_layout *layout = &out->layout[i];
-        TRY(hs_api.cublasLtMatrixLayoutInit_internal(layout, sizeof *layout, g->type[i], rows[i], cols[i], g->ld[i]));
-        if (batch == 1) continue;
-        TRY(hs_api.cublasLtMatrixLayoutSetAttribute(layout, LAYOUT_BATCH, &batch, sizeof batch));
-        TRY(hs_api.cublasLtMatrixLayoutSetAttribute(layout, LAYOUT_STRIDE, &g->stride[i], sizeof g->stride[i]));
+static int load_steps(hs_plan *plan, void *lt, const hs_gemm *gemm, int64_t count) {
+    for (int64_t at = 1; at < count;) {
+        const step_head *head = (const step_head *)(plan->words + at);
+        if ((at += sizeof *head / 8) > count || (uint64_t)head->field_count > (uint64_t)(count - at)) return STATUS_INVALID_VALUE;
+        at += head->field_count;
+        if ((uint64_t)head->binary_words > (uint64_t)(count - at)) return STATUS_INVALID_VALUE;
+        at += head->binary_words;
+        TRY(load_step(plan, lt, gemm, head));
     }
-    return describe_operation(g, call, &out->operation);
-}
-
-int hs_make_algo(void *lt, const hs_gemm *g, const int64_t attributes[ALGO_ATTRIBUTES], lt_algo *out) {
-    TRY(hs_api.cublasLtMatmulAlgoInit(lt, g->compute_type, g->scale_type, g->type[A], g->type[B], g->type[C],
-                                      g->type[D], attributes[0], out));
-    for (int i = 1; i < ALGO_ATTRIBUTES; i++) /* the low bytes come first on every processor that CUDA runs on */
-        TRY(hs_api.cublasLtMatmulAlgoConfigSetAttribute(out, i, &attributes[i], i < ALGO_FIRST_SHORT ? 4 : 2));
-    return STATUS_SUCCESS;
+    return plan->kind ? STATUS_SUCCESS : STATUS_INVALID_VALUE;
 }
 
 int hs_plan_load(void *lt, const hs_gemm *gemm, const int64_t *words, int64_t count, hs_plan **out) {
-    lt_algo algo;
-    if (count != PLAN_WORDS) return STATUS_INVALID_VALUE;
-    TRY(hs_make_algo(lt, gemm, words + ATTRIBUTES, &algo));
-    if (!(*out = malloc(sizeof **out))) return STATUS_NOT_SUPPORTED;
-    **out = (hs_plan){algo, words[SCRATCH_BYTES]};
-    return STATUS_SUCCESS;
+    hs_plan *plan = count > 0 ? calloc(1, sizeof *plan + count * sizeof *words) : NULL;
+    if (!plan) return STATUS_NOT_SUPPORTED;
+    memcpy(plan->words, words, count * sizeof *words);
+    plan->scratch_bytes = words[0];
+    int status = load_steps(plan, lt, gemm, count);
+    if (status) hs_plan_free(plan);
+    else *out = plan;
+    return status;
 }
 
-void hs_plan_free(hs_plan *plan) { free(plan); }
+void hs_plan_free(hs_plan *plan) {
+    hs_kernel_free(&plan->multiply), hs_kernel_free(&plan->copy);
+    free(plan);
+}
 
-int hs_plan_run(const hs_plan *plan, const hs_gemm *gemm, const hs_call *call, int *enqueued) {
-    hs_descriptors d;
-    *enqueued = 0;
-    TRY(hs_describe(gemm, call, &d));
-    int status = hs_api.cublasLtMatmul(call->lt, &d.operation, call->alpha, call->matrix[A], &d.layout[A],
-                                       call->matrix[B], &d.layout[B], call->beta, call->matrix[C], &d.layout[C],
-                                       call->matrix[D], &d.layout[D], &plan->algo, call->scratch,
-                                       plan->scratch_bytes, call->stream);
-    /* These three are the library's refusals, which come before any launch. */
+static int multiply(hs_plan *plan, const hs_gemm *gemm, const hs_call *call, size_t workspace_bytes) {
+    if (plan->kind == LIBRARY) return hs_run_library(&plan->algo, gemm, call, workspace_bytes);
+    return hs_run_hopper(&plan->multiply, &plan->hopper, plan->kind == STAGED, gemm, call);
+}
+
+/* Only the last launch writes the caller's memory, so until then a refusal leaves the original call free to run. */
+static int run(hs_plan *plan, const hs_gemm *gemm, const hs_call *call) {
+    if (!plan->repacked) return multiply(plan, gemm, call, plan->scratch_bytes);
+    hs_gemm inner = *gemm;
+    hs_call moved = *call;
+    size_t used_bytes;
+    TRY(hs_place_copies(plan->repacked, plan->scratch_bytes, &inner, &moved, &used_bytes));
+    /* A beta on the device may be zero, and then C may be no memory at all. */
+    if (plan->repacked >> C & 1 && call->pointer_mode == POINTER_MODE_DEVICE) return STATUS_NOT_SUPPORTED;
+    for (int i = A; i < D; i++)
+        if (plan->repacked >> i & 1) TRY(hs_copy(&plan->copy, i, gemm, call, &inner, &moved));
+    TRY(multiply(plan, &inner, &moved, plan->scratch_bytes - used_bytes));
+    return plan->repacked >> D & 1 ? hs_copy(&plan->copy, D, &inner, &moved, gemm, call) : STATUS_SUCCESS;
+}
+
+int hs_plan_run(hs_plan *plan, const hs_gemm *gemm, const hs_call *call, int *enqueued) {
+    int status = run(plan, gemm, call);
+    /* These three are refusals, which come before a launch. */
     *enqueued = status != STATUS_NOT_SUPPORTED && status != STATUS_INVALID_VALUE && status != STATUS_ARCH_MISMATCH;
     return status;
 }

@@ -16,6 +16,14 @@ typedef struct {
     int64_t compute_type, scale_type, epilogue, bias_type, fast_accumulation, sm_count_target, beta_zero;
 } hs_gemm;
 
+/* Of an operand as it lies in memory. */
+static inline int64_t hs_rows(const hs_gemm *g, int operand) {
+    return operand == A ? (g->trans_a ? g->k : g->m) : operand == B ? (g->trans_b ? g->n : g->k) : g->m;
+}
+static inline int64_t hs_cols(const hs_gemm *g, int operand) {
+    return operand == A ? (g->trans_a ? g->m : g->k) : operand == B ? (g->trans_b ? g->k : g->n) : g->n;
+}
+
 static inline int hs_is_fp8(int64_t type) { return type == R_8F_E4M3 || type == R_8F_E5M2; }
 
 /* A bias whose type is not stated has D's, except in some fp8 calls. */
@@ -49,7 +57,7 @@ HS_EXPORT int hs_make_algo(void *lt, const hs_gemm *gemm, const int64_t attribut
 HS_EXPORT int hs_plan_load(void *lt, const hs_gemm *gemm, const int64_t *words, int64_t count, hs_plan **out);
 HS_EXPORT void hs_plan_free(hs_plan *plan);
 
-/* `enqueued` says whether anything reached the stream, after which the original call must not run too. */
-HS_EXPORT int hs_plan_run(const hs_plan *plan, const hs_gemm *gemm, const hs_call *call, int *enqueued);
+/* `enqueued` says whether the output may be written, after which the original call must not run too. */
+HS_EXPORT int hs_plan_run(hs_plan *plan, const hs_gemm *gemm, const hs_call *call, int *enqueued);
 
 #endif

@@ -1,11 +1,11 @@
 /* The tuner's inner loops, in C so that no Python runs between two launches. */
 #include "plan.h"
 
-enum { GEMM_DEFAULT = -1 };
+enum { GEMM_DEFAULT = -1, SPACER_THREADS = 128 };
 
 /* The application's way to make a call: a plan, or the classic interface on a handle. */
 typedef struct {
-    const hs_plan *plan;
+    hs_plan *plan;
     void *classic;
     int (*gemm_ex)(GEMM_EX_PARAMETERS);
     int (*gemm_strided_ex)(GEMM_STRIDED_EX_PARAMETERS);
@@ -15,6 +15,9 @@ typedef struct {
     void *start, *stop;  /* events */
     void *gate;          /* a kernel that holds the stream until `*open` is set, or NULL */
     volatile int *open;  /* in host memory that the device can read */
+    void *spacer;        /* a kernel that follows each call, or NULL */
+    void *spacer_memory;
+    int64_t spacer_blocks;
     int64_t lead_in, launches;
     int64_t first_copy, copies, copy_bytes[OPERANDS];
 } hs_sample;
@@ -42,13 +45,17 @@ static int enqueue(const hs_runner *runner, const hs_gemm *gemm, const hs_call *
         if (launch == sample->lead_in && (status = hs_api.cuEventRecord(sample->start, call.stream))) return -status;
         int64_t copy = (sample->first_copy + launch) % sample->copies;
         for (int i = 0; i < OPERANDS; i++) call.matrix[i] = first->matrix[i] + copy * sample->copy_bytes[i];
-        if ((status = hs_launch(runner, gemm, &call))) return status;
+        if (runner && (status = hs_launch(runner, gemm, &call))) return status;
+        void *arguments[] = {(void *)&sample->spacer_memory};
+        if (sample->spacer && (status = hs_api.cuLaunchKernel(sample->spacer, sample->spacer_blocks, 1, 1, SPACER_THREADS, 1,
+                                                              1, 0, call.stream, arguments, NULL)))
+            return -status;
     }
     return -hs_api.cuEventRecord(sample->stop, call.stream);
 }
 
 /* Behind the gate, all launches are queued before the first starts, so the host's speed is not in the time.
- * Returns a cuBLAS status, or a driver error negated.
+ * Without a runner it times the spacer alone. Returns a cuBLAS status, or a driver error negated.
  */
 HS_EXPORT int hs_time(const hs_runner *runner, const hs_gemm *gemm, const hs_call *first, const hs_sample *sample,
                       float *ms) {

@@ -104,6 +104,8 @@ class Team:
             self._job_done(name, Done(event.cost_s) if member.broken else event)
         elif isinstance(event, Survey):
             self.campaign.surveyed(event)
+            for text in event.notices:
+                self._notice(text)
         elif isinstance(event, Record) and not member.broken:
             member.health.see(event)
             self.campaign.record(event)

@@ -1,5 +1,5 @@
 // A stand-in for libcuda: device memory is host memory, work runs at once, and time is whatever cuBLAS's
-// stand-in says that it took. The harness kernels are the real ones, run as a single thread.
+// stand-in says that it took. The harness and repack kernels are the real ones, run as a single thread.
 #include <atomic>
 #include <cmath>
 #include <cstdint>
@@ -12,7 +12,8 @@
 
 #define __device__
 #define __global__
-static const struct { unsigned x; } blockIdx{0}, threadIdx{0}, blockDim{1}, gridDim{1};
+static const struct { unsigned x; } threadIdx{0}, blockDim{1}, gridDim{1};
+static thread_local struct { unsigned x, y; } blockIdx;
 template <typename To, typename From> static To same_bits(From from) { To to; memcpy(&to, &from, sizeof to); return to; }
 #define __uint_as_float same_bits<float, unsigned>
 #define __float_as_uint same_bits<unsigned, float>
@@ -22,8 +23,11 @@ static void atomicAdd(unsigned long long *to, unsigned long long value) { *to +=
 static void atomicMax(unsigned long long *to, unsigned long long value) { if (value > *to) *to = value; }
 static long long clock64() { return 0; }
 #include "harness.cu"
+#include "arguments.h"
+#include "families/repack.cu"
+#include "hopper.h"
 
-enum { OUT_OF_MEMORY = 2, NO_DEVICE = 100, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700, CAPTURE_UNSUPPORTED = 900 };
+enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700, CAPTURE_UNSUPPORTED = 900 };
 
 static long setting(const char *name, long otherwise) { return getenv(name) ? atol(getenv(name)) : otherwise; }
 
@@ -70,8 +74,8 @@ int cuDeviceGetPCIBusId(char *address, int size, int device) {
     return 0;
 }
 int cuDeviceGetAttribute(int *value, int attribute, int) {
-    static const std::map<int, int> values{{16, 4}, {13, 1000000}, {36, 1000000}, {37, 64}, {38, 4096}, {75, 8}, {76, 0}};
-    *value = values.at(attribute);
+    static const std::map<int, int> values{{16, 4}, {13, 1000000}, {36, 1000000}, {37, 64}, {38, 4096}, {76, 0}};
+    *value = attribute == 75 ? setting("STANDIN_CAPABILITY", 8) : values.at(attribute);
     return 0;
 }
 int cuDevicePrimaryCtxRetain(intptr_t *handle, int device) { *handle = device + 1; return 0; }
@@ -132,17 +136,51 @@ int cuEventRecord(double *event, void *) { *event = now_us; timing = !timing; re
 int cuEventElapsedTime(float *ms, double *start, double *stop) { *ms = (*stop - *start) / 1000; return 0; }
 
 typedef void (*Kernel)(void *);
+static void spend_as_spacer(void *) { now_us += 1; }
 #define KERNEL(name, Argument) {#name, [](void *argument) { name(*(Argument *)argument); }}
 int cuModuleLoadData(const void **module, const void *image) { *module = image; return memcmp(image, "\177ELF", 4) ? 200 : 0; }
 int cuModuleGetFunction(Kernel *function, void *, const char *name) {
     static const std::map<std::string, Kernel> kernels{
         KERNEL(fill, Fill), KERNEL(check_large, Check), KERNEL(check_small, Check), KERNEL(check_f64, Check),
-        KERNEL(count_stray, Scan), KERNEL(flush, Scan), {"gate", [](void *) { timing = false; }}};
+        KERNEL(count_stray, Scan), KERNEL(flush, Scan), {"gate", [](void *) { timing = false; }},
+        {"spacer", spend_as_spacer}};
     return kernels.count(name) ? (*function = kernels.at(name), 0) : NOT_FOUND;
 }
 int cuLaunchKernel(Kernel kernel, int, int, int, int, int, int, int, void *, void **arguments, void **) {
-    timing = false;
+    if (kernel != spend_as_spacer) timing = false;
     if (!fault) kernel(arguments[0]);
+    return fault;
+}
+
+struct Library { std::string name; std::atomic<int> shared_bytes[8], large_clusters[8]; };
+int cuLibraryLoadData(Library **library, const void *image, void *, void *, unsigned, void *, void *, unsigned) {
+    if (int refused = forbidden_in_capture()) return refused;
+    return memcmp(image, "\177ELF", 4) ? 200 : (*library = new Library(), 0);
+}
+int cuLibraryUnload(Library *library) { delete library; return 0; }
+int cuLibraryGetKernel(Library **kernel, Library *library, const char *name) { (*kernel = library)->name = name; return 0; }
+int cuKernelGetFunction(Library **function, Library *kernel) { *function = kernel; return forbidden_in_capture(); }
+int cuKernelSetAttribute(int attribute, int value, Library *kernel, int device) {
+    (attribute == 8 ? kernel->shared_bytes : kernel->large_clusters)[device] = value;
+    return value > 227 * 1024 ? INVALID_VALUE : 0;
+}
+int cuTensorMapEncodeTiled(Map *map, int, unsigned, const unsigned short *at, const uint64_t *sizes, const uint64_t *strides,
+                           const unsigned *box, const unsigned *, int, int, int, int) {
+    if ((uintptr_t)map % 64 || ((uintptr_t)at | strides[0] | strides[1]) % 16 || box[0] != 64 || box[1] > 256) return INVALID_VALUE;
+    *map = {at, {sizes[0], sizes[1], sizes[2]}, {strides[0] / 2, strides[1] / 2}};
+    return 0;
+}
+int cuLaunchKernelEx(const Launch *launch, Library *kernel, void **arguments, void **) {
+    unsigned cluster = launch->attribute_count && launch->attributes[0].id == 4 ? launch->attributes[0].value[0] : 1;
+    if ((int)launch->shared_bytes > kernel->shared_bytes[context - 1] || launch->grid[0] % cluster ||
+        (cluster > 8 && !kernel->large_clusters[context - 1]))
+        return INVALID_VALUE;
+    if (kernel->name != "hotshape_gemm_repack") {
+        const hs_gemm_arguments &p = *(const hs_gemm_arguments *)arguments[0];
+        if (!standin_spend((p.split == 3 ? 0.5 : 0.8) * (20 + 64e-4 * p.m * p.n * p.steps * p.batch))) multiply_as_hopper(p);
+    } else if (!standin_spend(1)) {
+        for (blockIdx.y = 0; blockIdx.y < launch->grid[1]; blockIdx.y++) hotshape_gemm_repack(*(hs_copy_arguments *)arguments[0]);
+    }
     return fault;
 }
 }

@@ -1,12 +1,15 @@
 """The cuda back end: one GPU and one cuBLAS."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hotshape.backends.cuda import prior
+from hotshape.backends.cuda.binaries import Binaries
 from hotshape.backends.cuda.context import HARNESS, Context
 from hotshape.backends.cuda.cublaslt import Library
 from hotshape.backends.cuda.driver import DriverError, Gpu
 from hotshape.backends.cuda.encoding import objection
+from hotshape.backends.cuda.families.catalogue import GENERATED, source_digest
 from hotshape.backends.cuda.gemm_bench import GemmBench, Rig
 from hotshape.backends.cuda.nvrtc import Nvrtc
 from hotshape.backends.cuda.telemetry import Telemetry
@@ -16,7 +19,7 @@ from hotshape.errors import UnavailableError
 from hotshape.measure.bench import Bench, BenchBackend
 from hotshape.measure.watch import Watch
 from hotshape.task import Gemm, Task, digest
-from hotshape.trial import CandidateError, Outcome
+from hotshape.trial import Baseline, CandidateError, Outcome
 
 # By compute capability: dense f16 operations for each multiprocessor and clock, and f64's share of that.
 _RATES = {(8, 0): (2048, 1 / 16), (9, 0): (4096, 1 / 16), (10, 0): (8192, 1 / 64), (10, 3): (8192, 1 / 2048)}
@@ -24,6 +27,7 @@ _OTHER_RATES = (1024, 1 / 256)
 # Measured on Hopper: what the power limit leaves of the boost clock, and what a copy reaches of the bus.
 _ARITHMETIC_EFFICIENCY, _MEMORY_EFFICIENCY = 0.78, 0.92
 _LAUNCH_US = 1.5
+_PREPARED_EARLY = 32  # tasks
 
 
 class CudaBackend(BenchBackend):
@@ -41,10 +45,14 @@ class CudaBackend(BenchBackend):
         required_version: str = "",
     ) -> None:
         super().__init__()
+        self._prepared = 0
         try:
-            context = Context(int(device.partition(":")[2]), Nvrtc(Path(nvrtc)))
+            compiler = Nvrtc(Path(nvrtc))
+            context = Context(int(device.partition(":")[2]), compiler)
             library = Library(context, Path(cublaslt))
-            self.rig = Rig(library, Timer(library), workspace_bytes, allow_reduced_precision, prior.promise)
+            binaries = Binaries(compiler, f"sm_{context.gpu.major}{context.gpu.minor}")
+            limits = (workspace_bytes, allow_reduced_precision)
+            self.rig = Rig(library, Timer(library), *limits, prior.promise, binaries, GENERATED)
         except (OSError, DriverError, CandidateError) as error:
             raise UnavailableError(f"Cannot open {device}: {error}.") from error
         if required_version not in ("", library.version):
@@ -64,7 +72,9 @@ class CudaBackend(BenchBackend):
                 "sm_count": str(gpu.sm_count),
                 "workspace_bytes": str(workspace_bytes),
                 "reduced_precision": str(allow_reduced_precision).lower(),
+                "nvrtc": compiler.version,
                 "method": digest(HARNESS.read_text())[:8],
+                "kernels": source_digest()[:8],
             },
             details={
                 "compute_capability": f"{gpu.major}.{gpu.minor}",
@@ -80,6 +90,15 @@ class CudaBackend(BenchBackend):
             raise CandidateError(Outcome.UNSUPPORTED, reason)
         assert self.device.roofline
         return GemmBench(self.rig, task, self.device.roofline)
+
+    def baselines(self, tasks: Sequence[Task], watch: Watch) -> Iterator[Baseline]:
+        """The heaviest tasks come first, and their kernels compile while the others are timed."""
+        for baseline in super().baselines(tasks, watch):
+            yield baseline
+            bench = self._benches.get(baseline.task)
+            if baseline.us and isinstance(bench, GemmBench) and self._prepared < _PREPARED_EARLY:
+                self._prepared += 1
+                bench.prepare()
 
     def conditions(self) -> dict[str, str | int]:
         return self._telemetry.read()

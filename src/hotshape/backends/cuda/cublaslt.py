@@ -35,8 +35,8 @@ class Runner(ctypes.Structure):
 
 class Sample(ctypes.Structure):
     _fields_ = (
-        *((name, c_void_p) for name in ("start", "stop", "gate", "open")),
-        *((name, c_int64) for name in ("lead_in", "launches", "first_copy", "copies")),
+        *((name, c_void_p) for name in ("start", "stop", "gate", "open", "spacer", "spacer_memory")),
+        *((name, c_int64) for name in ("spacer_blocks", "lead_in", "launches", "first_copy", "copies")),
         ("copy_bytes", c_int64 * 4),
     )
 
@@ -61,7 +61,7 @@ class Capabilities(NamedTuple):
 def check_status(status: int) -> None:
     """The library's refusals leave the context usable; anything else may not."""
     if status in _STATUS_NAMES:
-        raise CandidateError(Outcome.UNSUPPORTED, f"cuBLAS answered {_STATUS_NAMES[status]}")
+        raise CandidateError(Outcome.UNSUPPORTED, f"the call was refused with {_STATUS_NAMES[status]}")
     if status:
         raise CandidateError(Outcome.CRASHED, f"cuBLAS failed with status {status}")
 
@@ -111,12 +111,19 @@ class Library:
         library, handle = self._classic
         check_status(library.cublasSetWorkspace_v2(handle, c_void_p(address), c_size_t(size_bytes)))
 
+    def load(self, gemm: Words, plan: bytes) -> Runner:
+        handle = c_void_p()
+        check_status(
+            self.runtime.hs_plan_load(self.handle, gemm, plan, c_int64(len(plan) // 8), byref(handle))
+        )
+        return Runner(handle)
+
     def launch(self, runner: Runner, gemm: Words, call: Call) -> None:
         check_status(self.runtime.hs_launch(byref(runner), gemm, byref(call)))
 
-    def time_ms(self, runner: Runner, gemm: Words, call: Call, sample: Sample) -> float:
+    def time_ms(self, runner: Runner | None, gemm: Words | None, call: Call, sample: Sample) -> float:
         ms = c_float()
-        status = self.runtime.hs_time(byref(runner), gemm, byref(call), byref(sample), byref(ms))
+        status = self.runtime.hs_time(runner and byref(runner), gemm, byref(call), byref(sample), byref(ms))
         self.context.driver.check("a launch", max(0, -status))
         check_status(status)
         return ms.value

@@ -1,4 +1,4 @@
-"""Problems, calls and plans as the structures of native/plan.h."""
+"""Problems and calls as the structures of native/plan.h."""
 
 import ctypes
 from collections.abc import Sequence
@@ -7,7 +7,6 @@ from typing import Any
 
 import msgspec
 
-from hotshape.backends.cuda.algorithm import Algorithm
 from hotshape.dtypes import DTYPES
 from hotshape.problem import Problem
 from hotshape.task import Gemm
@@ -138,16 +137,6 @@ def problem_from_words(words: Sequence[int], **fields: Any) -> Problem:
         sm_count_target=sm_count,
         beta_zero=bool(beta_zero),
     )
-
-
-def library_plan(algorithm: Algorithm, scratch_bytes: int, alignment: int) -> dict[str, Any]:
-    step = {"kind": "cublaslt", "algorithm": algorithm._asdict(), "alignment": alignment}
-    return {"backend": "cuda", "scratch_bytes": scratch_bytes, "steps": [step]}
-
-
-def plan_words(plan: dict[str, Any]) -> list[int]:
-    (step,) = plan["steps"]
-    return [plan["scratch_bytes"], *Algorithm(**step["algorithm"])]
 
 
 def c_words(words: list[int]) -> Words:

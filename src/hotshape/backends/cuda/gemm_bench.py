@@ -2,24 +2,30 @@
 
 import ctypes
 import functools
+import itertools
 import secrets
-from ctypes import byref, c_int64, c_void_p
-from typing import Any, NamedTuple
+from ctypes import c_void_p
+from typing import NamedTuple
 
+from hotshape.backends.cuda import plans
 from hotshape.backends.cuda import rotation as rotations
 from hotshape.backends.cuda.algorithm import IN_COMPUTE_TYPE, Algorithm
+from hotshape.backends.cuda.binaries import Binaries
 from hotshape.backends.cuda.check import DeviceCheck
-from hotshape.backends.cuda.cublaslt import Described, Library, Runner, check_status
-from hotshape.backends.cuda.encoding import Call, c_words, library_plan, on_device, plan_words
+from hotshape.backends.cuda.cublaslt import Described, Library, Runner
+from hotshape.backends.cuda.encoding import Call, on_device
+from hotshape.backends.cuda.families.family import GemmFamily, Ground
+from hotshape.backends.cuda.families.library import LibraryFamily
 from hotshape.backends.cuda.operands import shares_layout
 from hotshape.backends.cuda.rotation import Rotation
-from hotshape.backends.cuda.space import Promise, library_family
+from hotshape.backends.cuda.space import Promise
 from hotshape.backends.cuda.timer import EAGER_ROUNDS, SUSTAINED, SUSTAINED_ROUNDS, SUSTAINED_S, Timer
 from hotshape.device import Roofline
 from hotshape.job import Survey
-from hotshape.measure.backend import EAGER
+from hotshape.measure.backend import COLD, EAGER
 from hotshape.measure.bench import Bench
 from hotshape.measure.probes import exact_probes, verify_gemm
+from hotshape.problem import Problem
 from hotshape.space import DEFAULT, Candidate
 from hotshape.task import Gemm, Task
 from hotshape.trial import CandidateError, Outcome, Verification
@@ -38,13 +44,15 @@ class Rig(NamedTuple):
     workspace_bytes: int
     allow_reduced_precision: bool
     promise: Promise
+    binaries: Binaries
+    generated: tuple[type[GemmFamily], ...]
 
 
 class _Loaded(NamedTuple):
     runner: Runner
     scratch_bytes: int
     rounds_partial_sums: bool
-    plan: dict[str, Any] | None = None
+    plan: plans.Plan | None = None
 
 
 class GemmBench(Bench):
@@ -57,37 +65,52 @@ class GemmBench(Bench):
         self._arithmetic_us = roofline.arithmetic_us(task)
         self._compute_bound = self._arithmetic_us >= max(roofline.memory_us(task), _LEAST_HEAVY_US)
         self._rotation = Rotation(self._context, self._problem)
-        self._described = Described(rig.library, self._problem, self._rotation.first_call().call)
-        self._loaded = {DEFAULT: self._load_default()}
+        self._descriptions: dict[Problem, Described] = {}
+        self._described = self._describe(self._problem)
+        ground = Ground(
+            *(self._problem, self._context.gpu, roofline, rig.binaries, self._describe, rig.promise),
+            *(rig.workspace_bytes, _ALL_REDUCTIONS),
+        )
+        self._loaded = {DEFAULT: self._load_default(LibraryFamily(ground))}
+        ground = ground._replace(reductions=self._reductions())
+        self._library_family = LibraryFamily(ground)
+        self.families = {
+            each.name: each for each in (self._library_family, *(f(ground) for f in rig.generated))
+        }
         self._us: dict[Candidate, float] = {}  # the latest time of each candidate that has run
         probes = sum(1 for _ in exact_probes(self._problem))
         self.verify_s = 0.01 + task.flops / 2e12 + probes * (2e-4 + 4e-6 * roofline.floor_us(task))
 
     def heuristic_list(self) -> tuple[Candidate, ...]:
-        choices = self._described.heuristic(self._rig.workspace_bytes, self._reductions())
-        return tuple(choice.algorithm.candidate for choice in choices)
+        return self._library_family.heuristic_list()
+
+    def prepare(self) -> None:
+        """Start compiling what the search is likely to ask for."""
+        if DEFAULT not in self._us:
+            self.time(DEFAULT, 1, 0, COLD)
+        for family in self.families.values():
+            self._rig.binaries.prepare(family.likely_recipes(self._us[DEFAULT]))
 
     def survey(self) -> Survey:
-        rig = self._rig
-        sm_count = self._problem.sm_count_target or self._context.gpu.sm_count
-        limits = (rig.workspace_bytes, self._reductions())
-        family = library_family(self._described, self._problem, sm_count, *limits, rig.promise)
-        return Survey(self._task.key, (family,) if family else (), self.heuristic_list())
+        self.prepare()
+        offers = [family.offer(self._us[DEFAULT]) for family in self.families.values()]
+        return Survey(
+            self._task.key,
+            tuple(offer.family for offer in offers if offer.family),
+            tuple(itertools.chain(*(offer.suggestions for offer in offers))),
+            tuple(offer.notice for offer in offers if offer.notice),
+        )
 
     def build(self, candidate: Candidate) -> None:
         if candidate in self._loaded:
             return
-        try:
-            algorithm = Algorithm.from_candidate(candidate)
-        except (KeyError, ValueError) as error:
-            raise CandidateError(Outcome.UNSUPPORTED, "it names no cuBLASLt algorithm") from error
-        need = self._described.workspace_need(algorithm)
-        if need is None or need > self._rig.workspace_bytes:
-            reason = "cuBLASLt refuses it" if need is None else "it needs more than --workspace"
-            raise CandidateError(Outcome.UNSUPPORTED, reason)
-        if algorithm.rounds_partial_sums and self._reductions() != _ALL_REDUCTIONS:
-            raise CandidateError(Outcome.UNSUPPORTED, "it would round partial sums, and the default does not")
-        self._loaded[candidate] = self._load(algorithm, need)
+        if candidate.family not in self.families:
+            raise CandidateError(Outcome.UNSUPPORTED, f"there is no family {candidate.family}")
+        self._loaded[candidate] = self._load(self.families[candidate.family].plan(candidate))
+
+    def build_ahead(self, candidate: Candidate) -> None:
+        for recipe in self.families[candidate.family].recipes(candidate):
+            self._rig.binaries.get(recipe)
 
     def time(self, candidate: Candidate, launches: int, slot: int, regime: str) -> float:
         timer, loaded = self._rig.timer, self._loaded[candidate]
@@ -116,15 +139,15 @@ class GemmBench(Bench):
             check = DeviceCheck(*arguments)
         return verify_gemm(self._problem, check, self._loaded[candidate].rounds_partial_sums)
 
-    def plan(self, candidate: Candidate) -> dict[str, Any]:
+    def plan(self, candidate: Candidate) -> plans.Plan:
         plan = self._loaded[candidate].plan
         assert plan
         return plan
 
     def other_regimes(self, candidate: Candidate) -> dict[str, int]:
         regimes = {SUSTAINED: SUSTAINED_ROUNDS} if self._is_heavy else {}
-        # A split is summed by a second kernel, whose launch a program that waits on the host pays for.
-        if candidate.values["split_k"] != 1:
+        # A program that waits on the host pays for each further launch.
+        if plans.launches_several(self.plan(candidate)):
             regimes[EAGER] = EAGER_ROUNDS
         return regimes
 
@@ -133,7 +156,8 @@ class GemmBench(Bench):
 
     def close(self) -> None:
         for loaded in self._loaded.values():
-            self._rig.library.runtime.hs_plan_free(c_void_p(loaded.runner.plan))
+            if loaded.runner.plan:
+                self._rig.library.runtime.hs_plan_free(c_void_p(loaded.runner.plan))
         self._loaded.clear()
 
     @property
@@ -156,7 +180,7 @@ class GemmBench(Bench):
         allowed = harmless or self._rig.allow_reduced_precision or self._default_rounds
         return _ALL_REDUCTIONS if allowed else IN_COMPUTE_TYPE
 
-    def _load_default(self) -> _Loaded:
+    def _load_default(self, family: LibraryFamily) -> _Loaded:
         origin = self._origin
         offered = _USUAL_WORKSPACE_BYTES if origin.workspace_bytes is None else origin.workspace_bytes
         logged = Algorithm.from_log(dict(origin.algorithm))
@@ -173,7 +197,7 @@ class GemmBench(Bench):
                 f"logged: {logged.candidate.label}",
                 logged.rounds_partial_sums,
             )
-            return self._load(logged, offered)
+            return self._load(family.plan_with(logged, offered))
         if not first:
             raise CandidateError(Outcome.UNSUPPORTED, "cuBLASLt has no algorithm for it on this GPU")
         algorithm, raw = first[0]
@@ -181,20 +205,19 @@ class GemmBench(Bench):
             f"heuristic: {algorithm.candidate.label}",
             algorithm.rounds_partial_sums,
         )
-        loaded = self._load(algorithm, offered)
+        loaded = self._load(family.plan_with(algorithm, offered))
         ctypes.memmove(loaded.runner.plan, raw, len(raw))
         return loaded
 
-    def _load(self, algorithm: Algorithm, scratch_bytes: int) -> _Loaded:
-        capabilities = self._described.capabilities(algorithm.id)
-        plan = library_plan(algorithm, scratch_bytes, capabilities.alignment if capabilities else 16)
-        library, words, handle = self._rig.library, c_words(plan_words(plan)), c_void_p()
-        check_status(
-            library.runtime.hs_plan_load(
-                library.handle, self._described.gemm, words, c_int64(len(words)), byref(handle)
-            )
-        )
-        return _Loaded(Runner(handle), scratch_bytes, algorithm.rounds_partial_sums, plan)
+    def _load(self, plan: plans.Plan) -> _Loaded:
+        runner = self._rig.library.load(self._described.gemm, plans.plan_bytes(plan))
+        return _Loaded(runner, plan["scratch_bytes"], plans.rounds_partial_sums(plan), plan)
+
+    def _describe(self, problem: Problem) -> Described:
+        if problem not in self._descriptions:
+            call = self._rotation.first_call().call
+            self._descriptions[problem] = Described(self._rig.library, problem, call)
+        return self._descriptions[problem]
 
     def _equipped(self, loaded: _Loaded, call: Call) -> Call:
         call.scratch = self._context.buffer("scratch", max(loaded.scratch_bytes, _USUAL_WORKSPACE_BYTES))

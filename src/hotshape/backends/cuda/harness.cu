@@ -219,3 +219,6 @@ extern "C" __global__ void gate(const volatile int *open) {
     for (i64 start = clock64(); !*open && clock64() - start < 200000000;) {
     }
 }
+
+// Stands for the application's own small kernels, which neither wait for a neighbour nor let it start early.
+extern "C" __global__ void spacer(unsigned *memory) { memory[blockIdx.x * blockDim.x + threadIdx.x] = threadIdx.x; }

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from hotshape.backends.cuda.algorithm import (
     CLUSTERS,
-    FAMILY,
     IN_COMPUTE_TYPE,
     IN_OUTPUT_TYPE,
     IN_PLACE,
@@ -18,7 +17,7 @@ from hotshape.backends.cuda.algorithm import (
 from hotshape.backends.cuda.cublaslt import Capabilities, Described
 from hotshape.backends.cuda.prior import Columns
 from hotshape.problem import Problem
-from hotshape.space import Family, Parameter, Space
+from hotshape.space import Parameter, Space
 
 Rows = NDArray[np.int64]  # of the nine attributes
 Promise = Callable[[Problem, int, Columns], NDArray[np.floating]]
@@ -27,20 +26,24 @@ _AT = {name: index for index, name in enumerate(Algorithm._fields)}
 # The library states no limit for split-K, and no choices for the last two attributes.
 _SPLITS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32, 48, 64)
 _UNSTATED = {"cluster": tuple(CLUSTERS), "inner_shape": (0, 1, 2, 3, 4)}
-_SCOUTS = 48
 _LEAST_SPLIT_DEPTH = 64
 _MOST_WAVES = 8  # a split only helps to fill the GPU; beyond this it is full anyway
+# A check takes some microseconds, and the full product has up to millions of rows.
+_SCOUTS = 8
+_USUAL_OPTIONS, _MOST_UNUSUAL = 8, 2048  # custom options, and the kernels that are checked with later ones
+_CHECKED_FIRST = 4096
+_FALLBACK_CLUSTERS = (2, 3)  # 1x1 and 2x1, for kernels that refuse the automatic choice
 
 
-def library_family(
+def library_space(
     described: Described,
     problem: Problem,
     sm_count: int,
     workspace_bytes: int,
     reductions: int,
     promise: Promise,
-) -> Family | None:
-    """Splits are listed unchecked; the few that the library refuses cost microseconds to try."""
+) -> Space | None:
+    """Only the most promising rows are all checked; any other that is refused costs microseconds to try."""
     parts = []
     for algorithm_id in described.algorithm_ids():
         if capabilities := described.capabilities(algorithm_id):
@@ -51,17 +54,27 @@ def library_family(
                 parts += _split(described, whole, problem, sm_count, schemes, workspace_bytes)
     if not sum(map(len, parts)):
         return None
-    columns = _columns(np.concatenate(parts))
+    rows = np.concatenate(parts)
+    columns = _columns(rows)
     order = np.argsort(-promise(problem, sm_count, columns), kind="stable")
+    first, rest = order[:_CHECKED_FIRST], order[_CHECKED_FIRST:]
+    order = np.concatenate([first[_runs(described, rows[first], workspace_bytes)], rest])
     parameters, positions = [], np.empty((len(order), len(columns)), "<u2")
     for index, (name, column) in enumerate(columns.items()):
         present = np.bincount(column) > 0
         parameters.append(Parameter(name, tuple(np.flatnonzero(present).tolist())))
         positions[:, index] = (np.cumsum(present) - 1)[column[order]]
     features = _features(problem, sm_count)
-    return Family(
-        FAMILY, Space(tuple(parameters), features=features, listed=positions.tobytes(), ranked=True)
-    )
+    return Space(tuple(parameters), features=features, listed=positions.tobytes(), ranked=True)
+
+
+def _runs(described: Described, rows: Rows, workspace_bytes: int) -> NDArray[np.bool_]:
+    needs = described.workspace_needs(rows)
+    return (needs >= 0) & (needs <= workspace_bytes)
+
+
+def _sample(rows: Rows, count: int) -> Rows:
+    return rows[np.sort(np.random.default_rng(0).permutation(len(rows))[:count])]
 
 
 def _varied(rows: Rows, attribute: str, values: Sequence[int]) -> Rows:
@@ -74,20 +87,39 @@ def _varied(rows: Rows, attribute: str, values: Sequence[int]) -> Rows:
 def _unsplit(
     described: Described, algorithm_id: int, capabilities: Capabilities, workspace_bytes: int
 ) -> Rows:
+    """Each kernel that runs, in each variant that a sample of them takes."""
+    rows = _kernels(described, algorithm_id, capabilities, workspace_bytes)
+    if not len(rows):
+        return rows
+    scouts = _sample(rows, _SCOUTS)
+    for attribute, values in _UNSTATED.items():
+        runs = _runs(described, _varied(scouts, attribute, values), workspace_bytes).reshape(len(scouts), -1)
+        if not runs.all():  # otherwise it ignores the attribute
+            rows = _varied(rows, attribute, [values[index] for index in np.flatnonzero(runs.any(axis=0))])
+    return _varied(rows, "swizzle", range(capabilities.swizzles))
+
+
+def _kernels(
+    described: Described, algorithm_id: int, capabilities: Capabilities, workspace_bytes: int
+) -> Rows:
     rows = np.array([Algorithm(algorithm_id)], np.int64)
     rows = _varied(_varied(rows, "tile", capabilities.tiles), "stages", capabilities.stages)
-    rows = _varied(
-        _varied(rows, "swizzle", range(capabilities.swizzles)), "custom", range(capabilities.customs)
+    usual, unusual = (
+        _varied(rows, "custom", options)
+        for options in (
+            range(capabilities.customs)[:_USUAL_OPTIONS],
+            range(_USUAL_OPTIONS, capabilities.customs),
+        )
     )
-    # A sample shows which values of the unstated attributes this algorithm takes at all.
-    scouts = rows[np.random.default_rng(0).permutation(len(rows))[:_SCOUTS]]
-    for attribute, values in _UNSTATED.items():
-        accepted = described.workspace_needs(_varied(scouts, attribute, values)).reshape(len(scouts), -1) >= 0
-        if (accepted != accepted[:, :1]).any():  # otherwise it ignores the attribute
-            taken = [values[index] for index in np.flatnonzero(accepted.any(axis=0))]
-            rows, scouts = _varied(rows, attribute, taken), _varied(scouts, attribute, taken)
-    needs = described.workspace_needs(rows)
-    return np.asarray(rows[(needs >= 0) & (needs <= workspace_bytes)])
+    rows = np.concatenate([usual, _sample(unusual, _MOST_UNUSUAL)])
+    found = []
+    for cluster in (0, *_FALLBACK_CLUSTERS):
+        rows[:, _AT["cluster"]] = cluster
+        if _runs(described, _sample(rows, len(rows) // 8 + 64), workspace_bytes).any() or not cluster:
+            runs = _runs(described, rows, workspace_bytes)
+            found.append(rows[runs])
+            rows = rows[~runs]
+    return np.concatenate(found)
 
 
 def _split(
@@ -103,8 +135,8 @@ def _split(
             if problem.k < split * _LEAST_SPLIT_DEPTH or not len(part):
                 break
             part[:, _AT["split_k"]], part[:, _AT["reduction"]] = split, scheme
-            needs = described.workspace_needs(part[np.random.default_rng(split).integers(len(part), size=16)])
-            if ((needs >= 0) & (needs <= workspace_bytes)).any():
+            scouts = part[np.random.default_rng(split).integers(len(part), size=16)]
+            if _runs(described, scouts, workspace_bytes).any():
                 parts.append(part)
     return parts
 

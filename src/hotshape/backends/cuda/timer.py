@@ -17,6 +17,9 @@ EAGER_ROUNDS = 12
 _HEAT_S = 0.4
 _STAYS_HOT_S = 1.0
 _MAPPED = 2
+_SPACER_THREADS = 128  # as native/timing.c launches it
+_CALIBRATION_HOLDS_S = 2.0
+_FEW, _MANY = 4, 68  # spacers in a calibration
 
 
 class Timer:
@@ -30,6 +33,8 @@ class Timer:
         self._flush_at = context.buffer("flush", self._flush_bytes)
         context.set_bytes(self._flush_at, 0, self._flush_bytes)
         self._hot_until = -math.inf
+        self._spacer_at = context.buffer("spacer", 4 * _SPACER_THREADS * context.gpu.sm_count)
+        self._spacer_us, self._events_us, self._calibrated_at = 0.0, 0.0, -math.inf
 
     def once(self, runner: Runner, gemm: Words, call: Call, rotation: Rotation) -> float:
         """One call with no gate, since loading its kernel may wait for the device."""
@@ -38,10 +43,16 @@ class Timer:
     def cold(
         self, runner: Runner, gemm: Words, call: Call, rotation: Rotation, launches: int, slot: int
     ) -> float:
-        self._flush()
+        """What a call adds between two kernels of the application's own.
+
+        Back to back, a kernel could overlap with copies of itself as it never does there.
+        """
         if rotation.copies * sum(rotation.copy_bytes) < 2 * self._flush_bytes:
             launches = min(launches, rotation.copies)  # a second turn would find them in the cache
-        return self._us(runner, gemm, call, rotation, launches, first_copy=slot * launches, gated=True)
+        overhead_us = self._overhead_us(launches)
+        self._flush()
+        us = self._us(runner, gemm, call, rotation, launches, first_copy=slot * launches, gated=True)
+        return max(us - overhead_us, us / 4)  # even if someone else's work spoilt the calibration
 
     def eager(
         self, runner: Runner, gemm: Words, call: Call, rotation: Rotation, launches: int, slot: int
@@ -59,6 +70,24 @@ class Timer:
         self._hot_until = time.monotonic() + _STAYS_HOT_S
         return result
 
+    def _overhead_us(self, launches: int) -> float:
+        """Of the spacers and the events, for each call."""
+        if time.monotonic() > self._calibrated_at + _CALIBRATION_HOLDS_S:
+            few, many = (min(self._spacers_us(count) for _ in range(3)) for count in (_FEW, _MANY))
+            self._spacer_us = (many - few) / (_MANY - _FEW)
+            self._events_us = few - _FEW * self._spacer_us
+            self._calibrated_at = time.monotonic()
+        return self._spacer_us + self._events_us / launches
+
+    def _spacers_us(self, count: int) -> float:
+        sample = self._sample(True, 0, count, 0, 1)
+        return 1e3 * self._library.time_ms(None, None, Call(stream=self._context.stream), sample)
+
+    def _sample(self, gated: bool, *counts: int) -> Sample:
+        context = self._context
+        gate, spacer = (context.function(name) if gated else None for name in ("gate", "spacer"))
+        return Sample(*self._events, gate, self._open, spacer, self._spacer_at, context.gpu.sm_count, *counts)
+
     def _flush(self) -> None:
         words = self._flush_bytes // 8
         self._context.launch("flush", words, self._flush_at, words, self._flush_at)
@@ -75,7 +104,6 @@ class Timer:
         first_copy: int = 0,
         gated: bool = False,
     ) -> float:
-        gate = self._context.function("gate") if gated else None
-        sample = Sample(*self._events, gate, self._open, lead_in, launches, first_copy, rotation.copies)
+        sample = self._sample(gated, lead_in, launches, first_copy, rotation.copies)
         sample.copy_bytes[:] = rotation.copy_bytes
         return self._library.time_ms(runner, gemm, call, sample) * 1e3 / launches

@@ -5,7 +5,7 @@
 
 #include "preload.h"
 
-enum { RELAXED_CAPTURE = 2, ALLOCATION_ALIGNMENT = 256 };
+enum { ALLOCATION_ALIGNMENT = 256 };
 
 static size_t element_bytes(int64_t type) {
     return type == R_64F ? 8 : type == R_32F || type == R_32I ? 4 : type == R_16F || type == R_16BF ? 2 : 1;

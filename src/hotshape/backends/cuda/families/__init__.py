@@ -1,0 +1,1 @@
+"""The families of candidates that compete for a GEMM. `catalogue.py` lists them."""

@@ -1,0 +1,189 @@
+// What the Hopper GEMM kernels share: the chip's instructions, a ring of tiles that the copy engine fills and the
+// tensor cores drain, and the epilogue's arithmetic. hopper.py defines the names in capitals that are not here.
+//
+// m is the tensor cores' own M, so few tokens waste at most seven columns of a tile.
+
+typedef unsigned short u16;
+typedef unsigned u32;
+typedef unsigned long long u64;
+typedef hs_gemm_arguments Arguments;
+
+constexpr int STEP = 64;                      // the depth of a tile: one row of the 128-byte swizzle
+constexpr u32 BLOCK_BYTES = 64 * STEP * 2;    // 64 rows or columns of a tile, in either orientation
+constexpr u32 A_BYTES = TILE_M * STEP * 2, B_BYTES = TILE_N * STEP * 2, STAGE_BYTES = A_BYTES + B_BYTES;
+constexpr int MOST_STAGES = 32, BARRIER_BYTES = 1024;
+constexpr int SUMS = TILE_N / 2;              // that a thread holds for each block of 64 rows
+
+#define INLINE __device__ __forceinline__
+
+INLINE void init_barrier(u32 barrier, u32 count) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(count) : "memory");
+}
+
+INLINE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;\nfence.proxy.async.shared::cta;" ::: "memory"); }
+
+INLINE void expect_bytes(u32 barrier, u32 bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+
+INLINE void arrive(u32 barrier) { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory"); }
+
+INLINE void await(u32 barrier, u32 parity) {
+    for (u32 done = 0; !done;)
+        asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
+                     : "=r"(done) : "r"(barrier), "r"(parity) : "memory");
+}
+
+INLINE u32 in_block(u32 address, u32 rank) {
+    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+    return address;
+}
+
+INLINE void arrive_in_cluster() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
+INLINE void await_cluster() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+
+// After a dependent launch the kernel before may still be running. No thread touches global memory before this.
+INLINE void await_earlier_kernels() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+INLINE void admit_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
+
+INLINE void prefetch_map(const hs_tensor_map &map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
+
+// Copies a box from (line, depth) of an operand, where a line is a row of op(A) or a column of op(B).
+template <bool DEPTH_CONTIGUOUS, bool TO_PAIR>
+INLINE void load_box(u32 to, const hs_tensor_map &map, int line, int depth, int matrix, u32 barrier) {
+    int x = DEPTH_CONTIGUOUS ? depth : line, y = DEPTH_CONTIGUOUS ? line : depth;
+    if (TO_PAIR)
+        asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+                     " [%0], [%1, {%2, %3, %4}], [%5], %6;"
+                     ::"r"(to), "l"(&map), "r"(x), "r"(y), "r"(matrix), "r"(barrier), "h"((u16)3) : "memory");
+    else
+        asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                     " [%0], [%1, {%2, %3, %4}], [%5];"
+                     ::"r"(to), "l"(&map), "r"(x), "r"(y), "r"(matrix), "r"(barrier) : "memory");
+}
+
+template <bool DEPTH_CONTIGUOUS, int LINES, bool TO_PAIR>
+INLINE void load_lines(u32 to, const hs_tensor_map &map, int line, int depth, int matrix, u32 barrier) {
+#pragma unroll
+    for (int box = 0; box < (DEPTH_CONTIGUOUS ? 1 : LINES / 64); box++)
+        load_box<DEPTH_CONTIGUOUS, TO_PAIR>(to + box * BLOCK_BYTES, map, line + 64 * box, depth, matrix, barrier);
+}
+
+// How the tensor cores find the `part`-th 16 of a tile's depth, under the 128-byte swizzle.
+template <bool DEPTH_CONTIGUOUS> INLINE u64 describe(u32 tile, int part) {
+    constexpr u64 NEXT_BLOCK = DEPTH_CONTIGUOUS ? 1 : BLOCK_BYTES >> 4, NEXT_EIGHT = 1024 >> 4;
+    u32 start = ((tile & 0x3ffff) >> 4) + part * (DEPTH_CONTIGUOUS ? 32 >> 4 : 2048 >> 4);
+    return start | NEXT_BLOCK << 16 | NEXT_EIGHT << 32 | 1ull << 62;
+}
+
+struct Tile {
+    int row, col, matrix;
+};
+
+// The ring of stages in shared memory, and one thread's place in it. With PAIR 2, two blocks whose tiles lie above
+// each other load half of B each, for both.
+struct Ring {
+    u32 base, stages, stage = 0, parity = 0;
+
+    INLINE Ring(const Arguments &p) : stages(p.stages) {
+        extern __shared__ char memory[];
+        base = ((u32)__cvta_generic_to_shared(memory) + 1023) & ~1023u;
+    }
+    INLINE u32 full(u32 index) const { return base + 8 * index; }
+    INLINE u32 empty(u32 index) const { return full(MOST_STAGES + index); }
+    INLINE u32 spare_barrier(u32 index) const { return full(2 * MOST_STAGES + index); }
+    INLINE u32 tile(u32 index) const { return base + BARRIER_BYTES + index * STAGE_BYTES; }
+    INLINE u32 spare_memory() const { return tile(stages); }
+    INLINE void advance() {
+        if (++stage == stages) stage = 0, parity ^= 1;
+    }
+
+    // By one whole warp.
+    INLINE void init(const Arguments &p, u32 lane, u32 consumer_warps) const {
+        if (lane == 0) prefetch_map(p.a), prefetch_map(p.b);
+        if (lane < stages) init_barrier(full(lane), 1), init_barrier(empty(lane), PAIR * consumer_warps);
+    }
+
+    // By one thread.
+    INLINE void fill(const Arguments &p, Tile at, int first_step, int end_step, u32 place_in_pair) {
+        for (int step = first_step; step < end_step; step++, advance()) {
+            await(empty(stage), parity ^ 1);
+            expect_bytes(full(stage), STAGE_BYTES);
+            load_lines<TRANS_A, TILE_M, false>(tile(stage), p.a, at.row, step * STEP, at.matrix * p.a_batched, full(stage));
+            load_lines<!TRANS_B, TILE_N / PAIR, PAIR == 2>(tile(stage) + A_BYTES + place_in_pair * (B_BYTES / PAIR), p.b,
+                                                           at.col + place_in_pair * (TILE_N / PAIR), step * STEP,
+                                                           at.matrix * p.b_batched, full(stage));
+        }
+    }
+
+    INLINE void release(u32 index) const {
+        u32 lane = threadIdx.x % 32;
+        if (PAIR == 1 && lane == 0) arrive(empty(index));
+        if (PAIR == 2 && lane < 2)
+            asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(empty(index), lane)) : "memory");
+    }
+
+    // By a warpgroup, for BLOCKS × 64 rows of the tile. `steps` is at least 1.
+    template <int BLOCKS> INLINE void multiply(float (&sums)[BLOCKS][SUMS], int first_block, int steps) {
+#pragma unroll
+        for (int i = 0; i < BLOCKS * SUMS; i++) sums[i / SUMS][i % SUMS] = 0;
+        pin(sums);
+        u32 previous = 0;
+#pragma unroll 1
+        for (int step = 0; step < steps; step++, previous = stage, advance()) {
+            await(full(stage), parity);
+            asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#pragma unroll
+            for (int part = 0; part < STEP / 16; part++)
+#pragma unroll
+                for (int block = 0; block < BLOCKS; block++)
+                    MULTIPLY_ADD(sums[block], describe<TRANS_A>(tile(stage) + (first_block + block) * BLOCK_BYTES, part),
+                                 describe<!TRANS_B>(tile(stage) + A_BYTES, part));
+            asm volatile("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 1;" ::: "memory");
+            if (step) release(previous);
+        }
+        asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+        pin(sums);
+        release(previous);
+    }
+
+    // The compiler does not know that the tensor cores write these registers later.
+    template <int BLOCKS> INLINE static void pin(float (&sums)[BLOCKS][SUMS]) {
+#pragma unroll
+        for (int i = 0; i < BLOCKS * SUMS; i++) asm volatile("" : "+f"(sums[i / SUMS][i % SUMS])::"memory");
+    }
+};
+
+// Where a thread's `index`-th sum lies, within the 16 rows of its warp.
+INLINE int row_of(int index) { return threadIdx.x % 32 / 4 + (index & 2) * 4; }
+INLINE int col_of(int index) { return threadIdx.x % 4 * 2 + index / 4 * 8 + (index & 1); }
+
+INLINE u32 pack(float low, float high) {
+    u32 both;
+    asm("cvt.rn." TYPE "x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+    return both;
+}
+
+INLINE float widen(u16 bits) {
+    float value;
+    asm("cvt.f32." TYPE " %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+}
+
+struct Epilogue {
+    const Arguments &p;
+    float alpha, beta;
+
+    INLINE Epilogue(const Arguments &p)
+        : p(p), alpha(p.alpha_at ? *p.alpha_at : p.alpha), beta(!BETA ? 0 : p.beta_at ? *p.beta_at : p.beta) {}
+
+    INLINE float bias(int row) const { return BIAS && row < p.m ? widen(p.bias[row]) : 0; }
+
+    INLINE float apply(float sum, float bias, int row, int col, int matrix) const {
+        float x = BIAS ? alpha * sum + bias : alpha * sum;
+        if (BETA && beta != 0 && row < p.m && col < p.n) x += beta * widen(p.c[matrix * p.stride_c + col * p.ldc + row]);
+        if (RELU) x = x < 0 ? 0 : x;
+        if (GELU) x = __fdividef(x, 1 + __expf(-1.5957691216f * x * (1 + 0.044715f * x * x)));  // the tanh form
+        return x;
+    }
+};

@@ -1,0 +1,104 @@
+// For large outputs whose columns start at any address. Each block stays and takes tile after tile: one warp loads,
+// two warpgroups multiply and leave the result in shared memory, and three warps store it during the next tile.
+
+constexpr int STORE_WARPS = 3, MULTIPLY_WARPS = 8, BLOCKS = TILE_M / 128;
+constexpr int PITCH = TILE_M + 8;  // of a staged column, which spreads eight of them over all banks
+constexpr int COLS_AT_ONCE = 4;
+
+template <int UNITS> struct __attribute__((aligned(2 * UNITS))) Units {
+    u32 words[UNITS / 2];
+};
+template <> struct Units<1> {
+    u16 unit;
+};
+
+// Tiles go across a band of columns and then down it, so that the band's part of B stays in the cache.
+INLINE Tile tile_at(const Arguments &p, u32 index, u32 rows, u32 place_in_pair) {
+    u32 matrix = index / (rows * p.tiles_n), rest = index - matrix * rows * p.tiles_n;
+    u32 first_col = rest / (rows * p.band) * p.band, width = min(p.band, p.tiles_n - first_col);
+    rest -= first_col * rows;
+    return {int(rest / width * PAIR + place_in_pair) * TILE_M, int(first_col + rest % width) * TILE_N, (int)matrix};
+}
+
+template <int UNITS, bool RAGGED> INLINE void store(const Arguments &p, const u16 *staged, Tile at, int warp, int lane) {
+    constexpr int TURNS = (TILE_M + 32 * UNITS - 1) / (32 * UNITS);
+    const int rows = RAGGED ? min(TILE_M, p.m - at.row) : TILE_M, cols = min(TILE_N, p.n - at.col);
+    u16 *d = p.d + at.matrix * p.stride_d + at.col * p.ldd + at.row;
+    for (int first = warp * COLS_AT_ONCE; first < cols; first += STORE_WARPS * COLS_AT_ONCE) {
+        Units<UNITS> held[COLS_AT_ONCE * TURNS];
+#pragma unroll
+        for (int i = 0; i < COLS_AT_ONCE * TURNS; i++) {
+            int row = (i % TURNS * 32 + lane) * UNITS % TILE_M;
+            held[i] = *(const Units<UNITS> *)(staged + (first + i / TURNS) * PITCH + row);
+        }
+#pragma unroll
+        for (int i = 0; i < COLS_AT_ONCE * TURNS; i++) {
+            int row = (i % TURNS * 32 + lane) * UNITS, col = first + i / TURNS;
+            if (row < rows && col < cols) *(Units<UNITS> *)(d + col * p.ldd + row) = held[i];
+        }
+    }
+}
+
+// Transposes a warp's 16 rows on their way into shared memory, where m is then contiguous as it is in D.
+INLINE void stage(const float (&sums)[SUMS], u32 staged, int first_row, int lane) {
+    u32 to = staged + 2 * ((lane % 8 + lane / 16 * 8) * PITCH + first_row + (lane & 8));
+#pragma unroll
+    for (int i = 0; i < SUMS; i += 8)
+        asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
+                     ::"r"(to + 2 * PITCH * 2 * i), "r"(pack(sums[i], sums[i + 1])), "r"(pack(sums[i + 2], sums[i + 3])),
+                       "r"(pack(sums[i + 4], sums[i + 5])), "r"(pack(sums[i + 6], sums[i + 7])) : "memory");
+}
+
+extern "C" __global__ void __launch_bounds__(32 * (1 + STORE_WARPS + MULTIPLY_WARPS), 1)
+hotshape_gemm_staged(const __grid_constant__ Arguments p) {
+    Ring ring(p);
+    const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
+    const u32 staged = ring.spare_memory(), ready = ring.spare_barrier(0), drained = ring.spare_barrier(1);
+    const u32 place = blockIdx.x % PAIR, first = blockIdx.x / PAIR, pace = gridDim.x / PAIR;
+    const u32 rows = (p.tiles_m + PAIR - 1) / PAIR, count = rows * p.tiles_n * p.batch;
+
+    if (warp == 0) {
+        ring.init(p, lane, MULTIPLY_WARPS);
+        if (lane == 0) init_barrier(ready, 32 * MULTIPLY_WARPS), init_barrier(drained, 32 * STORE_WARPS);
+        publish_barriers();
+    }
+    __syncthreads();
+    if (PAIR == 2) arrive_in_cluster(), await_cluster();
+    await_earlier_kernels();
+
+    if (warp == 0) {
+        if (lane == 0)
+            for (u32 index = first; index < count; index += pace) ring.fill(p, tile_at(p, index, rows, place), 0, p.steps, place);
+    } else if (warp <= STORE_WARPS) {
+        const u16 *values = (const u16 *)__cvta_shared_to_generic(staged);
+        for (u32 index = first, parity = 0; index < count; index += pace, parity ^= 1) {
+            Tile at = tile_at(p, index, rows, place);
+            await(ready, parity);
+            if (at.row + TILE_M <= p.m) store<STORE_UNITS, false>(p, values, at, warp - 1, lane);
+            else store<1, true>(p, values, at, warp - 1, lane);
+            arrive(drained);
+        }
+    } else {
+        const Epilogue epilogue(p);
+        const int first_block = (warp / 4 - 1) * BLOCKS, first_row = 64 * first_block + 16 * (warp % 4);
+        for (u32 index = first, parity = 0; index < count; index += pace, parity ^= 1) {
+            Tile at = tile_at(p, index, rows, place);
+            float sums[BLOCKS][SUMS], bias[BLOCKS][2];
+#pragma unroll
+            for (int i = 0; i < 2 * BLOCKS; i++) bias[i / 2][i % 2] = epilogue.bias(at.row + first_row + i / 2 * 64 + row_of(2 * i));
+            ring.multiply(sums, first_block, p.steps);
+            await(drained, parity ^ 1);
+#pragma unroll
+            for (int block = 0; block < BLOCKS; block++) {
+#pragma unroll
+                for (int i = 0; i < SUMS; i++)
+                    sums[block][i] = epilogue.apply(sums[block][i], bias[block][i / 2 % 2],
+                                                    at.row + first_row + 64 * block + row_of(i), at.col + col_of(i), at.matrix);
+                stage(sums[block], staged, first_row + 64 * block, lane);
+            }
+            arrive(ready);
+        }
+    }
+    __syncwarp();
+    if (PAIR == 2) arrive_in_cluster(), await_cluster();  // the other block may still signal this one's barriers
+}

@@ -1,0 +1,77 @@
+// For small outputs, where the time is that of reading the weights. A cluster shares one tile and divides k; each
+// block sends its partial sums straight into the shared memory of the block that adds them, always in rank order.
+//
+// The grid is (split, tiles along m, tiles along n × batch). The last warp loads, and the others multiply.
+
+constexpr u32 WARPS = TILE_M / 16;
+constexpr u32 PIECES = WARPS * TILE_N / 8, PIECE_BYTES = 512;  // a piece is 16 × 8 sums, four for each lane
+
+// All of C is read before any of D is written, so that the loads overlap although the two may be one matrix.
+template <int COUNT> INLINE void write(const Epilogue &epilogue, float (&sums)[COUNT], Tile at) {
+    const Arguments &p = epilogue.p;
+    float bias[] = {epilogue.bias(at.row + row_of(0)), epilogue.bias(at.row + row_of(2))};
+#pragma unroll
+    for (int i = 0; i < COUNT; i++)
+        sums[i] = epilogue.apply(sums[i], bias[i / 2 % 2], at.row + row_of(i), at.col + col_of(i), at.matrix);
+    u16 *d = p.d + at.matrix * p.stride_d;
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) {
+        int row = at.row + row_of(i), col = at.col + col_of(i);
+        if (row < p.m && col < p.n) d[col * p.ldd + row] = pack(sums[i], 0);
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(32 * WARPS + 32) hotshape_gemm_streamed(const __grid_constant__ Arguments p) {
+    Ring ring(p);
+    const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32, rank = blockIdx.x, split = p.split;
+    const u32 inbox = ring.spare_memory(), delivered = ring.spare_barrier(0);
+    const u32 owned = (PIECES + split - 1 - rank) / split;  // piece i belongs to rank i % split
+    const int first_step = rank * p.steps / split, end_step = (rank + 1) * p.steps / split;
+    const int matrix = blockIdx.z / p.tiles_n;
+    const Tile tile{(int)blockIdx.y * TILE_M, ((int)blockIdx.z - matrix * p.tiles_n) * TILE_N, matrix};
+
+    if (warp == WARPS) {
+        ring.init(p, lane, WARPS);
+        if (lane == 0 && split > 1) init_barrier(delivered, 1), expect_bytes(delivered, owned * split * PIECE_BYTES);
+        publish_barriers();
+    }
+    __syncthreads();
+    if (split > 1) arrive_in_cluster();
+    await_earlier_kernels();
+
+    if (warp == WARPS) {
+        if (lane == 0) ring.fill(p, tile, first_step, end_step, 0);
+        __syncwarp();
+        if (split > 1) await_cluster();
+        return;
+    }
+    const Epilogue epilogue(p);
+    if (BIAS && lane == 0 && tile.row + 16 * warp < p.m) asm volatile("prefetch.global.L2 [%0];" ::"l"(p.bias + tile.row + 16 * warp));
+    if (split > 1) await_cluster();  // after which every inbox exists
+    float sums[1][SUMS];
+    ring.multiply(sums, warp / 4, end_step - first_step);
+    admit_next_kernel();
+    if (split == 1) return write(epilogue, sums[0], {tile.row + 16 * (int)warp, tile.col, matrix});
+
+    const u32 reciprocal = 0xffff / split + 1;
+#pragma unroll
+    for (int i = 0; i < SUMS; i += 4) {
+        u32 piece = i / 4 * WARPS + warp, slot = piece * reciprocal >> 16, owner = piece - slot * split;
+        asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];"
+                     ::"r"(in_block(inbox + (slot * split + rank) * PIECE_BYTES + 16 * lane, owner)), "f"(sums[0][i]),
+                       "f"(sums[0][i + 1]), "f"(sums[0][i + 2]), "f"(sums[0][i + 3]), "r"(in_block(delivered, owner))
+                     : "memory");
+    }
+    if (warp < owned) await(delivered, 0);
+    for (u32 slot = warp; slot < owned; slot += WARPS) {
+        const float4 *parts = (const float4 *)__cvta_shared_to_generic(inbox + slot * split * PIECE_BYTES + 16 * lane);
+        float total[4] = {};
+#pragma unroll 4
+        for (u32 sender = 0; sender < split; sender++) {
+            float4 part = parts[sender * 32];
+            total[0] += part.x, total[1] += part.y, total[2] += part.z, total[3] += part.w;
+        }
+        u32 piece = slot * split + rank;
+        write(epilogue, total, {tile.row + 16 * (int)(piece % WARPS), tile.col + 8 * (int)(piece / WARPS), matrix});
+    }
+}

@@ -1,0 +1,94 @@
+"""Few tokens, and small outputs with a long k: one launch that streams the weights (streamed.cu)."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+from hotshape.backends.cuda.families.hopper import (
+    RING_OVERHEAD_BYTES,
+    SHARED_BYTES,
+    STEP,
+    Choice,
+    HopperFamily,
+    ceil_div,
+    stage_bytes,
+)
+from hotshape.backends.cuda.plans import STREAMED, HopperFields
+
+_TILES_M = (64, 128, 192)
+_WIDEST = 192
+_SPLITS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16)
+_STAGES = (2, 3, 4, 6, 8, 12, 16, 24)
+_FEW_TOKENS = 256
+_HOPELESS = 1.8  # times the best estimate
+
+
+class StreamedFamily(HopperFamily):
+    name = STREAMED
+    compiled = ("tile_m", "tile_n")
+
+    def suits(self, default_us: float) -> bool:
+        p = self.ground.problem
+        return min(p.m, p.n) <= _FEW_TOKENS or p.m * p.n * p.batch <= 128 * 64 * self.ground.sm_count
+
+    def choices(self) -> Iterable[Choice]:
+        estimates = [(self._estimate_us(choice), choice) for choice in self._possible()]
+        estimates.sort(key=lambda pair: pair[0])
+        return (choice for us, choice in estimates if us <= _HOPELESS * estimates[0][0])
+
+    def launch_fields(self, choice: Choice) -> HopperFields:
+        return HopperFields(
+            threads=2 * choice["tile_m"] + 32,
+            shared_bytes=_shared_bytes(choice),
+            tile_m=choice["tile_m"],
+            tile_n=choice["tile_n"],
+            stages=choice["stages"],
+            dependent=choice.get("dependent", 1),
+            cluster=choice["split"],
+            store_bytes=2,
+        )
+
+    def constants(self, choice: Choice) -> dict[str, int]:
+        return {"PAIR": 1}
+
+    def features(self) -> tuple[str, ...]:
+        p = self.ground.problem
+        blocks = f"(ceil({p.m} / tile_m) * ceil({p.n} / tile_n) * split * {p.batch})"
+        busiest = f"ceil({blocks} / {self.ground.sm_count}) * (tile_m + tile_n) / split"
+        return blocks, busiest, "stages * (tile_m + tile_n)", f"{blocks} * stages * tile_m"
+
+    def _possible(self) -> Iterator[Choice]:
+        p = self.ground.problem
+        grain = 64 if p.trans_b == "T" else 8  # a contiguous n is loaded in whole rows of the swizzle
+        fewest = ceil_div(p.n, _WIDEST)
+        widths = sorted({grain * ceil_div(p.n, grain * fewest * parts) for parts in (1, 2, 3, 4, 8)})
+        for tile_m, tile_n, split in itertools.product(_TILES_M, widths, _SPLITS):
+            if split > ceil_div(p.k, STEP) or tile_m - 64 >= p.m:
+                continue
+            for stages in _STAGES:
+                choice = {"tile_m": tile_m, "tile_n": tile_n, "split": split, "stages": stages}
+                if _shared_bytes(choice) > SHARED_BYTES:
+                    break
+                yield choice
+                if stages >= ceil_div(p.k, STEP * split):
+                    break
+
+    def _estimate_us(self, choice: Choice) -> float:
+        p, sms = self.ground.problem, self.ground.sm_count
+        tile_m, tile_n, split = choice["tile_m"], choice["tile_n"], choice["split"]
+        blocks = ceil_div(p.m, tile_m) * ceil_div(p.n, tile_n) * p.batch * split
+        steps = ceil_div(p.k, STEP * split)
+        waves = ceil_div(blocks, sms * min(4, SHARED_BYTES // _shared_bytes(choice)))
+        turns = ceil_div(blocks, sms) * steps
+        busy_us = max(
+            1e6 * p.data_bytes / self.ground.roofline.bytes_per_s,
+            turns * stage_bytes(choice) / 70e3,
+            turns * tile_m * max(tile_n, 32) * STEP / 3e6,
+            waves * steps / choice["stages"] * 0.8,
+        )
+        return 2 + busy_us + waves * (0.5 + (split > 1) * (0.2 + tile_m * tile_n / 1e4))
+
+
+def _shared_bytes(choice: Choice) -> int:
+    pieces, split = choice["tile_m"] * choice["tile_n"] // 128, choice["split"]
+    inbox_bytes = 512 * ceil_div(pieces, split) * split if split > 1 else 0
+    return RING_OVERHEAD_BYTES + choice["stages"] * stage_bytes(choice) + inbox_bytes

@@ -1,0 +1,91 @@
+"""Plans as the JSON that is stored, and as the words that native/plan.c runs."""
+
+import base64
+import functools
+import hashlib
+import struct
+import zlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from hotshape.backends.cuda.algorithm import FAMILY as LIBRARY
+from hotshape.backends.cuda.algorithm import Algorithm
+
+Step = dict[str, Any]
+Plan = dict[str, Any]
+
+REPACK, STREAMED, STAGED = "repack", "streamed", "staged"
+_KINDS = {LIBRARY: 1, REPACK: 2, STREAMED: 3, STAGED: 4}
+
+
+class HopperFields(NamedTuple):
+    """`hs_hopper_step` of native/steps.h."""
+
+    threads: int
+    shared_bytes: int
+    tile_m: int
+    tile_n: int
+    stages: int
+    dependent: int
+    cluster: int
+    store_bytes: int
+    band: int = 0
+    most_blocks: int = 0
+
+
+def plan_of(steps: list[Step], scratch_bytes: int) -> Plan:
+    return {"backend": "cuda", "scratch_bytes": scratch_bytes, "steps": steps}
+
+
+def library_step(algorithm: Algorithm, alignment: int) -> Step:
+    return {"kind": LIBRARY, "algorithm": algorithm._asdict(), "alignment": alignment}
+
+
+@functools.lru_cache(maxsize=256)
+def kernel_fields(binary: bytes) -> Mapping[str, str]:
+    """The binary travels in the plan, so that deploying needs no compiler and runs what was timed."""
+    packed = base64.b64encode(zlib.compress(binary)).decode()
+    return {"sha256": hashlib.sha256(binary).hexdigest(), "binary": packed}
+
+
+def rounds_partial_sums(plan: Plan) -> bool:
+    return any(algorithm.rounds_partial_sums for algorithm in _algorithms(plan))
+
+
+def launches_several(plan: Plan) -> bool:
+    """The library sums a split with a second kernel."""
+    return len(plan["steps"]) > 1 or any(algorithm.split_k != 1 for algorithm in _algorithms(plan))
+
+
+def plan_bytes(plan: Plan) -> bytes:
+    """Raises LookupError, TypeError, ValueError or struct.error for a damaged plan."""
+    parts = [struct.pack("q", plan["scratch_bytes"])]
+    for step in plan["steps"]:
+        fields = _fields(step)
+        binary = b"" if step["kind"] == LIBRARY else _binary(step["binary"], step["sha256"])
+        words = (_KINDS[step["kind"]], len(fields), len(binary) // 8, *fields)
+        parts += [struct.pack(f"{len(words)}q", *words), binary]
+    return b"".join(parts)
+
+
+def _algorithms(plan: Plan) -> list[Algorithm]:
+    return [Algorithm(**step["algorithm"]) for step in plan["steps"] if step["kind"] == LIBRARY]
+
+
+def _fields(step: Step) -> tuple[int, ...]:
+    if step["kind"] == LIBRARY:
+        return Algorithm(**step["algorithm"])
+    if step["kind"] == REPACK:
+        return (sum(1 << "abcd".index(name) for name in step["operands"]),)
+    return tuple(step[name] for name in HopperFields._fields)
+
+
+@functools.lru_cache(maxsize=256)
+def _binary(packed: str, sha256: str) -> bytes:
+    try:
+        binary = zlib.decompress(base64.b64decode(packed))
+    except zlib.error as error:
+        raise ValueError("a kernel is damaged") from error
+    if hashlib.sha256(binary).hexdigest() != sha256:
+        raise ValueError("a kernel is damaged")
+    return binary + bytes(-len(binary) % 8)

@@ -1,0 +1,33 @@
+/* The one argument of each generated kernel. The runtime and the kernels' source both include this.
+ * Stored plans hold compiled kernels, so a changed layout needs a new kind of step.
+ */
+#ifndef HS_ARGUMENTS_H
+#define HS_ARGUMENTS_H
+
+typedef struct __attribute__((aligned(64))) {
+    unsigned long long opaque[16];
+} hs_tensor_map;
+
+typedef struct {
+    hs_tensor_map a, b; /* over rows, columns and the batch */
+    const unsigned short *c, *bias;
+    unsigned short *d;
+    const float *alpha_at, *beta_at; /* on the device, or NULL for the values below */
+    long long ldc, ldd, stride_c, stride_d;
+    float alpha, beta;
+    int m, n, batch, tiles_m, tiles_n;
+    int steps;               /* along k */
+    int a_batched, b_batched; /* 0 where the batch shares one matrix */
+    int stages, split, band;
+} hs_gemm_arguments;
+
+/* Sizes count units of two bytes, whatever the type. */
+typedef struct {
+    const unsigned short *from;
+    unsigned short *to;
+    long long from_ld, to_ld, from_stride, to_stride;
+    unsigned rows, cols;
+    unsigned chunks; /* of 16 aligned bytes, that a column of `to` can touch */
+} hs_copy_arguments;
+
+#endif

@@ -1,0 +1,49 @@
+/* The step that launches one of our Hopper GEMM kernels. Types, transposes and the epilogue are compiled in, and a
+ * plan is only ever asked for the problem that has them. Sizes are free, so that it can serve a range of them.
+ */
+#include "arguments.h"
+#include "steps.h"
+
+enum { STEP = 64, UNIT_BYTES = 2, LOAD_BYTES = 16, MOST_SIZE = 1 << 30 };
+enum { MAP_UINT16 = 1, MAP_SWIZZLE_128 = 3, MAP_PROMOTION_256 = 3 };
+
+static int is_aligned(const hs_gemm *g, const hs_call *call, int operand, int64_t bytes) {
+    return ((uintptr_t)call->matrix[operand] | g->ld[operand] * UNIT_BYTES | g->stride[operand] * UNIT_BYTES) % bytes == 0;
+}
+
+/* A box holds STEP along k. Where k is not the contiguous index, the swizzle limits it to 64 of the `lines`. */
+static int map(hs_tensor_map *out, const hs_gemm *g, const hs_call *call, int operand, int depth_contiguous, int lines) {
+    if (!is_aligned(g, call, operand, LOAD_BYTES)) return STATUS_NOT_SUPPORTED;
+    uint64_t column_bytes = g->ld[operand] * UNIT_BYTES, cols = hs_cols(g, operand);
+    const uint64_t sizes[] = {hs_rows(g, operand), cols, g->stride[operand] ? g->batch : 1};
+    const uint64_t strides[] = {column_bytes, g->stride[operand] ? (uint64_t)g->stride[operand] * UNIT_BYTES : column_bytes * cols};
+    const uint32_t box[] = {64, depth_contiguous ? lines : STEP, 1}, dense[] = {1, 1, 1};
+    int error = hs_api.cuTensorMapEncodeTiled(out, MAP_UINT16, 3, call->matrix[operand], sizes, strides, box, dense, 0,
+                                              MAP_SWIZZLE_128, MAP_PROMOTION_256, 0);
+    return error ? STATUS_NOT_SUPPORTED : STATUS_SUCCESS;
+}
+
+int hs_run_hopper(hs_kernel *kernel, const hs_hopper_step *s, int staged, const hs_gemm *g, const hs_call *call) {
+    int64_t tiles_m = hs_ceil_div(g->m, s->tile_m), tiles_n = hs_ceil_div(g->n, s->tile_n), steps = hs_ceil_div(g->k, STEP);
+    int64_t split = staged ? 1 : s->cluster, pair = staged ? s->cluster : 1;
+    /* The kernels count in 32 bits, with room for a tile to overhang. */
+    if (g->m > MOST_SIZE || g->n > MOST_SIZE || g->k > MOST_SIZE || tiles_m * tiles_n > MOST_SIZE / g->batch) return STATUS_NOT_SUPPORTED;
+    if (steps < split || !is_aligned(g, call, D, s->store_bytes)) return STATUS_NOT_SUPPORTED;
+    hs_gemm_arguments p __attribute__((aligned(128))) = {
+        .c = (const void *)call->matrix[C], .d = (void *)call->matrix[D], .bias = call->bias,
+        .ldc = g->ld[C], .ldd = g->ld[D], .stride_c = g->stride[C], .stride_d = g->stride[D],
+        .m = g->m, .n = g->n, .batch = g->batch, .tiles_m = tiles_m, .tiles_n = tiles_n, .steps = steps,
+        .a_batched = g->stride[A] != 0, .b_batched = g->stride[B] != 0,
+        .stages = s->stages, .split = split, .band = s->band < tiles_n ? s->band : tiles_n};
+    if (call->pointer_mode == POINTER_MODE_DEVICE) p.alpha_at = call->alpha, p.beta_at = call->beta;
+    else p.alpha = *(const float *)call->alpha, p.beta = *(const float *)call->beta;
+    TRY(map(&p.a, g, call, A, g->trans_a, s->tile_m));
+    TRY(map(&p.b, g, call, B, !g->trans_b, s->tile_n / pair));
+
+    hs_geometry geometry = {{split, tiles_m, tiles_n * g->batch}, s->threads, s->cluster, s->dependent};
+    if (staged) {
+        int64_t pairs = hs_ceil_div(tiles_m, pair) * tiles_n * g->batch, most = s->most_blocks / pair;
+        geometry.grid[0] = pair * (pairs < most ? pairs : most), geometry.grid[1] = geometry.grid[2] = 1;
+    }
+    return hs_kernel_launch(kernel, &geometry, &p, call->stream);
+}

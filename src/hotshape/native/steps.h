@@ -1,0 +1,52 @@
+/* The steps of a plan. Each checks all that it assumes before it enqueues anything, and returns a cuBLAS status. */
+#ifndef HS_STEPS_H
+#define HS_STEPS_H
+
+#include <stdatomic.h>
+
+#include "plan.h"
+
+#define TRY(call)                    \
+    do {                             \
+        int status_ = (call);        \
+        if (status_) return status_; \
+    } while (0)
+
+enum { MOST_GRID_Y = 65535 };
+
+static inline int64_t hs_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+/* library.c */
+int hs_run_library(const lt_algo *algo, const hs_gemm *gemm, const hs_call *call, size_t workspace_bytes);
+
+/* kernel.c: a compiled kernel, which any context may launch. */
+typedef struct {
+    void *library, *handle;
+    int shared_bytes, may_depend;
+    _Atomic uint64_t ready_devices;
+} hs_kernel;
+
+typedef struct {
+    int64_t grid[3], threads, cluster, dependent;
+} hs_geometry;
+
+int hs_kernel_load(hs_kernel *kernel, const void *binary, const char *name, int shared_bytes);
+void hs_kernel_free(hs_kernel *kernel);
+int hs_kernel_launch(hs_kernel *kernel, const hs_geometry *geometry, void *argument, void *stream);
+
+/* hopper.c: the kernels of streamed.cu and staged.cu. */
+typedef struct {
+    int64_t threads, shared_bytes, tile_m, tile_n, stages, dependent;
+    int64_t cluster;         /* streamed: the blocks that divide k; staged: those that share B */
+    int64_t store_bytes;     /* the alignment that D's columns need */
+    int64_t band, most_blocks; /* staged only */
+} hs_hopper_step;
+
+int hs_run_hopper(hs_kernel *kernel, const hs_hopper_step *step, int staged, const hs_gemm *gemm, const hs_call *call);
+
+/* repack.c: operands move into scratch memory, where their columns are aligned. `operands` is a mask. */
+int hs_place_copies(int64_t operands, size_t scratch_bytes, hs_gemm *gemm, hs_call *call, size_t *used_bytes);
+int hs_copy(hs_kernel *kernel, int operand, const hs_gemm *from_gemm, const hs_call *from, const hs_gemm *to_gemm,
+            const hs_call *to);
+
+#endif

@@ -1,0 +1,186 @@
+"""The generated kernels on a GPU: ragged sizes, every layout and epilogue, a late producer, the sanitizer."""
+
+import functools
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from hotshape.problem import Problem
+from hotshape.space import Candidate
+from tests.cuda.machines import open_backend
+from tests.support.cli import environment
+
+pytestmark = pytest.mark.gpu
+
+
+def streamed(tile_m, tile_n, split, stages):
+    return Candidate.of("streamed", {"tile_m": tile_m, "tile_n": tile_n, "split": split, "stages": stages})
+
+
+def staged(tile_m, tile_n, pair, band):
+    return Candidate.of("staged", {"tile_m": tile_m, "tile_n": tile_n, "pair": pair, "band": band})
+
+
+NARROW = [streamed(64, 8, 1, 2), streamed(64, 8, 7, 4), streamed(128, 24, 16, 2), streamed(192, 80, 3, 3)]
+WIDE = [streamed(128, 64, 5, 3), streamed(64, 128, 1, 4), staged(256, 128, 2, 2), staged(128, 256, 1, 64)]
+SMALL_TILES = [staged(128, 64, 1, 4), staged(128, 128, 2, 2)]
+TN = {"trans_a": "T"}
+CASES = {
+    **{
+        f"{a}{b} ragged": (
+            Problem.of(523, 301, 1099, dtype, trans_a=a, trans_b=b),
+            WIDE + NARROW * (b == "N"),
+        )
+        for a, b, dtype in (("T", "N", "bf16"), ("N", "N", "f16"), ("N", "T", "bf16"), ("T", "T", "f16"))
+    },
+    "one token": (Problem.of(1000, 1, 1096, "f16"), NARROW),
+    "one of each": (Problem.of(1, 1, 1, "f16"), [NARROW[0]]),
+    "padded": (Problem.of(520, 77, 1099, "bf16", **TN, lda=1112, ldb=1104, ldc=528), NARROW + SMALL_TILES),
+    "odd pointers": (Problem.of(264, 72, 1032, "bf16", **TN, align_a=2, align_b=4, align_d=8), WIDE[::2]),
+    "many tiles a block": (Problem.of(3002, 2500, 200, "bf16", **TN), [*SMALL_TILES, staged(256, 96, 2, 8)]),
+    "bias and beta": (Problem.of(523, 77, 1096, "f16", **TN, bias_type="f16", beta_zero=False), WIDE[:3]),
+    "beta apart": (Problem.of(523, 77, 1096, "bf16", beta_zero=False, ldc=523, ldd=530), WIDE[::2]),
+    "relu": (Problem.of(264, 77, 520, "bf16", **TN, bias_type="bf16", activation="relu"), WIDE[::2]),
+    "gelu": (Problem.of(264, 77, 520, "f16", **TN, bias_type="f16", activation="gelu"), WIDE[::2]),
+    "batched": (Problem.of(200, 77, 520, "bf16", **TN, batch=3), WIDE + NARROW[:2]),
+    "ragged batch": (Problem.of(201, 77, 521, "bf16", **TN, batch=3, stride_b=0), WIDE[::2]),
+    "tf32": (Problem.of(523, 301, 1099, "tf32", beta_zero=False), []),
+    "f64": (Problem.of(123, 31, 99, "f64", trans_b="T"), []),
+}
+LATE_PRODUCER = """
+struct Late { const short *from[2]; short *to[2]; long long count[2]; };
+extern "C" __global__ void late(Late p) {
+    asm volatile("griddepcontrol.launch_dependents;");
+    for (long long start = clock64(); clock64() - start < 1000000;) {}
+    for (int side = 0; side < 2; side++)
+        for (long long i = threadIdx.x; i < p.count[side]; i += blockDim.x) p.to[side][i] = p.from[side][i];
+}
+"""
+
+
+def benches(backend, names):
+    """Each case's bench and candidates, with the library's first choice on repacked operands."""
+    from hotshape.backends.cuda.families.library import RepackedFamily
+    from hotshape.task import Gemm
+
+    opened = {name: backend.open(Gemm(CASES[name][0]).task(1), None) for name in names}
+    for name, bench in opened.items():
+        for candidate in CASES[name][1]:
+            backend.rig.binaries.prepare(bench.families[candidate.family].recipes(candidate))
+    for name, bench in opened.items():
+        repacked = bench.families[RepackedFamily.name]
+        yield name, bench, [*CASES[name][1], *repacked.heuristic_list()[: bool(repacked.repacking.operands)]]
+
+
+def faults(cublaslt, names):
+    """For each case and candidate, why it failed or an empty string."""
+    from hotshape.backends.cuda.check import DeviceCheck
+    from hotshape.measure.probes import random_probe
+
+    backend, found = open_backend(cublaslt), {}
+    context = backend.rig.library.context
+
+    def repeats(bench, problem, candidate):
+        outputs = set()
+
+        def launch(call):
+            bench.launch(candidate, call)
+            outputs.add(context.read(call.matrix[3], problem.d.extent_bytes))
+
+        check = DeviceCheck(context, problem, launch, seed=1)
+        for _ in range(3):
+            check(random_probe(problem))
+        return len(outputs) == 1
+
+    for name, bench, candidates in benches(backend, names):
+        for candidate in candidates:
+            print(name, candidate.label, file=sys.stderr)
+            bench.build(candidate)
+            fault = bench.verify(candidate).reason
+            fault = fault or "its results vary" * (not repeats(bench, CASES[name][0], candidate))
+            found.setdefault(name, {})[candidate.label] = fault
+    return found
+
+
+def passes_behind_a_late_producer(cublaslt, waits):
+    import ctypes
+    import struct
+
+    from hotshape.backends.cuda import binaries, libraries
+    from hotshape.backends.cuda.check import DeviceCheck
+    from hotshape.backends.cuda.nvrtc import Nvrtc
+    from hotshape.measure.probes import verify_gemm
+    from hotshape.task import Gemm
+
+    if not waits:
+        binaries._text = lambda path: path.read_text().replace("griddepcontrol.wait;", "")
+    backend, problem = open_backend(cublaslt), Problem.of(256, 64, 1024, "bf16", **TN)
+    context, bench = backend.rig.library.context, backend.open(Gemm(problem).task(1), None)
+    driver, stream = context.driver, ctypes.c_void_p(context.stream)
+    cubin = Nvrtc(libraries.find_library("nvrtc", 13)).cubin(LATE_PRODUCER, "sm_90")
+    module = ctypes.c_void_p(driver.fetch(ctypes.c_void_p, "cuModuleLoadData", cubin))
+    late = ctypes.c_void_p(driver.fetch(ctypes.c_void_p, "cuModuleGetFunction", module, b"late"))
+    sizes = (problem.a.extent_bytes, problem.b.extent_bytes)
+    spares = [context.buffer(f"spare {side}", size) for side, size in enumerate(sizes)]
+
+    def launch(candidate, call):
+        for spare, address, size in zip(spares, call.matrix, sizes, strict=False):
+            driver.call("cuMemcpyDtoDAsync_v2", *map(ctypes.c_uint64, (spare, address, size)), stream)
+            context.set_bytes(address, 0xFF, size)
+        packed = struct.pack("6q", *spares, *call.matrix[:2], *(size // 2 for size in sizes))
+        argument = ctypes.create_string_buffer(packed)
+        arguments = (ctypes.c_void_p * 1)(ctypes.addressof(argument))
+        driver.call("cuLaunchKernel", late, 1, 1, 1, 1024, 1, 1, 0, stream, arguments, None)
+        bench.launch(candidate, call)
+
+    passed = []
+    for candidate in WIDE[::2]:
+        bench.build(candidate)
+        check = DeviceCheck(context, problem, functools.partial(launch, candidate), seed=1)
+        passed.append(verify_gemm(problem, check).passed)
+    return passed
+
+
+@pytest.fixture(scope="module")
+def hopper(gpu):
+    if gpu.scenario(compute_capability) != "9.0":
+        pytest.skip("the generated GEMM kernels need a Hopper GPU")
+    return gpu
+
+
+def compute_capability(cublaslt):
+    return open_backend(cublaslt).device.details["compute_capability"]
+
+
+@pytest.fixture(scope="module")
+def found(hopper):
+    return hopper.scenario(faults, names=list(CASES))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_kernels_are_right_and_repeat_bit_for_bit(found, name):
+    assert found[name]
+    assert {label: fault for label, fault in found[name].items() if fault} == {}
+
+
+@pytest.mark.parametrize("waits", [True, False])
+def test_a_dependent_launch_waits_for_its_operands(hopper, waits):
+    """Without the wait the same kernels fail, which shows that the producer is late enough."""
+    assert hopper.scenario(passes_behind_a_late_producer, waits=waits) == [waits, waits]
+
+
+@pytest.mark.parametrize(("tool", "clean"), [("memcheck", "0 errors"), ("racecheck", "0 hazards displayed")])
+def test_the_sanitizer_finds_nothing(hopper, tool, clean):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("compute-sanitizer is not installed")
+    names = ["TN ragged", "NT ragged", "bias and beta", "many tiles a block"]
+    script = f"import json, {__name__} as m; print(json.dumps(m.faults({hopper.cublaslt!r}, {names})))"
+    options = ["--tool", tool, "--kernel-name", "kns=hotshape_gemm", "--print-limit", "4"]
+    command = ["compute-sanitizer", *options, sys.executable, "-c", script]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment())
+    assert f"SUMMARY: {clean}" in done.stdout, done.stdout + done.stderr
+    found = json.loads(next(line for line in done.stdout.splitlines() if line.startswith("{")))
+    assert not any(fault for case in found.values() for fault in case.values())
