@@ -53,7 +53,7 @@ class FinishJob(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     task: Task
     finalists: tuple[Candidate, ...]
     incumbent: Candidate | None  # a winner accepted earlier, which is raced but not confirmed again
-    race_rounds: int
+    race_rounds: int  # 0: no race, so the first finalist that is correct is confirmed
     confirm_rounds: int
     min_gain: float
     seed: int

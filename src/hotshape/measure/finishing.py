@@ -22,7 +22,8 @@ def finish(backend: Backend, job: FinishJob, watch: Watch) -> Iterator[Trial | V
     """At most one candidate is confirmed. A finalist that turns out wrong gives way to the next."""
     rng = random.Random(job.seed)
     field = [*job.finalists, *([job.incumbent] if job.incumbent else [])]
-    for candidate, speedup in _race(backend, job, field, rng, watch):
+    ranked = _race(backend, job, field, rng, watch) if job.race_rounds else [(c, math.inf) for c in field]
+    for candidate, speedup in ranked:
         # Half the least gain: a race is noisy, and confirming a candidate costs little.
         if candidate == job.incumbent or speedup < 1 + job.min_gain / 2:
             break
