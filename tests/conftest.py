@@ -13,6 +13,7 @@ def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOTSHAPE_CACHE", str(shared / "cache"))
         patch.setenv("HOTSHAPE_LOCKS", str(base / "locks"))  # or parallel tests would take turns on a core
+        patch.setenv("HOTSHAPE_REPORT", "0")  # a second for every run; tests/report turns it on
         yield
 
 

@@ -39,5 +39,11 @@ class Device(msgspec.Struct, frozen=True, kw_only=True):
         """Equal for devices whose timings may be pooled."""
         return digest([self.backend, self.model, self.versions])
 
+    def differences_from(self, other: "Device") -> dict[str, tuple[str, str]]:
+        """Of the model and the versions, each as the other's and then this one's."""
+        theirs, ours = ({"model": each.model, **each.versions} for each in (other, self))
+        pairs = {name: (theirs.get(name, "none"), ours.get(name, "none")) for name in theirs | ours}
+        return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
     def floor_us(self, task: Task) -> float:
         return self.roofline.floor_us(task) if self.roofline else 0.0

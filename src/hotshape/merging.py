@@ -127,7 +127,7 @@ def _table(
             )
             offers[row.key].append(replace(row, winner=winner))
     rows = [_best(key, each, store, notices) for each in offers.values()]
-    weights_us = [row.calls * (row.default_us or row.estimated_us or 0.0) for row in rows]
+    weights_us = [row.before_us for row in rows]
     total_us, (speedup, speedup_ci) = sum(weights_us), totals(rows)
     shared = (
         replace(row, share=us / total_us if us else None) for row, us in zip(rows, weights_us, strict=True)
@@ -140,6 +140,7 @@ def _table(
         budget_s=max(table.budget_s for _, table in tables),
         speedup=speedup,
         speedup_ci=speedup_ci,
+        merged=True,
         problems=tuple(shared),
     )
 

@@ -1,16 +1,20 @@
 """What a run found, and its form in results.json."""
 
 import enum
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from hotshape.device import Device
+from hotshape.space import Candidate, Value
 from hotshape.task import Gemm
 from hotshape.trial import Drift
 
 SCHEMA = 1
 _NESTED = ("problems", "other_models")
+# Checked when a result is read, so that no reader divides by zero or overflows.
+_Positive = Annotated[float, msgspec.Meta(ge=1e-30, le=1e60)]
+_Amount = Annotated[float, msgspec.Meta(ge=0, le=1e60)]
 
 
 class Status(enum.StrEnum):
@@ -24,12 +28,16 @@ class Status(enum.StrEnum):
 
 class Winner(msgspec.Struct, frozen=True, kw_only=True):
     family: str
-    params: dict[str, Any]
+    params: dict[str, Value]
     plan: dict[str, Any]
     device: str
     rounds: int
     other_regimes: dict[str, float] = {}  # the speed-up in each
     conditions: dict[str, str | int] = {}
+
+    @property
+    def candidate(self) -> Candidate:
+        return Candidate.of(self.family, self.params)
 
 
 class TokenRange(msgspec.Struct, frozen=True, kw_only=True):
@@ -43,16 +51,16 @@ class TaskResult(msgspec.Struct, frozen=True, kw_only=True):
     problem: dict[str, Any]  # in JSON, these fields stand beside the others
     key: str
     label: str
-    calls: int | float
+    calls: Annotated[int, msgspec.Meta(ge=0)] | _Amount
     status: Status
     reason: str | None = None
-    share: float | None = None  # of the workload's time before tuning, from 0 to 1
-    default_us: float | None = None
-    tuned_us: float | None = None
-    estimated_us: float | None = None  # stands in for `default_us` in shares and totals
-    floor_us: float | None = None
-    speedup: float | None = None
-    speedup_ci: tuple[float, float] | None = None
+    share: _Amount | None = None  # of the workload's time before tuning, from 0 to 1
+    default_us: _Positive | None = None
+    tuned_us: _Positive | None = None
+    estimated_us: _Amount | None = None  # stands in for `default_us` in shares and totals
+    floor_us: _Amount | None = None
+    speedup: _Positive | None = None
+    speedup_ci: tuple[_Positive, _Positive] | None = None
     trials: int = 0
     failures: dict[str, int] = {}  # trials by outcome, other than ok
     verified: bool = False  # what will run, winner or default, passed verification
@@ -62,6 +70,15 @@ class TaskResult(msgspec.Struct, frozen=True, kw_only=True):
     origin: dict[str, Any] = {}
     token_range: TokenRange | None = None  # where this problem's winner also serves other token counts
     interpolated: bool = False  # its times come from its range's measured points, not from samples of its own
+
+    @property
+    def before_us(self) -> float:
+        """All its calls, untuned; an estimate where the default was not timed."""
+        return self.calls * (self.default_us or self.estimated_us or 0.0)
+
+    @property
+    def after_us(self) -> float:
+        return self.calls * self.tuned_us if self.winner and self.tuned_us else self.before_us
 
     def to_json(self) -> dict[str, Any]:
         fields: dict[str, Any] = msgspec.to_builtins(self)
@@ -84,9 +101,10 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     devices: tuple[Device, ...]
     elapsed_s: float
     budget_s: float
-    speedup: float  # of the whole workload, with untuned problems at 1.0
-    speedup_ci: tuple[float, float]
+    speedup: _Positive  # of the whole workload, with untuned problems at 1.0
+    speedup_ci: tuple[_Positive, _Positive]
     interrupted: bool = False
+    merged: bool = False  # it joins several runs, whose order in time is not known
     notices: tuple[str, ...] = ()
     drift: tuple[Drift, ...] = ()
     problems: tuple[TaskResult, ...] = ()

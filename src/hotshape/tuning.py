@@ -15,12 +15,14 @@ from hotshape.backends.options import AmdOptions, BackendOptions
 from hotshape.backends.registry import worker_specs
 from hotshape.errors import InputError, UnavailableError
 from hotshape.files import StrPath, as_paths
+from hotshape.report.page import writing
 from hotshape.report.progress import show_progress
 from hotshape.result import Result
 from hotshape.search.strategy import check_strategy
 from hotshape.settings import Settings, parse_duration, parse_size
 from hotshape.store.database import Store
 from hotshape.store.result_files import JSON_NAME, write_results
+from hotshape.store.trust import remember_programs
 from hotshape.task import Gemm
 from hotshape.workers.cluster_link import Cluster
 from hotshape.workers.pool import LocalPool, Pool
@@ -52,6 +54,7 @@ def tune(
     allow_reduced_precision: bool = False,
     scheduler: StrPath | Cluster | None = None,
     amd: AmdOptions | None = None,
+    report: bool = True,
     progress: bool = False,
     started: float | None = None,
 ) -> Result:
@@ -97,6 +100,8 @@ def tune(
 
     folder = Path(out)
     with Store(folder) as store, show_progress(settings.budget_s, progress) as display:
+        if report:
+            writing.load_ahead()
 
         def search(workload: Workload, settings: Settings) -> Result:
             tasks = [Gemm(entry.problem, entry.origin).task(entry.calls) for entry in workload.entries]
@@ -105,22 +110,30 @@ def tune(
                 return engine.run(tasks, make_pool(), store, settings, **shared)
             return ranges.tune(tasks, make_pool, store, settings, **shared)
 
+        kept_s = writing.reserve_s(len(workload.entries), settings.budget_s) if report else 0.0
+        shorter = msgspec.structs.replace(settings, budget_s=settings.budget_s - kept_s)
         if on_amd:
             from hotshape.backends.hipblaslt.session import Session
 
             session = Session([spec.device for spec in specs], options, folder, display)
-            result = session.tune(search, workload, settings, started)
+            result = session.tune(search, workload, shorter, started)
         else:
-            result = search(workload, settings)
+            result = search(workload, shorter)
+        first, *others = (msgspec.structs.replace(each, budget_s=settings.budget_s) for each in result.tables)
+        result = msgspec.structs.replace(first, other_models=tuple(others))
         if scheduler and result.devices and result.devices[0].backend == "hipblaslt":
             result = msgspec.structs.replace(result, notices=(*result.notices, _NO_OVERRIDE))
             if display:
                 display.notice(_NO_OVERRIDE)
         # A run that measured nothing must not replace one that did.
         measured = any(problem.default_us for table in result.tables for problem in table.problems)
-        if measured or not (folder / JSON_NAME).exists():
+        if replaces := measured or not (folder / JSON_NAME).exists():
             with uninterrupted():
                 write_results(folder, result)
+    if scheduler is None:
+        remember_programs(result)
+    if report and replaces:
+        writing.write_after_run(folder, result, started, progress)
     return result
 
 

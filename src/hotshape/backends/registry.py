@@ -26,7 +26,9 @@ def discovery(backend: str) -> Discovery:
     return cast(Discovery, importlib.import_module(f"hotshape.backends.{backend}.discovery"))
 
 
-def worker_specs(backend: str, devices: str | None, options: BackendOptions) -> list[WorkerSpec]:
+def worker_specs(
+    backend: str, devices: str | None, options: BackendOptions, *, tuning: bool = True
+) -> list[WorkerSpec]:
     """Raises UnavailableError if the hardware found cannot be used, rather than move on to other."""
     if backend == "auto" and devices and ":" in devices:
         backend = devices.strip().lower().partition(":")[0]
@@ -37,7 +39,9 @@ def worker_specs(backend: str, devices: str | None, options: BackendOptions) -> 
         if found.devices or backend != "auto":
             break
     if found.missing:
-        way_out = " To tune for the processor instead, pass --backend cpu." if name != "cpu" else ""
+        way_out = (
+            " To tune for the processor instead, pass --backend cpu." if tuning and name != "cpu" else ""
+        )
         raise UnavailableError(found.missing[0] + way_out)
     chosen = choose_devices(name, devices, list(found.devices))
     specs = [discovery(name).worker_spec(device, options) for device in chosen]

@@ -13,6 +13,7 @@ Budget = Annotated[str, Option(metavar="TIME", help="Wall time for everything, s
 Cublas = Annotated[Path | None, Option(metavar="PATH", help="The cuBLAS library, or its folder.")]
 Devices = Annotated[str | None, Option(metavar="LIST", help="Such as 0,1 or all. [default: the first]")]
 Json = Annotated[bool, Option("--json", help="Print JSON in place of the table.")]
+Report = Annotated[bool, Option(envvar="HOTSHAPE_REPORT", help="Write report.html.")]
 Seed = Annotated[int, Option(metavar="N", help="For the search and the order of samples.")]
 Strategy = Annotated[str | None, Option(metavar="NAME", help="How to search. [default: surrogate]")]
 

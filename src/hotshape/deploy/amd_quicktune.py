@@ -1,7 +1,5 @@
 """A result as the files that QuickTune and its analysis script write."""
 
-import csv
-import io
 import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -12,7 +10,7 @@ from hotshape.backends.hipblaslt.requests import Recipe, Request
 from hotshape.backends.options import AmdOptions
 from hotshape.errors import InputError
 from hotshape.result import Result, Status, TaskResult, gemm_of
-from hotshape.store.result_files import inert_cell
+from hotshape.text import csv_text
 
 _OUTCOME = (
     "count,baseline_latency(us),baseline_solution_idx,tuned_latency(us),tuned_solution_idx,baseline/tuned"
@@ -42,7 +40,7 @@ def files(result: Result, log: Path | None) -> dict[str, str]:
     return unique | {
         "baseline_reproduce_commands.log": _commands(recipe.arguments(Request(gemm)) for _, gemm in timed),
         "tuning_reproduce_commands.log": _commands(
-            recipe.arguments(Request(gemm, p.winner.params["index"] if p.winner else None))
+            recipe.arguments(Request(gemm, int(p.winner.params["index"]) if p.winner else None))
             for p, gemm in timed
         ),
         "tuning_result.csv": _table(_RESULT_HEADER, map(_result_row, result.problems)),
@@ -66,9 +64,7 @@ def _commands(argument_lists: Iterable[list[str]]) -> str:
 
 
 def _table(header: str, rows: Iterable[Sequence[object]]) -> str:
-    text = io.StringIO()
-    csv.writer(text).writerows([header.split(","), *rows])
-    return text.getvalue()
+    return csv_text([header.split(","), *rows], "\r\n")
 
 
 def _times_us(problem: TaskResult) -> tuple[float, float]:
@@ -88,7 +84,7 @@ def _outcome(problem: TaskResult) -> list[object]:
 
 def _result_row(result: TaskResult) -> list[object]:
     p = gemm_of(result).problem
-    types = (inert_cell(spelling.TYPES.get(t, t)) for t in (p.a_type, p.b_type, p.c_type, p.d_type))
+    types = (spelling.TYPES.get(t, t) for t in (p.a_type, p.b_type, p.c_type, p.d_type))
     searched = result.status in (Status.IMPROVED, Status.DEFAULT_KEPT, Status.BELOW_THRESHOLD)
     status = "SUCCESS" if searched else "TUNING_FAILED" if result.default_us else "BOTH_FAILED"
     return [p.m, p.n, p.k, p.lda, p.ldb, p.ldc, p.ldd, *types, *_outcome(result), status]

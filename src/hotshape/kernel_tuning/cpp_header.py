@@ -92,8 +92,19 @@ def _needs(entry: Entry) -> tuple[str, list[str]]:
 
 def _members(tuned: bool, least_bytes: int, params: Mapping[str, Value]) -> str:
     members = {"tuned": tuned, "least_bytes": least_bytes, **params}
-    lines = (f"    static constexpr auto {name} = {json.dumps(value)};\n" for name, value in members.items())
+    lines = (f"    static constexpr auto {name} = {_literal(value)};\n" for name, value in members.items())
     return "{\n" + "".join(lines) + "};"
+
+
+def _literal(value: Value) -> str:
+    """JSON's escapes are not all C++'s, so any byte that could mean something is written in octal."""
+    if not isinstance(value, str):
+        return json.dumps(value)
+    safe = (
+        chr(b) if 32 <= b < 127 and chr(b) not in '"\\?' else f"\\{b:03o}"
+        for b in value.encode(errors="replace")
+    )
+    return f'"{"".join(safe)}"'
 
 
 def _entries(name: str, path: Path, text: str) -> Iterator[Entry]:

@@ -21,12 +21,14 @@ from hotshape.kernels import cases as kernel_cases
 from hotshape.kernels.code import Code
 from hotshape.kernels.definition import BYTES, Case, Kernel
 from hotshape.kernels.tuners import find_tuners, load, select
+from hotshape.report.page import writing
 from hotshape.report.progress import show_progress
 from hotshape.result import Result
 from hotshape.search.strategy import check_strategy
 from hotshape.settings import Settings, parse_duration, parse_size
 from hotshape.store.database import Store
 from hotshape.store.result_files import check_replaceable, write_results
+from hotshape.store.trust import remember_programs
 from hotshape.task import Task
 from hotshape.workers.pool import LocalPool
 
@@ -68,6 +70,7 @@ def tune_kernels(
     seed: int = 0,
     budget: str | float = "10m",
     devices: str | None = None,
+    report: bool = True,
     progress: bool = False,
     started: float | None = None,
 ) -> list[TunerRun]:
@@ -119,6 +122,8 @@ def tune_kernels(
 
     if plans:
         make_folder(folder)
+        if report:
+            writing.load_ahead()
     for position, plan in enumerate(plans):
         # By the number of cases; what one tuner leaves goes to those after it.
         share = len(plan.tasks) / sum(len(later.tasks) for later in plans[position:])
@@ -129,7 +134,11 @@ def tune_kernels(
             plan.run.result = _tune(plan, folder, own, begins, include_default_config, progress)
         except HotshapeError as error:
             plan.run.error = error
-        if plan.run.result and plan.run.result.interrupted:
+        if (result := plan.run.result) and result.devices:
+            remember_programs(result)
+            if report:
+                writing.write_after_run(folder / plan.run.name, result, begins, progress)
+        if result and result.interrupted:
             break
     return runs
 

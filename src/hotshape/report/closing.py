@@ -5,8 +5,10 @@ from collections import Counter
 from rich import box
 from rich.table import Table
 
-from hotshape.report.terminal import console, microseconds, plain
+from hotshape.measure.backend import EAGER
+from hotshape.report.terminal import console, microseconds
 from hotshape.result import Result, Status, TaskResult
+from hotshape.text import plain
 
 _ROWS = 40
 _REASONS = 8
@@ -34,11 +36,7 @@ def summary_lines(result: Result) -> list[str]:
     untuned = (Status.UNSUPPORTED, Status.FAILED, Status.OUT_OF_BUDGET)
     reasons = Counter((p.status, p.reason) for p in result.problems if p.status in untuned)
     lines += [f"{count} {status}: {reason}" for (status, reason), count in reasons.most_common(_REASONS)]
-    if estimated := sum(p.share or 0.0 for p in result.problems if p.default_us is None):
-        lines.append(f"{estimated:.1%} of the time is estimated (~), for problems that were not timed.")
-    if result.drift:
-        lines.append(f"The device's speed shifted {len(result.drift)} times; those trials were timed again.")
-    lines += _interpolation_lines(result)
+    lines += caveats(result)
     counts = ", ".join(f"{count} {status}" for status in Status if (count := result.count(status)))
     where = f" on {result.devices[0].model}" if result.devices else ""
     lines.append(
@@ -47,6 +45,22 @@ def summary_lines(result: Result) -> list[str]:
     low, high = result.speedup_ci
     lines.append(f"Whole workload: {result.speedup:.3f}× (95% interval {low:.3f} to {high:.3f}).")
     return lines
+
+
+def caveats(result: Result) -> list[str]:
+    """What the total speed-up rests on, beyond plain measurements."""
+    lines = []
+    if estimated := sum(p.share or 0.0 for p in result.problems if p.default_us is None):
+        lines.append(f"{estimated:.1%} of the time is estimated (~), for problems that were not timed.")
+    if result.drift:
+        lines.append(f"The device's speed shifted {len(result.drift)} times; those trials were timed again.")
+    in_graphs = [p for p in result.problems if p.winner and p.winner.other_regimes.get(EAGER, 1.0) < 1]
+    if in_graphs:
+        lines.append(
+            f"Winners that are used only inside graphs: {len(in_graphs):,}, with "
+            f"{sum(p.share or 0.0 for p in in_graphs):.1%} of the time."
+        )
+    return lines + _interpolation_lines(result)
 
 
 def _interpolation_lines(result: Result) -> list[str]:

@@ -10,9 +10,10 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from hotshape.report.terminal import console, microseconds, plain, warn
+from hotshape.report.terminal import console, microseconds, warn
 from hotshape.schedule.campaign import Campaign
 from hotshape.schedule.task_state import TaskState
+from hotshape.text import plain
 
 _ROWS = 12
 _FRAME_S = 0.25

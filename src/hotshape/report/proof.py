@@ -4,7 +4,8 @@ from rich import box
 from rich.table import Table
 
 from hotshape.deploy.usage import Proof
-from hotshape.report.terminal import console, plain
+from hotshape.report.terminal import console
+from hotshape.text import plain
 from hotshape.trial import Comparison
 
 _ROWS = 30
@@ -19,7 +20,9 @@ def print_proof(proof: Proof, has_winners: bool) -> None:
         table.add_column("why")
         for usage in sorted(proof.problems, key=lambda usage: usage.misses == usage.calls)[:_ROWS]:
             counts = (usage.hits, usage.misses, sum(usage.fallbacks.values()))
-            table.add_row(plain(usage.problem.label), *(f"{n:,}" for n in counts), "; ".join(usage.fallbacks))
+            table.add_row(
+                plain(usage.problem.label), *(f"{n:,}" for n in counts), plain("; ".join(usage.fallbacks))
+            )
         out.print(table)
     if len(proof.problems) > _ROWS:
         out.print(f"… and {len(proof.problems) - _ROWS} more problems")

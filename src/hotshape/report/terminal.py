@@ -1,17 +1,15 @@
 """Consoles on which text from users' files stays text."""
 
-import re
 import sys
+from collections.abc import Iterable, Mapping, Sequence
 
+from rich import box
 from rich.console import Console
+from rich.table import Table
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+from hotshape.text import plain
+
 _PIPE_WIDTH = 200
-
-
-def plain(text: str) -> str:
-    """Without the control characters that would steer a terminal."""
-    return _CONTROL.sub("?", text)
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -22,8 +20,37 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def warn(text: str) -> None:
-    print(f"hotshape: {plain(text)}", file=sys.stderr, flush=True)
+    print(f"hotshape: {plain(text, lines=True)}", file=sys.stderr, flush=True)
 
 
 def microseconds(us: float | None) -> str:
     return "" if us is None else f"{us:.2f}" if us < 100 else f"{us:,.1f}" if us < 10_000 else f"{us:,.0f}"
+
+
+def duration(us: float) -> str:
+    """To three digits, in the unit that suits it."""
+    units = ((36e9, 3600e6, "h"), (600e6, 60e6, "min"), (1e6, 1e6, "s"), (1e3, 1e3, "ms"))
+    size, unit = next(((size, unit) for least, size, unit in units if abs(us) >= least), (1.0, "µs"))
+    value = us / size
+    return f"{value:,.{0 if abs(value) >= 100 or not value else 1 if abs(value) >= 10 else 2}f} {unit}"
+
+
+def differences(pairs: Mapping[str, tuple[str, str]]) -> str:
+    return ", ".join(f"{name} {earlier} → {later}" for name, (earlier, later) in pairs.items())
+
+
+def print_table(
+    headings: Sequence[str], rows: Sequence[tuple[Sequence[str], str | None]], lines: Iterable[str]
+) -> None:
+    """Rows with their styles, whose first and last cells are words and the rest figures; then the lines."""
+    out = console()
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for at, heading in enumerate(headings):
+        figures = 0 < at < len(headings) - 1
+        table.add_column(heading, justify="right" if figures else "left", no_wrap=figures, overflow="fold")
+    for cells, style in rows:
+        table.add_row(*map(plain, cells), style=style)
+    if rows:
+        out.print(table, "")
+    for line in lines:
+        out.print(plain(line), soft_wrap=True)

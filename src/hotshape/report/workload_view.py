@@ -8,7 +8,8 @@ from rich.console import Console
 from rich.table import Table
 
 from hotshape.problem import FULL_ALIGNMENT
-from hotshape.report.terminal import console, microseconds, plain
+from hotshape.report.terminal import console, microseconds
+from hotshape.text import plain
 from hotshape.workload import inspection
 from hotshape.workload.coverage import Coverage, Part
 from hotshape.workload.inspection import Ranked
@@ -54,7 +55,7 @@ def _section(
     first: bool = False,
 ) -> None:
     """A heading that starts with `>` is set to the right. `of` counts the rows that are not shown too."""
-    out.print(("" if first else "\n") + title, soft_wrap=True)
+    out.print(("" if first else "\n") + plain(title), soft_wrap=True)
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     used = [at for at in range(len(headings)) if any(row[at] for row in rows)]
     for at in used:

@@ -104,7 +104,7 @@ class Store:
             if not all(os.access(path, os.W_OK) for path in (folder, self.path) if path.exists()):
                 raise InputError(f"Cannot write in {folder}: it is read-only; allow that or choose another.")
             check_replaceable(folder)
-            for leftover in itertools.chain(folder.glob(".results*.partial"), folder.glob(".store.*")):
+            for leftover in itertools.chain(folder.glob(".re*.partial"), folder.glob(".store.*")):
                 leftover.unlink()
             if not self._is_sound():
                 self._mend()

@@ -1,10 +1,8 @@
 """results.json, and results.csv beside it for spreadsheets."""
 
 import contextlib
-import csv
-import io
 import itertools
-import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +11,26 @@ import msgspec
 from hotshape.errors import InputError
 from hotshape.files import write_whole
 from hotshape.result import SCHEMA, Result, TaskResult
+from hotshape.text import STEERING, csv_text
 
 JSON_NAME = "results.json"
 CSV_NAME = "results.csv"
+REPORT_NAME = "report.html"
 
 
 def json_text(document: dict[str, Any]) -> str:
-    return msgspec.json.format(msgspec.json.encode(document), indent=1).decode() + "\n"
+    """Safe to print: JSON itself lets some of the characters through that steer a terminal."""
+    text = msgspec.json.format(msgspec.json.encode(document), indent=1).decode() + "\n"
+    if text.isascii() and "\x7f" not in text:
+        return text
+    return STEERING.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def write_results(folder: Path, result: Result) -> None:
     """The table of a second kind of device goes to results.2.csv, and so on."""
     write_whole(folder / JSON_NAME, json_text(result.to_json()))
+    with contextlib.suppress(OSError):
+        (folder / REPORT_NAME).unlink()  # it shows the results that were just replaced
     paths = (folder / (f"results.{n}.csv" if n > 1 else CSV_NAME) for n in itertools.count(1))
     for table, path in zip(result.tables, paths, strict=False):
         write_whole(path, _csv_text(table))
@@ -49,21 +55,16 @@ def _check_schema(path: Path, schema: int) -> None:
 
 
 def _csv_text(table: Result) -> str:
-    common = {"device_model": inert_cell(table.devices[0].model) if table.devices else None, "schema": SCHEMA}
+    common = {"device_model": table.devices[0].model if table.devices else None, "schema": SCHEMA}
     rows = [_csv_row(problem) | common for problem in table.problems]
-    text = io.StringIO()
-    writer = csv.DictWriter(
-        text, list(dict.fromkeys(name for row in rows for name in row)), lineterminator="\n"
-    )
-    writer.writeheader()
-    writer.writerows(rows)
-    return text.getvalue()
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    return csv_text([columns, *([row.get(name) for name in columns] for row in rows)])
 
 
 def read_results(folder: Path) -> Result:
     path = folder / JSON_NAME
     try:
-        document = json.loads(path.read_bytes())
+        document = msgspec.json.decode(path.read_bytes())
         _check_schema(path, document["schema"])
         return Result.from_json(document)
     except OSError as error:
@@ -76,16 +77,18 @@ def read_results(folder: Path) -> Result:
         TypeError,
         AttributeError,
         RecursionError,
-        msgspec.ValidationError,
+        msgspec.DecodeError,
     ) as error:
         raise InputError(
             f"{path} is damaged ({error}); run `tune` into that folder to write it again."
         ) from error
 
 
-def inert_cell(value: Any) -> Any:
-    """Keep a spreadsheet from running text that came from someone's log."""
-    return f"'{value}" if isinstance(value, str) and value.lstrip()[:1] in ("=", "+", "-", "@") else value
+def read_all_results(path: Path) -> dict[Path, Result]:
+    """By folder: the one that `path` is or lies in, or each tuner's in the output of `kernel tune`."""
+    folder = path.parent if path.name == JSON_NAME and path.is_file() else path
+    inside = [] if os.path.lexists(folder / JSON_NAME) else sorted(folder.glob(f"*/{JSON_NAME}"))
+    return {each: read_results(each) for each in [file.parent for file in inside] or [folder]}
 
 
 def _csv_row(result: TaskResult) -> dict[str, Any]:
@@ -103,6 +106,5 @@ def _csv_row(result: TaskResult) -> dict[str, Any]:
         "range_high": span and span.high,
     }
     if result.winner:
-        params = (f"{name}={value}" for name, value in result.winner.params.items())
-        row["winner"] = " ".join([result.winner.family, *params])
-    return {name: inert_cell(value) for name, value in row.items()}
+        row["winner"] = result.winner.candidate.label
+    return row | {"label": result.label}

@@ -1,8 +1,6 @@
 """`tensile configs`: from a workload to the ranked tables and the configs for its heavy sizes."""
 
-import csv
-import io
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,12 +11,12 @@ from hotshape.files import write_whole
 from hotshape.folders import held, make_folder
 from hotshape.problem import Problem
 from hotshape.store.memo import Memo
-from hotshape.store.result_files import inert_cell
 from hotshape.task import digest
 from hotshape.tensile import documents, ranking
 from hotshape.tensile.problem_type import ProblemType
 from hotshape.tensile.ranking import Ranked
 from hotshape.tensile.tiles import ARCHITECTURES, Architecture
+from hotshape.text import csv_text
 from hotshape.workload.reading import read_workload
 
 TUNINGS = "tunings"
@@ -89,7 +87,7 @@ def write_configs(
             ranked_csv = folder / f"{log.stem}_ranked.csv"
         tables = {
             ranked_csv: _ranked_table(ranked, total_us),
-            folder / "unique_gemms.csv": _csv([_UNIQUE_COLUMNS, *kept]),
+            folder / "unique_gemms.csv": csv_text([_UNIQUE_COLUMNS, *kept]),
         }
         if log.resolve() in {
             path.resolve() for path in (*tables, *(folder / TUNINGS / name for name in configs))
@@ -160,10 +158,4 @@ def _ranked_table(ranked: Sequence[Ranked], total_us: float) -> str:
         ]
         for item in ranked
     ]
-    return _csv([[*columns, "call_count", "total (us)", "% of total", "source"], *rows])
-
-
-def _csv(rows: Iterable[Sequence[object]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(inert_cell, row) for row in rows)
-    return text.getvalue()
+    return csv_text([[*columns, "call_count", "total (us)", "% of total", "source"], *rows])

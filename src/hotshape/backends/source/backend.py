@@ -59,7 +59,7 @@ class SourceBackend(BenchBackend):
             backend="source",
             model=rig.model,
             versions={**rig.versions, kernel.language: toolchain.version, "iterations": str(iterations)},
-            details={"arch": rig.arch, **rig.details},
+            details={"arch": rig.arch, **rig.details, "tuner": file},
             startup_s=toolchain.startup_s,
             verification="the tuner's reference, for every candidate",
         )

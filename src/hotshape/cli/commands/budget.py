@@ -32,7 +32,7 @@ def allocate(
     """
     from hotshape.budget import allocation, weights
     from hotshape.folders import make_folder
-    from hotshape.report.terminal import plain
+    from hotshape.text import plain
 
     try:
         if not (ops := allocation.op_names(active_ops)):
@@ -49,7 +49,7 @@ def allocate(
     except HotshapeError as error:  # as the script reports it, since builds look for that
         print(f"ERROR: {plain(str(error))}", file=sys.stderr)
         raise Exit(1) from None
-    print(allocation.summary(total_budget, shares))
+    print(plain(allocation.summary(total_budget, shares), lines=True))
 
 
 def sample(

@@ -37,8 +37,9 @@ def export(
       hotshape export tuned --format tunableop -o tunableop_results.csv
     """
     from hotshape.deploy.export import ExportOptions, export
-    from hotshape.report.terminal import plain, warn
+    from hotshape.report.terminal import warn
     from hotshape.settings import parse_size
+    from hotshape.text import plain
 
     workspace_bytes = None if workspace is None else parse_size(workspace)
     made = export(
@@ -46,7 +47,7 @@ def export(
     )
     for warning in made.warnings:
         warn(warning)
-    print(plain("\n".join(made.summary)))
+    print(*map(plain, made.summary), sep="\n")
 
 
 def register(app: Typer) -> None:

@@ -1,3 +1,4 @@
+import math
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,7 @@ from hotshape.cli import flags
 def merge(
     folders: Annotated[list[Path], Argument(metavar="DIR", help="Folders that `tune` wrote.")],
     out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="The joined result folder.")],
+    report: flags.Report = True,
     as_json: flags.Json = False,
 ) -> None:
     """Join results from separate machines.
@@ -21,11 +23,14 @@ def merge(
     """
     from hotshape import merging
     from hotshape.cli.conclusion import show
+    from hotshape.report.page.writing import write_after_run
     from hotshape.report.terminal import warn
 
     result = merging.merge(folders, out)
     for text in result.notices:
         warn(text)
+    if report:
+        write_after_run(out, result, math.inf, announce=True)
     show(result, as_json)
 
 

@@ -40,8 +40,9 @@ def configs(
     Example:
       hotshape tensile configs profile.yaml --architecture gfx942 --workdir work
     """
-    from hotshape.report.terminal import plain, warn
+    from hotshape.report.terminal import warn
     from hotshape.tensile.configs import TUNINGS, write_configs
+    from hotshape.text import plain
 
     hipblaslt, log = _library_and(paths, hipblaslt, "log")
     written = write_configs(
@@ -143,8 +144,9 @@ def merge(
     Example:
       hotshape tensile merge work --hipblaslt ~/hipblaslt
     """
-    from hotshape.report.terminal import plain, warn
+    from hotshape.report.terminal import warn
     from hotshape.tensile.merge import MergeOptions, merge_folder
+    from hotshape.text import plain
 
     hipblaslt, folder = _library_and([*(paths or ()), *filter(None, [workdir])], hipblaslt, "folder")
     judgements, merged = merge_folder(folder, MergeOptions(hipblaslt, out, logic, device, min_gain), warn)

@@ -34,6 +34,7 @@ def tune(
     allow_reduced_precision: Annotated[
         bool, Option("--allow-reduced-precision", help="Let split-K hold partial sums in the output's type.")
     ] = False,
+    report: flags.Report = True,
     as_json: flags.Json = False,
     *,
     dask: ClusterFlags,
@@ -69,6 +70,7 @@ def tune(
         allow_reduced_precision=allow_reduced_precision,
         scheduler=dask.cluster(),
         amd=amd.options(),
+        report=report,
         progress=True,
         started=started,
     )

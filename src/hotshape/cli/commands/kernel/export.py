@@ -27,9 +27,10 @@ def export(
     """
     from hotshape.kernel_tuning.export import export_kernels
     from hotshape.report.terminal import warn
+    from hotshape.text import plain
 
     for path in export_kernels(inputs, output, format=format, existing=existing, gpu=gpu, warn=warn):
-        print(path)
+        print(plain(str(path)))
 
 
 def register(app: Typer) -> None:

@@ -49,7 +49,8 @@ def replay(
 
 
 def _table(result: "Replay") -> str:
-    from hotshape.report.terminal import microseconds, plain
+    from hotshape.report.terminal import microseconds
+    from hotshape.text import plain
 
     lines = ["seed  evaluations       best µs  of optimum  configuration"]
     for run in result.runs:

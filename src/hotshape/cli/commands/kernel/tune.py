@@ -40,6 +40,7 @@ def tune(
     seed: flags.Seed = 0,
     budget: flags.Budget = "10m",
     devices: flags.Devices = None,
+    report: flags.Report = True,
     as_json: flags.Json = False,
 ) -> None:
     """Tune your own C, CUDA, HIP and Triton kernels, or the primitives of CUB and rocPRIM.
@@ -73,6 +74,7 @@ def tune(
         seed=seed,
         budget=budget,
         devices=devices,
+        report=report,
         progress=True,
         started=started,
     )
@@ -82,8 +84,9 @@ def tune(
 
 def _show(runs: "list[TunerRun]", as_json: bool) -> None:
     from hotshape.report.closing import print_result
-    from hotshape.report.terminal import plain, warn
+    from hotshape.report.terminal import warn
     from hotshape.store.result_files import json_text
+    from hotshape.text import plain
 
     tuners = {}
     for run in runs:
@@ -98,7 +101,7 @@ def _show(runs: "list[TunerRun]", as_json: bool) -> None:
             for table in run.result.tables:
                 print_result(table)
         elif run.simulated and not as_json:
-            print(plain("\n".join(run.simulated)))
+            print(*map(plain, run.simulated), sep="\n")
         if run.result and run.result.error:
             warn(f"{run.name} ended early, since {run.result.error}. Run the same command again to go on.")
     if as_json:

@@ -1,0 +1,160 @@
+"""What changed between two results, in the time of whatever would run: the winner, or else the default."""
+
+import enum
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+
+import msgspec
+
+from hotshape.errors import InputError
+from hotshape.result import Result, Status, TaskResult
+
+# Of the time. Lighter problems have only a few short samples, and count through the total alone.
+LEAST_SHARE = 0.001
+
+
+class Finding(enum.StrEnum):
+    BROKEN = "broken"  # it worked in the other result, and here it fails or is unsupported
+    SLOWER = "slower"
+    FASTER = "faster"
+    SAME = "same"
+    NOT_COMPARED = "not_compared"  # one side has no time for it
+
+
+class Change(msgspec.Struct, frozen=True, kw_only=True):
+    key: str
+    label: str
+    calls: float
+    share: float  # the larger of its shares in the two results
+    other_us: float | None
+    us: float | None
+    time_ratio: float | None  # above 1: slower than in the other result
+    finding: Finding
+    regression: bool
+    note: str = ""
+
+
+class TableComparison(msgspec.Struct, frozen=True, kw_only=True):
+    folder: str
+    other: str
+    model: str
+    differences: dict[str, tuple[str, str]]  # of the model and the versions: the other's, then ours
+    threshold_percent: float
+    other_us: float  # one pass over the problems that both timed, with this result's calls
+    us: float
+    compared_share: float  # of this result's time
+    only_here: int
+    only_in_other: int
+    total_regression: bool
+    regressed: bool
+    problems: tuple[Change, ...]
+
+
+def compare_tables(
+    table: Result, other: Result, names: tuple[str, str], threshold_percent: float
+) -> TableComparison:
+    """Raises InputError if they have nothing to compare."""
+    if not 0 <= threshold_percent < math.inf:
+        raise InputError(f"--threshold is {threshold_percent:g}, but it is a percentage from 0 up.")
+    pairs = list(_pairs(table.problems, other.problems))
+    changes = [_change(row, old, 1 + threshold_percent / 100) for row, old in pairs]
+    if all(change.finding is Finding.NOT_COMPARED for change in changes):
+        raise InputError(
+            f"{names[0]} and {names[1]} timed no problem in common; give results of one workload."
+        )
+    timed = [(change, row) for change, (row, _) in zip(changes, pairs, strict=True) if change.time_ratio]
+    us = sum(change.calls * (change.us or 0.0) for change, _ in timed)
+    other_us = sum(change.calls * (change.other_us or 0.0) for change, _ in timed)
+    noise = math.hypot(_margin(table.speedup_ci), _margin(other.speedup_ci))
+    total_regression = us > other_us * (1 + threshold_percent / 100) * math.exp(noise)
+    both = table.devices and other.devices
+    return TableComparison(
+        folder=names[0],
+        other=names[1],
+        model=table.devices[0].model if table.devices else "",
+        differences=table.devices[0].differences_from(other.devices[0]) if both else {},
+        threshold_percent=threshold_percent,
+        other_us=other_us,
+        us=us,
+        compared_share=sum(row.share or 0.0 for _, row in timed),
+        only_here=len(table.problems) - len(pairs),
+        only_in_other=len(other.problems) - len(pairs),
+        total_regression=total_regression,
+        regressed=total_regression or any(change.regression for change in changes),
+        problems=tuple(changes),
+    )
+
+
+def counterpart(table: Result, other: Result) -> Result:
+    """Of the other result's tables: that of equal devices, or of the same model, or else the first."""
+    if not table.devices:
+        return other.tables[0]
+    device = table.devices[0]
+    equal = (each for each in other.tables if each.devices and each.devices[0].key == device.key)
+    return next(equal, None) or other.for_model(device.model) or other.tables[0]
+
+
+def _call(row: TaskResult) -> bytes:
+    # The sizes at which a kernel's winner is also checked follow from its other cases.
+    return msgspec.json.encode({n: v for n, v in row.problem.items() if n != "smaller"}, order="sorted")
+
+
+# A key covers the logged algorithm and a kernel's source, which are just what two results may differ in.
+_IDENTITIES: tuple[Callable[[TaskResult], Hashable], ...] = (
+    lambda row: row.key,
+    lambda row: (_call(row), str(row.origin.get("api"))),
+    _call,
+)
+
+
+def _pairs(
+    rows: Sequence[TaskResult], others: Sequence[TaskResult]
+) -> Iterator[tuple[TaskResult, TaskResult]]:
+    for identity in _IDENTITIES:
+        waiting = defaultdict(list)
+        for other in reversed(others):
+            waiting[identity(other)].append(other)
+        unpaired = []
+        for row in rows:
+            if partners := waiting.get(identity(row)):
+                yield row, partners.pop()
+            else:
+                unpaired.append(row)
+        rows, others = unpaired, [other for partners in waiting.values() for other in reversed(partners)]
+
+
+def _margin(interval: tuple[float, float] | None) -> float:
+    """Half its width, as a logarithm."""
+    return math.log(interval[1] / interval[0]) / 2 if interval else 0.0
+
+
+def _works(row: TaskResult) -> bool:
+    return row.status not in (Status.FAILED, Status.UNSUPPORTED)
+
+
+def _change(row: TaskResult, old: TaskResult, allowed: float) -> Change:
+    us, other_us = ((each.tuned_us or each.default_us) if _works(each) else None for each in (row, old))
+    ratio = us / other_us if us and other_us else None
+    share, note = max(row.share or 0.0, old.share or 0.0), ""
+    if other_us and not _works(row):
+        finding, note = Finding.BROKEN, f"{row.status}: {row.reason}"
+    elif ratio is None:
+        finding, note = Finding.NOT_COMPARED, f"no time {'there' if us else 'here'}"
+    else:
+        limit = allowed * math.exp(math.hypot(_margin(row.speedup_ci), _margin(old.speedup_ci)))
+        finding = Finding.SLOWER if ratio > limit else Finding.FASTER if ratio < 1 / limit else Finding.SAME
+        if bool(row.winner) != bool(old.winner):
+            note = "new winner" if row.winner else "winner lost"
+    return Change(
+        key=row.key,
+        label=row.label,
+        calls=row.calls,
+        share=share,
+        other_us=other_us,
+        us=us,
+        time_ratio=ratio,
+        finding=finding,
+        regression=finding is Finding.BROKEN or (finding is Finding.SLOWER and share >= LEAST_SHARE),
+        note=note + " (interpolated)" * bool(ratio and (row.interpolated or old.interpolated)),
+    )

@@ -1,0 +1,78 @@
+"""A comparison in words and rows, for the terminal and the page alike."""
+
+from collections import Counter
+
+from hotshape.report.comparison import LEAST_SHARE, Change, Finding, TableComparison
+from hotshape.report.terminal import differences, duration, microseconds, print_table
+
+HEADINGS = ("problem", "share", "there µs", "here µs", "change", "finding")
+_ROWS = 40
+
+
+def print_comparison(comparison: TableComparison) -> None:
+    rows = [(cells(change), "red" if change.regression else None) for change in notable(comparison)]
+    print_table(HEADINGS, rows, findings(comparison))
+
+
+def notable(comparison: TableComparison) -> list[Change]:
+    """Regressions first, and then by how much of a pass the change is."""
+
+    def rank(change: Change) -> tuple[bool, bool, bool, float]:
+        moved = abs((change.time_ratio or 1.0) - 1) * change.calls * (change.other_us or 0.0)
+        return (
+            not change.regression,
+            change.finding is not Finding.BROKEN,
+            change.finding is Finding.SAME,
+            -moved,
+        )
+
+    known = (change for change in comparison.problems if change.us or change.other_us)
+    return sorted(known, key=rank)[:_ROWS]
+
+
+def cells(change: Change) -> list[str]:
+    return [
+        change.label,
+        f"{change.share:.1%}",
+        microseconds(change.other_us),
+        microseconds(change.us),
+        f"{change.time_ratio - 1:+.1%}" if change.time_ratio else "",
+        ", ".join(filter(None, [change.finding.replace("_", " "), change.note.strip()])),
+    ]
+
+
+def findings(comparison: TableComparison) -> list[str]:
+    """The last line is the verdict."""
+    counts = Counter(change.finding for change in comparison.problems)
+    told = [f"{counts[each]:,} {each.replace('_', ' ')}" for each in Finding if counts[each]]
+    told += [f"{comparison.only_here:,} only here"] * bool(comparison.only_here)
+    told += [f"{comparison.only_in_other:,} only there"] * bool(comparison.only_in_other)
+    lines = [
+        f"Here is {comparison.folder}, and there is {comparison.other}: "
+        f"{differences(comparison.differences) or 'the same model and versions'}.",
+        f"Problems: {', '.join(told)}.",
+    ]
+    if comparison.other_us:
+        lines.append(
+            f"Those that both timed ({comparison.compared_share:.1%} of the time here) take "
+            f"{duration(comparison.us)} a pass here and {duration(comparison.other_us)} there: "
+            f"{comparison.us / comparison.other_us - 1:+.1%}."
+        )
+    limit = f"more than {comparison.threshold_percent:g}% slower, beyond the 95% intervals"
+    if not comparison.regressed:
+        return [
+            *lines,
+            f"No regression: neither the total nor a problem of {LEAST_SHARE:.1%} or more is {limit}.",
+        ]
+    slower = sum(change.regression for change in comparison.problems) - counts[Finding.BROKEN]
+    causes = {
+        "the total": comparison.total_regression,
+        f"{slower:,} problem{'s' * (slower > 1)}": slower,
+    }
+    verdicts = [f"{' and '.join(cause for cause in causes if causes[cause])} became {limit}"] * any(
+        causes.values()
+    )
+    verdicts += [f"{counts[Finding.BROKEN]:,} that worked there cannot run here"] * bool(
+        counts[Finding.BROKEN]
+    )
+    return [*lines, f"REGRESSION: {'; '.join(verdicts)}."]

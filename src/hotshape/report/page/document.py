@@ -1,0 +1,86 @@
+"""Fill in the page's template."""
+
+import base64
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+import hotshape
+from hotshape.errors import InputError
+from hotshape.report import closing, comparison_view
+from hotshape.report.page import commands, facts, pictures, rows
+from hotshape.report.page.writing import Part
+from hotshape.report.terminal import duration
+from hotshape.result import Result
+from hotshape.store.trace import Trace, read_trace
+from hotshape.text import plain
+
+_HERE = Path(__file__).parent
+_NO_TIME = "The budget left no time to read the store; `hotshape report` on this folder does."
+
+
+def page_text(parts: Sequence[Part], deadline: float) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_HERE),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: plain(value, lines=True) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["duration"] = duration
+    script = (_HERE / "report.js").read_text(encoding="utf-8")
+    return environment.get_template("report.html.jinja").render(
+        parts=[_context(part, f"p{number}", deadline) for number, part in enumerate(parts)],
+        style=Markup((_HERE / "report.css").read_text(encoding="utf-8")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        version=hotshape.__version__,
+        view=comparison_view,
+    )
+
+
+def _context(part: Part, name: str, deadline: float) -> dict[str, Any]:
+    folder, table, comparison = part
+    of_kernel = bool(table.devices) and table.devices[0].backend == "source"
+    found = _trace(folder, table, of_kernel, deadline)
+    trace = found if isinstance(found, Trace) else None
+    model = table.devices[0].model if table.devices else "no device"
+    return {
+        "name": name,
+        "table": table,
+        "title": f"{folder.resolve().name} on {model}",
+        "of_kernel": of_kernel,
+        "before_us": sum(row.before_us for row in table.problems),
+        "after_us": sum(row.after_us for row in table.problems),
+        "statuses": Counter("interpolated" if row.interpolated else row.status for row in table.problems),
+        "winners": sum(row.winner is not None for row in table.problems),
+        "caveats": closing.caveats(table),
+        "deploy": commands.deploy_command(folder, table),
+        "verify": commands.verify_command(folder),
+        "comparison": comparison,
+        "pictures": list(pictures.overview(table, found, name)),
+        "effects": list(pictures.effects(trace, name)) if trace else [],
+        "no_trace": None if trace else found,
+        "data": Markup(rows.table_data(table, trace.failed if trace else {})),
+        "omissions": facts.omissions(table),
+        "conditions": list(facts.conditions(table, trace)),
+    }
+
+
+def _trace(folder: Path, table: Result, keep_trials: bool, deadline: float) -> Trace | str:
+    """Or why there is none."""
+    if not table.devices:
+        return Trace()
+    winners = {row.key: row.winner.candidate if row.winner else None for row in table.problems}
+    try:
+        return read_trace(folder, table.devices[0].key, winners, keep_trials=keep_trials, deadline=deadline)
+    except TimeoutError:
+        return _NO_TIME
+    except InputError as error:
+        return str(error)

@@ -1,0 +1,81 @@
+"""What the page says of the devices, and of the problems that were not tuned."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from hotshape.report.page.rows import spelt
+from hotshape.result import Result, Status, TaskResult
+from hotshape.store.trace import Trace
+
+_UNTUNED = (Status.FAILED, Status.UNSUPPORTED, Status.OUT_OF_BUDGET, Status.BELOW_THRESHOLD)
+_SHIFTS = 3
+
+
+class Omission(NamedTuple):
+    status: Status
+    reason: str
+    problems: int
+    share: float
+    heaviest: str
+
+
+def omissions(table: Result) -> list[Omission]:
+    """The heaviest first."""
+    groups: dict[tuple[Status, str], list[TaskResult]] = defaultdict(list)
+    for row in table.problems:
+        if row.status in _UNTUNED:
+            light = "its share of the time is below --min-share" * (row.status is Status.BELOW_THRESHOLD)
+            groups[row.status, row.reason or light].append(row)
+    found = (
+        Omission(
+            *why, len(rows), sum(r.share or 0.0 for r in rows), max(rows, key=lambda r: r.before_us).label
+        )
+        for why, rows in groups.items()
+    )
+    return sorted(found, key=lambda each: -each.share)
+
+
+def conditions(table: Result, trace: Trace | None) -> Iterator[tuple[str, str]]:
+    if not table.devices:
+        return
+    device = table.devices[0]
+    yield "Model", f"{device.model}, back end {device.backend}"
+    for each in table.devices:
+        yield each.id, spelt(each.details)
+    yield "Versions and settings", "\n".join(f"{name}: {value}" for name, value in device.versions.items())
+    yield "Verified by", device.verification
+    yield "Clocks", _clocks(table) or "not recorded"
+    yield "Drift", _drift(table)
+    if trace and trace.last_at and not table.merged:
+        yield "Last measured", f"{datetime.fromtimestamp(trace.last_at, UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def _clocks(table: Result) -> str:
+    """The span of each reading over the winners' confirmations."""
+    readings: dict[str, set[str | int]] = defaultdict(set)
+    for row in table.problems:
+        for name, value in row.winner.conditions.items() if row.winner else ():
+            readings[name].add(value)
+    lines = []
+    for name, values in readings.items():
+        numbers = sorted(value for value in values if isinstance(value, int))
+        span = f"{numbers[0]} to {numbers[-1]}" if numbers[1:] else "; ".join(sorted(map(str, values)))
+        lines.append(f"{name}: {span}")
+    return "\n".join(lines)
+
+
+def _drift(table: Result) -> str:
+    if not table.drift:
+        return "none seen"
+    labels = {row.key: row.label for row in table.problems}
+    largest = sorted(
+        table.drift, key=lambda d: min(d.before_us, d.after_us) / (max(d.before_us, d.after_us) or 1)
+    )
+    lines = [
+        f"• {d.device}, {labels.get(d.task, 'another problem')}: {d.before_us:,.1f} → {d.after_us:,.1f} µs "
+        + spelt(d.conditions)
+        for d in largest[:_SHIFTS]
+    ]
+    return "\n".join([f"Shifts in the default's time: {len(table.drift):,}. The largest:", *lines])

@@ -1,0 +1,97 @@
+"""The table's data, from which the page's script makes the rows in view."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from hotshape.measure.backend import EAGER
+from hotshape.report.page.commands import problem_flag
+from hotshape.report.terminal import microseconds
+from hotshape.result import Result, TaskResult, Winner
+from hotshape.text import plain
+from hotshape.trial import Trial
+
+_LONGEST_REASON = 600
+_IN_THE_LABEL = ("m", "n", "k", "trans_a", "trans_b", "a_type", "algorithm", "smaller")
+_USUAL = {"batch": 1, "beta_zero": True, **{f"align_{operand}": 16 for operand in "abcd"}}
+
+
+def table_data(table: Result, failed: Mapping[str, Sequence[Trial]]) -> str:
+    """JSON that can stand inside a script element. Details are pairs of positions in `texts`."""
+    texts: dict[str, int] = {}
+    rows = []
+    for row in table.problems:
+        pairs = _details(row, failed.get(row.key, ()))
+        rows.append(
+            {
+                "label": plain(row.label),
+                "calls": row.calls,
+                "share": row.share,
+                "before": row.default_us,
+                "after": row.tuned_us,
+                "saved": row.before_us - row.after_us if row.winner else None,
+                "speedup": row.speedup,
+                "trials": row.trials,
+                "status": "interpolated" if row.interpolated else row.status,
+                "flag": problem_flag(row.key),
+                "details": [texts.setdefault(text, len(texts)) for pair in pairs for text in pair],
+            }
+        )
+    document = {"rows": rows, "texts": [plain(text, lines=True) for text in texts]}
+    return msgspec.json.encode(document).decode().replace("<", "\\u003c")
+
+
+def _details(row: TaskResult, failed: Sequence[Trial]) -> Iterator[tuple[str, str]]:
+    if row.reason:
+        yield "Reason", row.reason
+    if row.winner:
+        yield "Winner", row.winner.candidate.label
+        yield from _evidence(row, row.winner)
+    if row.default or row.default_us:
+        timed = f"{'≈' * row.interpolated}{microseconds(row.default_us)} µs" if row.default_us else None
+        yield "Default", ", at ".join(filter(None, [row.default, timed]))
+    elif row.estimated_us:
+        yield "Default", f"not timed; estimated at {microseconds(row.estimated_us)} µs"
+    if row.floor_us:
+        yield "Roofline", f"{microseconds(row.floor_us)} µs"
+    if row.verified:
+        subject = "winner" if row.winner else "default"
+        yield "Error", f"the {subject} passed; its largest error was {row.error or 0:.1%} of the tolerance"
+    else:
+        yield "Error", "not verified" + " at this very token count" * row.interpolated
+    if row.failures:
+        counts = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in row.failures.items())
+        yield "Failed candidates", "\n".join([counts, *map(_failure, failed)])
+    fields = row.problem | row.origin
+    if told := {
+        n: v for n, v in fields.items() if v and v != "none" and v != _USUAL.get(n) and n not in _IN_THE_LABEL
+    }:
+        yield "Problem", spelt(told | ({} if fields.get("beta_zero", True) else {"beta_zero": False}))
+
+
+def _evidence(row: TaskResult, winner: Winner) -> Iterator[tuple[str, str]]:
+    if row.interpolated:
+        yield "Speed-up", "not measured here: the lesser of those at the token counts on either side"
+    elif row.speedup and row.speedup_ci:
+        low, high = row.speedup_ci
+        interval = f"95% interval {low:.3f} to {high:.3f}, {winner.rounds} rounds on {winner.device}"
+        yield "Speed-up", f"{row.speedup:.3f}× ({interval})"
+    if winner.other_regimes and not row.interpolated:
+        yield "Other regimes", ", ".join(f"{name} {each:.3f}×" for name, each in winner.other_regimes.items())
+    if winner.other_regimes.get(EAGER, 1.0) < 1:
+        yield "Used", "only inside graphs, since it loses when launched from the host"
+    if span := row.token_range:
+        counts = ", ".join(map(str, span.measured))
+        yield "Token range", f"{span.axis} from {span.low} to {span.high}, measured at {counts}"
+    if winner.conditions:
+        yield "Clocks", spelt(winner.conditions)
+
+
+def _failure(trial: Trial) -> str:
+    reason = trial.reason[:_LONGEST_REASON] + "…" * (len(trial.reason) > _LONGEST_REASON)
+    return plain(f"• {trial.candidate.label}: {trial.outcome.replace('_', ' ')}, {reason}".removesuffix(", "))
+
+
+def spelt(fields: Mapping[str, Any]) -> str:
+    return "  ".join(spelt(v) if isinstance(v, dict) else f"{name}={v}" for name, v in fields.items())

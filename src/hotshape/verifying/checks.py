@@ -1,0 +1,173 @@
+"""Which measurements a result's winners need, and what they say of each winner."""
+
+import bisect
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from hotshape.measure.backend import EAGER
+from hotshape.ranges.rows import totals
+from hotshape.report.recheck import Recheck, State
+from hotshape.result import Result, Status, TaskResult, gemm_of
+from hotshape.space import DEFAULT, Candidate
+from hotshape.task import Gemm, Task
+from hotshape.trial import Verdict
+from hotshape.workload.token_groups import group_key, token_axis, with_tokens
+
+_BEST_FIRST = (State.HOLDS, State.NO_GAIN, State.NOT_CHECKED, State.SLOWER, State.FAILED, State.WRONG)
+
+
+class Check(NamedTuple):
+    task: Task
+    candidate: Candidate  # DEFAULT for a problem that has no winner
+
+    @property
+    def key(self) -> tuple[str, Candidate]:
+        return self.task.key, self.candidate
+
+
+class Failure(NamedTuple):
+    state: State
+    reason: str
+
+
+class DefaultTime(NamedTuple):
+    us: float | None
+
+
+Answer = Verdict | Failure | DefaultTime
+Answers = Mapping[tuple[str, Candidate], Answer]
+
+
+class Plan:
+    """A row's winner is measured at its own problem or, if it was interpolated, where its range was."""
+
+    def __init__(self, table: Result, problems: Sequence[str]) -> None:
+        """`problems` that are named by key or label are each measured themselves; none means all winners."""
+        named = set(problems)
+        rows = [row for row in table.problems if ({row.key, row.label} & named if named else row.winner)]
+        self._of_kernel = table.devices[0].backend == "source"
+        self._members = {_place(row, _tokens(row)): row for row in table.problems if row.token_range}
+        self._ranges: dict[object, dict[int, Check]] = {}
+        self._rows = rows
+        self._own = {row.key: self._check(row) for row in rows if named or not row.interpolated}
+        self._spans = {row.key: self._range_checks(row) for row in rows if row.key not in self._own}
+
+    def checks(self) -> list[Check]:
+        """Those of the heaviest problems first."""
+        ordered = {}
+        for row in sorted(self._rows, key=lambda row: -row.before_us):
+            for check in [self._own[row.key]] if row.key in self._own else self._spans[row.key].values():
+                ordered[check.key] = check
+        return list(ordered.values())
+
+    def findings(self, answers: Answers, same_build: bool) -> Iterator[Recheck]:
+        for row in self._rows:
+            if own := self._own.get(row.key):
+                yield _finding(row, answers.get(own.key), same_build)
+                continue
+            at = {
+                t: _finding(row, answers.get(each.key), same_build)
+                for t, each in self._spans[row.key].items()
+            }
+            above = bisect.bisect(counts := sorted(at), _tokens(row))
+            # A winner that fails at one count may fail at any that was not measured.
+            faults = [t for t in counts if at[t].state in (State.WRONG, State.FAILED)]
+            worst = max(
+                faults or counts[max(0, above - 1) : above + 1],
+                key=lambda t: (_BEST_FIRST.index(at[t].state), -(at[t].speedup or 0.0)),
+            )
+            reason = at[worst].reason and f"at {worst} tokens: {at[worst].reason}"
+            yield replace(
+                at[worst], reason=reason, interpolated=True, default_us=None, tuned_us=None, error=None
+            )
+
+    def _check(self, row: TaskResult) -> Check:
+        candidate = row.winner.candidate if row.winner else DEFAULT
+        if self._of_kernel:
+            return Check(Task(key=row.key, label=row.label, calls=1, subject=row.problem), candidate)
+        return Check(gemm_of(row).task(1), candidate)
+
+    def _range_checks(self, row: TaskResult) -> dict[int, Check]:
+        if not (row.token_range and row.token_range.measured and row.winner):
+            raise ValueError(f"{row.label} is interpolated, but has no range")
+        if (name := (_place(row, 0), row.token_range)) not in self._ranges:
+            gemm, checks = gemm_of(row), {}
+            for tokens in row.token_range.measured:
+                # At a count that the workload lacks, the default is the library's own choice.
+                member = self._members.get(_place(row, tokens))
+                made = Gemm(with_tokens(gemm.problem, tokens), replace(gemm.origin, algorithm=()))
+                checks[tokens] = Check((gemm_of(member) if member else made).task(1), row.winner.candidate)
+            self._ranges[name] = checks
+        return self._ranges[name]
+
+
+def workload_speedup(table: Result, findings: Sequence[Recheck]) -> tuple[float, tuple[float, float]]:
+    """The stored times weigh the new speed-ups. A winner without one, such as a wrong one, counts at 1.0."""
+    timed = {each.key: each for each in findings if each.speedup}
+    return totals(
+        [
+            replace(row, speedup=now.speedup, speedup_ci=now.speedup_ci)
+            if (now := timed.get(row.key))
+            else replace(row, winner=None)
+            for row in table.problems
+        ]
+    )
+
+
+def _tokens(row: TaskResult) -> int:
+    problem = gemm_of(row).problem
+    return int(getattr(problem, token_axis(problem)))
+
+
+def _place(row: TaskResult, tokens: int) -> object:
+    return group_key(gemm_of(row).problem), row.winner and row.winner.candidate, tokens
+
+
+def _finding(row: TaskResult, answer: Answer | None, same_build: bool) -> Recheck:
+    found = Recheck(
+        key=row.key, label=row.label, share=row.share, state=State.NOT_CHECKED, stored_speedup=row.speedup
+    )
+    if answer is None:
+        return replace(found, reason="the run ended before its turn")
+    if isinstance(answer, Failure):
+        return replace(found, state=answer.state, reason=answer.reason)
+    if isinstance(answer, DefaultTime):
+        return replace(
+            found, state=State.DEFAULT, default_us=answer.us, reason="it has no winner, and passes"
+        )
+    assert row.winner and answer.comparison
+    state, reason = _judgement(row, answer)
+    # A GPU runs the stored plan, which says nothing of what was measured unless it is the same.
+    deployed = [
+        (answer.plan.get(n), row.winner.plan.get(n)) for n in ("steps", "solution_index") if answer.plan
+    ]
+    if same_build and any(measured != stored for measured, stored in deployed):
+        return replace(
+            found, state=State.FAILED, reason="its stored plan is not the one that its parameters give"
+        )
+    return replace(
+        found,
+        state=state,
+        reason=reason,
+        default_us=answer.comparison.default_us,
+        tuned_us=answer.comparison.tuned_us,
+        speedup=answer.comparison.speedup,
+        speedup_ci=answer.comparison.speedup_ci,
+        error=answer.verification.error,
+    )
+
+
+def _judgement(row: TaskResult, verdict: Verdict) -> tuple[State, str]:
+    assert verdict.comparison and row.winner
+    low, high = verdict.comparison.speedup_ci
+    if row.status is not Status.IMPROVED:
+        return State.HOLDS, "it is correct; it shares an override entry, and no gain was claimed for it"
+    if high < 1:
+        return State.SLOWER, "the default is faster"
+    for regime, comparison in verdict.other_regimes.items():
+        only_in_graphs = regime == EAGER and row.winner.other_regimes.get(EAGER, 1.0) < 1
+        if comparison.speedup_ci[1] < 1 and not only_in_graphs:
+            return State.SLOWER, f"in the {regime} regime it has {comparison.speedup:.3f} times the speed"
+    return (State.HOLDS, "") if low > 1 else (State.NO_GAIN, "it is correct, but not clearly faster")

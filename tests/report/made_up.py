@@ -1,0 +1,106 @@
+"""Results with invented times, for what does not depend on where the times came from."""
+
+import random
+
+import msgspec
+from msgspec.structs import replace
+
+from hotshape.device import Device, Roofline
+from hotshape.problem import Problem
+from hotshape.ranges.rows import totals
+from hotshape.result import Result, Status, TaskResult, Winner
+from hotshape.space import Candidate
+from hotshape.store.database import Store
+from hotshape.store.result_files import write_results
+from hotshape.task import Gemm
+from hotshape.trial import Outcome, Trial
+
+GPU = Device(
+    id="cuda:0",
+    backend="cuda",
+    model="Made-up GPU",
+    versions={"cublaslt": "130100"},
+    roofline=Roofline(2e12, {"bf16": 4e14, "f8": 8e14}, 2.0),
+)
+
+
+def candidate(tile):
+    return Candidate.of("cublaslt", {"id": 66, "tile_m": tile, "tile_n": 64, "split_k": 1, "stages": 4})
+
+
+def row(problem, default_us, tuned_us=None, calls=1, margin=0.005, **fields):
+    """`problem` may be just its m."""
+    problem = Problem.of(problem, 16, 512, "bf16", trans_a="T") if isinstance(problem, int) else problem
+    won = {}
+    if tuned_us:
+        speedup = default_us / tuned_us
+        clocks = {"sm_mhz": 1400 + problem.m % 500, "throttling": "none"}
+        winner = Winner(
+            family="cublaslt",
+            params=candidate(128).values,
+            plan={},
+            device="cuda:0",
+            rounds=40,
+            conditions=clocks,
+        )
+        won = {
+            "winner": winner,
+            "speedup": speedup,
+            "speedup_ci": (speedup / (1 + margin), speedup * (1 + margin)),
+        }
+    usual = {
+        "problem": msgspec.to_builtins(problem),
+        "key": Gemm(problem).task(1).key,
+        "label": problem.label,
+        "calls": calls,
+        "status": Status.IMPROVED if tuned_us else Status.DEFAULT_KEPT,
+        "default_us": default_us,
+        "tuned_us": tuned_us or default_us,
+        "speedup": default_us and 1.0,
+        "default": default_us and "heuristic: cublaslt id=21",
+        "verified": bool(default_us),
+        "error": default_us and 0.25,
+    }
+    return TaskResult(**usual | won | fields)
+
+
+def table(rows, device=GPU, **fields):
+    total_us, (speedup, interval) = sum(each.before_us for each in rows), totals(rows)
+    shared = tuple(
+        replace(each, share=each.before_us / total_us if each.before_us else None) for each in rows
+    )
+    return Result(
+        devices=(device,),
+        elapsed_s=60.0,
+        budget_s=60.0,
+        speedup=speedup,
+        speedup_ci=interval,
+        problems=shared,
+        **fields,
+    )
+
+
+def save(folder, result, trials=()):
+    with Store(folder) as store:
+        store.append(result.devices[0].key, trials)
+        write_results(folder, result)
+    return folder
+
+
+def crowd(count, trials_each):
+    """A result with every problem timed and half of them improved, and its trials."""
+    rng, rows, trials = random.Random(0), [], []
+    for at in range(count):
+        sizes = (64 + 8 * at, int(2 ** rng.uniform(0, 13)), 2 ** rng.randint(8, 13))
+        problem = Problem.of(*sizes, rng.choice(["bf16", "bf16", "f8e4m3"]), trans_a="T")
+        us = GPU.floor_us(Gemm(problem).task(1)) * rng.uniform(1.3, 2.5)
+        tuned_us, calls = at % 2 and us / rng.uniform(1.02, 1.3), int(rng.paretovariate(0.8))
+        rows.append(row(problem, us, tuned_us, calls, trials=trials_each, failures={"wrong": 1}))
+        key = rows[-1].key
+        trials.append(Trial(key, candidate(8), Outcome.WRONG, reason=f"element {at} differs"))
+        trials += [
+            Trial(key, candidate(128 + n), Outcome.OK, us * rng.uniform(0.8, 0.99), us, 1e-3)
+            for n in range(trials_each - 1)
+        ]
+    rng.shuffle(trials)
+    return table(rows), trials
