@@ -15,8 +15,10 @@ if TYPE_CHECKING:
     from hotshape.kernels.definition import Case as Case
     from hotshape.kernels.definition import Kernel as Kernel
     from hotshape.merging import merge as merge
+    from hotshape.reporting import write_report as write_report
     from hotshape.result import Result as Result
     from hotshape.tuning import tune as tune
+    from hotshape.verifying.run import verify as verify
     from hotshape.workers.cluster_link import Cluster as Cluster
     from hotshape.workload.model import Workload as Workload
     from hotshape.workload.reading import read_workload as read_workload
@@ -38,6 +40,8 @@ _HOMES = {
     "read_workload": "workload.reading",
     "tune": "tuning",
     "tune_kernels": "kernel_tuning.tuning",
+    "verify": "verifying.run",
+    "write_report": "reporting",
 }
 __all__ = list(_HOMES)
 

@@ -1,19 +1,17 @@
 """The job of `report`: a folder's results as a page, alone or against another folder's."""
 
-import os
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
 from hotshape.errors import InputError
+from hotshape.files import StrPath
 from hotshape.folders import make_folder
 from hotshape.report.comparison import TableComparison, compare_tables, counterpart
 from hotshape.report.page import writing
 from hotshape.result import Result
 from hotshape.store.result_files import REPORT_NAME, read_all_results
-
-StrPath = str | os.PathLike[str]
 
 
 class Report(NamedTuple):

@@ -70,7 +70,7 @@ def inputs(tmp_path_factory):
     (folder / "examples").symlink_to(ROOT / "examples")
     done = hotshape("tune", "calls.log", "--backend", "cpu", "--out", "tuned", cwd=folder)
     assert done.returncode == 0, done.stderr
-    for name in ("node1/tuned", "node2/tuned"):
+    for name in ("node1/tuned", "node2/tuned", "baseline", "upgraded"):
         shutil.copytree(folder / "tuned", folder / name)
     return folder
 

@@ -12,6 +12,7 @@ import msgspec
 
 from hotshape.device import Device
 from hotshape.errors import InputError, UnavailableError
+from hotshape.files import StrPath, as_paths
 from hotshape.job import WorkerSpec
 from hotshape.report.recheck import Rechecked
 from hotshape.report.terminal import differences, warn
@@ -25,7 +26,6 @@ from hotshape.verifying.workers import Choices, worker_spec
 from hotshape.workers.pool import LocalPool, Pool
 from hotshape.workers.signals import termination_as_interrupt
 
-StrPath = str | os.PathLike[str]
 _PROGRESS_S = 5.0
 
 
@@ -37,7 +37,7 @@ def verify(
     device: str | None = None,
     cublas: StrPath | None = None,
     hipblaslt: StrPath | None = None,
-    tuners: Sequence[StrPath] = (),
+    tuners: StrPath | Sequence[StrPath] = (),
     progress: bool = False,
 ) -> list[Rechecked]:
     """Verify and time a folder's winners again on this machine. Nothing is written to the folder.
@@ -49,7 +49,8 @@ def verify(
     budget_s = math.inf if budget is None else Settings(budget_s=parse_duration(budget)).budget_s
     deadline = time.monotonic() + budget_s
     paths = (os.fspath(path) if path else None for path in (cublas, hipblaslt))
-    choices = Choices(device, next(paths), next(paths), tuple(map(Path, tuners)))
+    choices = Choices(device, next(paths), next(paths), tuple(as_paths(tuners)))
+    problems = [problems] if isinstance(problems, str) else problems
     results = _with_problems(read_all_results(Path(folder)), problems, folder)
     specs = {}
     for path, result in results.items():

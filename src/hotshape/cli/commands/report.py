@@ -26,7 +26,7 @@ def report(
     \b
     Example:
       hotshape report tuned
-      hotshape report tuned --against last-week --fail-on-regression
+      hotshape report upgraded --against baseline --fail-on-regression
     """
     if fail_on_regression and against is None:
         raise InputError("--fail-on-regression needs a result to compare with; name it with --against.")
