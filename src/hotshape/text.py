@@ -10,8 +10,10 @@ from collections.abc import Iterable
 _BEYOND = r"\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
 STEERING = re.compile(f"[{_BEYOND}]")
 _CONTROL = re.compile(rf"[\x00-\x08\x0b-\x1f{_BEYOND}]")
-# A formula starts a cell, and in many countries a spreadsheet also starts a cell at each semicolon.
-_FORMULA = re.compile(r"""(?:^|(?<=;))(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
+# A formula starts a cell, and in many countries a spreadsheet also starts a cell at each semicolon. After
+# a space only `=` can start one, which spares sentences such as "…; --cast f32 tunes it".
+_SIGNS = r"[=+\-@\uff1d\uff0b\uff0d\uff20]"
+_FORMULA = re.compile(rf'^(?=[\s"]*{_SIGNS})|(?<=;)(?="*{_SIGNS}|[\s"]*=)')
 _HARMLESS = re.compile(r"-|[+-]?\d+\.?\d*(e[+-]?\d+)?%?", re.ASCII)
 
 
