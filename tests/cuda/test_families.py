@@ -20,13 +20,13 @@ def streamed(tile_m, tile_n, split, stages):
     return Candidate.of("streamed", {"tile_m": tile_m, "tile_n": tile_n, "split": split, "stages": stages})
 
 
-def staged(tile_m, tile_n, pair, band):
-    return Candidate.of("staged", {"tile_m": tile_m, "tile_n": tile_n, "pair": pair, "band": band})
+def staged(tile_m, tile_n, band):
+    return Candidate.of("staged", {"tile_m": tile_m, "tile_n": tile_n, "band": band})
 
 
 NARROW = [streamed(64, 8, 1, 2), streamed(64, 8, 7, 4), streamed(128, 24, 16, 2), streamed(192, 80, 3, 3)]
-WIDE = [streamed(128, 64, 5, 3), streamed(64, 128, 1, 4), staged(256, 128, 2, 2), staged(128, 256, 1, 64)]
-SMALL_TILES = [staged(128, 64, 1, 4), staged(128, 128, 2, 2)]
+WIDE = [streamed(128, 64, 5, 3), streamed(64, 128, 1, 4), staged(256, 128, 2), staged(128, 256, 64)]
+SMALL_TILES = [staged(128, 64, 4), staged(128, 128, 2)]
 TN = {"trans_a": "T"}
 CASES = {
     **{
@@ -40,9 +40,12 @@ CASES = {
     "one of each": (Problem.of(1, 1, 1, "f16"), [NARROW[0]]),
     "padded": (Problem.of(520, 77, 1099, "bf16", **TN, lda=1112, ldb=1104, ldc=528), NARROW + SMALL_TILES),
     "odd pointers": (Problem.of(264, 72, 1032, "bf16", **TN, align_a=2, align_b=4, align_d=8), WIDE[::2]),
-    "many tiles a block": (Problem.of(3002, 2500, 200, "bf16", **TN), [*SMALL_TILES, staged(256, 96, 2, 8)]),
+    "many tiles a block": (Problem.of(3002, 2500, 200, "bf16", **TN), [*SMALL_TILES, staged(128, 96, 8)]),
     "bias and beta": (Problem.of(523, 77, 1096, "f16", **TN, bias_type="f16", beta_zero=False), WIDE[:3]),
     "beta apart": (Problem.of(523, 77, 1096, "bf16", beta_zero=False, ldc=523, ldd=530), WIDE[::2]),
+    "four phases": (Problem.of(520, 2103, 1098, "bf16", bias_type="bf16", beta_zero=False), SMALL_TILES),
+    "one phase": (Problem.of(520, 77, 1096, "f16", align_b=4), SMALL_TILES),
+    "edge only": (Problem.of(523, 77, 1096, "f16", **TN, ldc=528, bias_type="f16", beta_zero=False), []),
     "relu": (Problem.of(264, 77, 520, "bf16", **TN, bias_type="bf16", activation="relu"), WIDE[::2]),
     "gelu": (Problem.of(264, 77, 520, "f16", **TN, bias_type="f16", activation="gelu"), WIDE[::2]),
     "batched": (Problem.of(200, 77, 520, "bf16", **TN, batch=3), WIDE + NARROW[:2]),
@@ -63,7 +66,7 @@ extern "C" __global__ void late(Late p) {
 
 def benches(backend, names):
     """Each case's bench and candidates, with the library's first choice on repacked operands."""
-    from hotshape.backends.cuda.families.library import RepackedFamily
+    from hotshape.backends.cuda.families.repacked import RepackedFamily
     from hotshape.task import Gemm
 
     opened = {name: backend.open(Gemm(CASES[name][0]).task(1), None) for name in names}
@@ -72,7 +75,7 @@ def benches(backend, names):
             backend.rig.binaries.prepare(bench.families[candidate.family].recipes(candidate))
     for name, bench in opened.items():
         repacked = bench.families[RepackedFamily.name]
-        yield name, bench, [*CASES[name][1], *repacked.heuristic_list()[: bool(repacked.repacking.operands)]]
+        yield name, bench, [*CASES[name][1], *repacked.heuristic_list()[: repacked.applies]]
 
 
 def faults(cublaslt, names):
@@ -176,7 +179,7 @@ def test_a_dependent_launch_waits_for_its_operands(hopper, waits):
 def test_the_sanitizer_finds_nothing(hopper, tool, clean):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("compute-sanitizer is not installed")
-    names = ["TN ragged", "NT ragged", "bias and beta", "many tiles a block"]
+    names = ["TN ragged", "NN ragged", "NT ragged", "bias and beta", "many tiles a block"]
     script = f"import json, {__name__} as m; print(json.dumps(m.faults({hopper.cublaslt!r}, {names})))"
     options = ["--tool", tool, "--kernel-name", "kns=hotshape_gemm", "--print-limit", "4"]
     command = ["compute-sanitizer", *options, sys.executable, "-c", script]

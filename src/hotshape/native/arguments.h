@@ -21,12 +21,23 @@ typedef struct {
     int stages, split, band;
 } hs_gemm_arguments;
 
+enum { MOST_PHASES = 8 };
+
+typedef struct {
+    hs_gemm_arguments gemm;
+    /* For a misaligned B only: see staged.cu. */
+    hs_tensor_map phases[MOST_PHASES];
+    const unsigned short *a, *b;
+    long long lda, ldb;
+    int head[MOST_PHASES];
+} hs_staged_arguments;
+
 /* Sizes count units of two bytes, whatever the type. */
 typedef struct {
     const unsigned short *from;
     unsigned short *to;
     long long from_ld, to_ld, from_stride, to_stride;
-    unsigned rows, cols;
+    unsigned from_rows, from_cols, rows, cols; /* what lies beyond the first two is written as zeros */
     unsigned chunks; /* of 16 aligned bytes, that a column of `to` can touch */
 } hs_copy_arguments;
 

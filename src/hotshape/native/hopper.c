@@ -23,27 +23,49 @@ static int map(hs_tensor_map *out, const hs_gemm *g, const hs_call *call, int op
     return error ? STATUS_NOT_SUPPORTED : STATUS_SUCCESS;
 }
 
+/* Turns the problem into a batch of phases, as staged.cu describes. */
+static int map_phases(hs_staged_arguments *q, const hs_gemm *g, const hs_call *call, int tile_n) {
+    hs_gemm_arguments *p = &q->gemm;
+    int count = g->ld[B] % 2 ? 8 : g->ld[B] % 4 ? 4 : g->ld[B] % 8 ? 2 : 1;
+    if (g->trans_a || g->trans_b || g->batch > 1 || g->n < count || g->k < STEP) return STATUS_NOT_SUPPORTED;
+    for (int phase = 0; phase < count; phase++) {
+        hs_gemm part = *g;
+        hs_call at = *call;
+        at.matrix[B] += phase * g->ld[B] * UNIT_BYTES;
+        q->head[phase] = -(uintptr_t)at.matrix[B] % LOAD_BYTES / UNIT_BYTES;
+        at.matrix[B] += q->head[phase] * UNIT_BYTES;
+        part.k -= q->head[phase], part.n = hs_ceil_div(g->n - phase, count), part.ld[B] *= count;
+        TRY(map(&q->phases[phase], &part, &at, B, 1, tile_n));
+    }
+    q->a = (const void *)call->matrix[A], q->b = (const void *)call->matrix[B], q->lda = g->ld[A], q->ldb = g->ld[B];
+    p->b = q->phases[0], p->batch = count, p->tiles_n = hs_ceil_div(hs_ceil_div(g->n, count), tile_n);
+    p->stride_c = p->ldc, p->stride_d = p->ldd, p->ldc *= count, p->ldd *= count;
+    return STATUS_SUCCESS;
+}
+
 int hs_run_hopper(hs_kernel *kernel, const hs_hopper_step *s, int staged, const hs_gemm *g, const hs_call *call) {
     int64_t tiles_m = hs_ceil_div(g->m, s->tile_m), tiles_n = hs_ceil_div(g->n, s->tile_n), steps = hs_ceil_div(g->k, STEP);
-    int64_t split = staged ? 1 : s->cluster, pair = staged ? s->cluster : 1;
     /* The kernels count in 32 bits, with room for a tile to overhang. */
-    if (g->m > MOST_SIZE || g->n > MOST_SIZE || g->k > MOST_SIZE || tiles_m * tiles_n > MOST_SIZE / g->batch) return STATUS_NOT_SUPPORTED;
-    if (steps < split || !is_aligned(g, call, D, s->store_bytes)) return STATUS_NOT_SUPPORTED;
-    hs_gemm_arguments p __attribute__((aligned(128))) = {
+    if (g->m > MOST_SIZE || g->n > MOST_SIZE || g->k > MOST_SIZE || tiles_m * (tiles_n + MOST_PHASES) > MOST_SIZE / g->batch)
+        return STATUS_NOT_SUPPORTED;
+    if (steps < s->split || !is_aligned(g, call, D, s->store_bytes)) return STATUS_NOT_SUPPORTED;
+    hs_staged_arguments q __attribute__((aligned(128))); /* the streamed kernel takes only its first member */
+    hs_gemm_arguments *p = &q.gemm;
+    *p = (hs_gemm_arguments){
         .c = (const void *)call->matrix[C], .d = (void *)call->matrix[D], .bias = call->bias,
         .ldc = g->ld[C], .ldd = g->ld[D], .stride_c = g->stride[C], .stride_d = g->stride[D],
         .m = g->m, .n = g->n, .batch = g->batch, .tiles_m = tiles_m, .tiles_n = tiles_n, .steps = steps,
-        .a_batched = g->stride[A] != 0, .b_batched = g->stride[B] != 0,
-        .stages = s->stages, .split = split, .band = s->band < tiles_n ? s->band : tiles_n};
-    if (call->pointer_mode == POINTER_MODE_DEVICE) p.alpha_at = call->alpha, p.beta_at = call->beta;
-    else p.alpha = *(const float *)call->alpha, p.beta = *(const float *)call->beta;
-    TRY(map(&p.a, g, call, A, g->trans_a, s->tile_m));
-    TRY(map(&p.b, g, call, B, !g->trans_b, s->tile_n / pair));
+        .a_batched = g->stride[A] != 0, .b_batched = g->stride[B] != 0, .stages = s->stages, .split = s->split};
+    if (call->pointer_mode == POINTER_MODE_DEVICE) p->alpha_at = call->alpha, p->beta_at = call->beta;
+    else p->alpha = *(const float *)call->alpha, p->beta = *(const float *)call->beta;
+    TRY(map(&p->a, g, call, A, g->trans_a, s->tile_m));
+    TRY(s->phased ? map_phases(&q, g, call, s->tile_n) : map(&p->b, g, call, B, !g->trans_b, s->tile_n));
+    p->band = s->band < p->tiles_n ? s->band : p->tiles_n;
 
-    hs_geometry geometry = {{split, tiles_m, tiles_n * g->batch}, s->threads, s->cluster, s->dependent};
+    hs_geometry geometry = {{s->split, tiles_m, tiles_n * g->batch}, s->threads, s->split, .dependent = 1};
     if (staged) {
-        int64_t pairs = hs_ceil_div(tiles_m, pair) * tiles_n * g->batch, most = s->most_blocks / pair;
-        geometry.grid[0] = pair * (pairs < most ? pairs : most), geometry.grid[1] = geometry.grid[2] = 1;
+        int64_t tiles = tiles_m * p->tiles_n * p->batch;
+        geometry.grid[0] = tiles < s->most_blocks ? tiles : s->most_blocks, geometry.grid[1] = geometry.grid[2] = 1;
     }
-    return hs_kernel_launch(kernel, &geometry, &p, call->stream);
+    return hs_kernel_launch(kernel, &geometry, &q, call->stream);
 }

@@ -1,4 +1,4 @@
-/* A plan is one step that multiplies, after an optional one that repacks operands for it. */
+/* A plan is an optional step that repacks operands, and then one of our kernels or calls of the library. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,11 +10,14 @@ typedef struct {
 } step_head;
 
 enum { LIBRARY = 1, REPACK, STREAMED, STAGED };
+enum { MOST_LIBRARY_STEPS = 3 }; /* the bulk and two edges */
 
 struct hs_plan {
-    lt_algo algo; /* first, so that the tuner can put the heuristic's own answer here */
+    hs_library_step library[MOST_LIBRARY_STEPS]; /* first, so that the tuner can put the heuristic's own answer here */
+    int library_count;
     size_t scratch_bytes;
-    int64_t kind, repacked;
+    int64_t kind;
+    hs_repack_step repack;
     hs_hopper_step hopper;
     hs_kernel multiply, copy;
     int64_t words[]; /* the driver may read a binary as late as its first launch */
@@ -22,17 +25,24 @@ struct hs_plan {
 
 static int load_step(hs_plan *plan, void *lt, const hs_gemm *gemm, const step_head *head) {
     const int64_t *fields = (const int64_t *)(head + 1), *binary = fields + head->field_count;
-    if (plan->kind) return STATUS_INVALID_VALUE; /* nothing follows the step that multiplies */
-    if (head->kind == REPACK && head->field_count == 1 && head->binary_words && !plan->copy.library) {
-        plan->repacked = fields[0];
+    if (head->kind == LIBRARY && (!plan->kind || plan->kind == LIBRARY)) {
+        if (head->field_count != ALGO_ATTRIBUTES + sizeof(hs_window) / 8 || plan->library_count == MOST_LIBRARY_STEPS)
+            return STATUS_INVALID_VALUE;
+        hs_library_step *step = &plan->library[plan->library_count++];
+        plan->kind = LIBRARY;
+        memcpy(&step->window, fields + ALGO_ATTRIBUTES, sizeof step->window);
+        return hs_make_algo(lt, gemm, fields, &step->algo);
+    }
+    if (plan->kind) return STATUS_INVALID_VALUE;
+    if (head->kind == REPACK && head->field_count == sizeof plan->repack / 8 && head->binary_words && !plan->copy.library) {
+        memcpy(&plan->repack, fields, sizeof plan->repack);
         return hs_kernel_load(&plan->copy, binary, "hotshape_gemm_repack", 0);
     }
     plan->kind = head->kind;
-    if (head->kind == LIBRARY && head->field_count == ALGO_ATTRIBUTES) return hs_make_algo(lt, gemm, fields, &plan->algo);
     if ((head->kind != STREAMED && head->kind != STAGED) || head->field_count != sizeof plan->hopper / 8 || !head->binary_words)
         return STATUS_INVALID_VALUE;
     memcpy(&plan->hopper, fields, sizeof plan->hopper);
-    if (plan->hopper.tile_m < 1 || plan->hopper.tile_n < 1 || plan->hopper.cluster < 1 || plan->hopper.store_bytes < 1)
+    if (plan->hopper.tile_m < 1 || plan->hopper.tile_n < 1 || plan->hopper.split < 1 || plan->hopper.store_bytes < 1)
         return STATUS_INVALID_VALUE;
     const char *name = head->kind == STAGED ? "hotshape_gemm_staged" : "hotshape_gemm_streamed";
     return hs_kernel_load(&plan->multiply, binary, name, plan->hopper.shared_bytes);
@@ -67,23 +77,24 @@ void hs_plan_free(hs_plan *plan) {
 }
 
 static int multiply(hs_plan *plan, const hs_gemm *gemm, const hs_call *call, size_t workspace_bytes) {
-    if (plan->kind == LIBRARY) return hs_run_library(&plan->algo, gemm, call, workspace_bytes);
+    if (plan->kind == LIBRARY) return hs_run_library(plan->library, plan->library_count, gemm, call, workspace_bytes);
     return hs_run_hopper(&plan->multiply, &plan->hopper, plan->kind == STAGED, gemm, call);
 }
 
-/* Only the last launch writes the caller's memory, so until then a refusal leaves the original call free to run. */
+/* Copies into scratch memory change nothing of the caller's, so after them a refusal leaves the original call free to run. */
 static int run(hs_plan *plan, const hs_gemm *gemm, const hs_call *call) {
-    if (!plan->repacked) return multiply(plan, gemm, call, plan->scratch_bytes);
+    int64_t repacked = plan->repack.operands;
+    if (!repacked) return multiply(plan, gemm, call, plan->scratch_bytes);
     hs_gemm inner = *gemm;
     hs_call moved = *call;
     size_t used_bytes;
-    TRY(hs_place_copies(plan->repacked, plan->scratch_bytes, &inner, &moved, &used_bytes));
+    TRY(hs_place_copies(&plan->repack, plan->scratch_bytes, &inner, &moved, &used_bytes));
     /* A beta on the device may be zero, and then C may be no memory at all. */
-    if (plan->repacked >> C & 1 && call->pointer_mode == POINTER_MODE_DEVICE) return STATUS_NOT_SUPPORTED;
+    if (repacked >> C & 1 && call->pointer_mode == POINTER_MODE_DEVICE) return STATUS_NOT_SUPPORTED;
     for (int i = A; i < D; i++)
-        if (plan->repacked >> i & 1) TRY(hs_copy(&plan->copy, i, gemm, call, &inner, &moved));
+        if (repacked >> i & 1) TRY(hs_copy(&plan->copy, i, gemm, call, &inner, &moved));
     TRY(multiply(plan, &inner, &moved, plan->scratch_bytes - used_bytes));
-    return plan->repacked >> D & 1 ? hs_copy(&plan->copy, D, &inner, &moved, gemm, call) : STATUS_SUCCESS;
+    return repacked >> D & 1 ? hs_copy(&plan->copy, D, &inner, &moved, gemm, call) : STATUS_SUCCESS;
 }
 
 int hs_plan_run(hs_plan *plan, const hs_gemm *gemm, const hs_call *call, int *enqueued) {

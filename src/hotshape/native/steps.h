@@ -16,8 +16,21 @@ enum { MOST_GRID_Y = 65535 };
 
 static inline int64_t hs_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-/* library.c */
-int hs_run_library(const lt_algo *algo, const hs_gemm *gemm, const hs_call *call, size_t workspace_bytes);
+static inline int64_t hs_element_bytes(int64_t type) { /* of the types that steps rearrange */
+    return type == R_16F || type == R_16BF ? 2 : type == R_32F ? 4 : type == R_64F ? 8 : 0;
+}
+
+/* library.c: a call for one window of the output. */
+typedef struct {
+    int64_t row, col, rows, cols; /* rows of 0 stand for all of the output */
+} hs_window;
+
+typedef struct {
+    lt_algo algo;
+    hs_window window;
+} hs_library_step;
+
+int hs_run_library(const hs_library_step *steps, int count, const hs_gemm *gemm, const hs_call *call, size_t workspace_bytes);
 
 /* kernel.c: a compiled kernel, which any context may launch. */
 typedef struct {
@@ -36,16 +49,21 @@ int hs_kernel_launch(hs_kernel *kernel, const hs_geometry *geometry, void *argum
 
 /* hopper.c: the kernels of streamed.cu and staged.cu. */
 typedef struct {
-    int64_t threads, shared_bytes, tile_m, tile_n, stages, dependent;
-    int64_t cluster;         /* streamed: the blocks that divide k; staged: those that share B */
-    int64_t store_bytes;     /* the alignment that D's columns need */
-    int64_t band, most_blocks; /* staged only */
+    int64_t threads, shared_bytes, tile_m, tile_n, stages;
+    int64_t store_bytes;               /* the alignment that D's columns need */
+    int64_t split;                     /* streamed only */
+    int64_t band, most_blocks, phased; /* staged only */
 } hs_hopper_step;
 
 int hs_run_hopper(hs_kernel *kernel, const hs_hopper_step *step, int staged, const hs_gemm *gemm, const hs_call *call);
 
-/* repack.c: operands move into scratch memory, where their columns are aligned. `operands` is a mask. */
-int hs_place_copies(int64_t operands, size_t scratch_bytes, hs_gemm *gemm, hs_call *call, size_t *used_bytes);
+/* repack.c: operands move into scratch memory, where their columns are aligned. */
+typedef struct {
+    int64_t operands;   /* a mask */
+    int64_t k_multiple; /* to which zeros lengthen k, if both A and B are copied */
+} hs_repack_step;
+
+int hs_place_copies(const hs_repack_step *step, size_t scratch_bytes, hs_gemm *gemm, hs_call *call, size_t *used_bytes);
 int hs_copy(hs_kernel *kernel, int operand, const hs_gemm *from_gemm, const hs_call *from, const hs_gemm *to_gemm,
             const hs_call *to);
 

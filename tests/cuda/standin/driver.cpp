@@ -22,6 +22,7 @@ template <typename To, typename From> static To same_bits(From from) { To to; me
 static void atomicAdd(unsigned long long *to, unsigned long long value) { *to += value; }
 static void atomicMax(unsigned long long *to, unsigned long long value) { if (value > *to) *to = value; }
 static long long clock64() { return 0; }
+using std::min;
 #include "harness.cu"
 #include "arguments.h"
 #include "families/repack.cu"

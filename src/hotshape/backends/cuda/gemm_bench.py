@@ -79,7 +79,8 @@ class GemmBench(Bench):
         }
         self._us: dict[Candidate, float] = {}  # the latest time of each candidate that has run
         probes = sum(1 for _ in exact_probes(self._problem))
-        self.verify_s = 0.01 + task.flops / 2e12 + probes * (2e-4 + 4e-6 * roofline.floor_us(task))
+        probe_s = 2e-4 + 6e-6 * roofline.floor_us(task) + 1e-10 * self._problem.d.data_bytes
+        self.verify_s = 0.005 + task.flops / 1.5e12 + (probes + 1) * probe_s
 
     def heuristic_list(self) -> tuple[Candidate, ...]:
         return self._library_family.heuristic_list()
@@ -197,7 +198,7 @@ class GemmBench(Bench):
                 f"logged: {logged.candidate.label}",
                 logged.rounds_partial_sums,
             )
-            return self._load(family.plan_with(logged, offered))
+            return self._load(plans.plan_of([family.unchecked_step(logged)], offered))
         if not first:
             raise CandidateError(Outcome.UNSUPPORTED, "cuBLASLt has no algorithm for it on this GPU")
         algorithm, raw = first[0]
@@ -205,7 +206,7 @@ class GemmBench(Bench):
             f"heuristic: {algorithm.candidate.label}",
             algorithm.rounds_partial_sums,
         )
-        loaded = self._load(family.plan_with(algorithm, offered))
+        loaded = self._load(plans.plan_of([family.unchecked_step(algorithm)], offered))
         ctypes.memmove(loaded.runner.plan, raw, len(raw))
         return loaded
 

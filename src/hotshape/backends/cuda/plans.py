@@ -26,19 +26,29 @@ class HopperFields(NamedTuple):
     tile_m: int
     tile_n: int
     stages: int
-    dependent: int
-    cluster: int
     store_bytes: int
+    split: int = 1
     band: int = 0
     most_blocks: int = 0
+    phased: int = 0
+
+
+class Window(NamedTuple):
+    """The part of the output that one call of the library computes."""
+
+    row: int
+    col: int
+    rows: int
+    cols: int
 
 
 def plan_of(steps: list[Step], scratch_bytes: int) -> Plan:
     return {"backend": "cuda", "scratch_bytes": scratch_bytes, "steps": steps}
 
 
-def library_step(algorithm: Algorithm, alignment: int) -> Step:
-    return {"kind": LIBRARY, "algorithm": algorithm._asdict(), "alignment": alignment}
+def library_step(algorithm: Algorithm, alignment: int, window: Window | None = None) -> Step:
+    step = {"kind": LIBRARY, "algorithm": algorithm._asdict(), "alignment": alignment}
+    return step | {"window": list(window)} if window else step
 
 
 @functools.lru_cache(maxsize=256)
@@ -74,9 +84,9 @@ def _algorithms(plan: Plan) -> list[Algorithm]:
 
 def _fields(step: Step) -> tuple[int, ...]:
     if step["kind"] == LIBRARY:
-        return Algorithm(**step["algorithm"])
+        return (*Algorithm(**step["algorithm"]), *Window(*step.get("window", (0, 0, 0, 0))))
     if step["kind"] == REPACK:
-        return (sum(1 << "abcd".index(name) for name in step["operands"]),)
+        return (sum(1 << "abcd".index(name) for name in step["operands"]), step["k_multiple"])
     return tuple(step[name] for name in HopperFields._fields)
 
 

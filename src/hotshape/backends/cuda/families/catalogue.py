@@ -4,7 +4,7 @@ from pathlib import Path
 
 from hotshape.backends.cuda.binaries import ARGUMENTS
 from hotshape.backends.cuda.families.family import GemmFamily
-from hotshape.backends.cuda.families.library import RepackedFamily
+from hotshape.backends.cuda.families.repacked import RepackedFamily
 from hotshape.backends.cuda.families.staged import StagedFamily
 from hotshape.backends.cuda.families.streamed import StreamedFamily
 from hotshape.task import digest

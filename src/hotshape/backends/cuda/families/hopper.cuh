@@ -34,39 +34,20 @@ INLINE void await(u32 barrier, u32 parity) {
                      : "=r"(done) : "r"(barrier), "r"(parity) : "memory");
 }
 
-INLINE u32 in_block(u32 address, u32 rank) {
-    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
-    return address;
-}
-
-INLINE void arrive_in_cluster() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
-INLINE void await_cluster() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
-
 // After a dependent launch the kernel before may still be running. No thread touches global memory before this.
+// The next kernel is never let in early: its blocks would crowd onto the few multiprocessors that have room.
 INLINE void await_earlier_kernels() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
-INLINE void admit_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
 
 INLINE void prefetch_map(const hs_tensor_map &map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
 
-// Copies a box from (line, depth) of an operand, where a line is a row of op(A) or a column of op(B).
-template <bool DEPTH_CONTIGUOUS, bool TO_PAIR>
-INLINE void load_box(u32 to, const hs_tensor_map &map, int line, int depth, int matrix, u32 barrier) {
-    int x = DEPTH_CONTIGUOUS ? depth : line, y = DEPTH_CONTIGUOUS ? line : depth;
-    if (TO_PAIR)
-        asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-                     " [%0], [%1, {%2, %3, %4}], [%5], %6;"
-                     ::"r"(to), "l"(&map), "r"(x), "r"(y), "r"(matrix), "r"(barrier), "h"((u16)3) : "memory");
-    else
-        asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                     " [%0], [%1, {%2, %3, %4}], [%5];"
-                     ::"r"(to), "l"(&map), "r"(x), "r"(y), "r"(matrix), "r"(barrier) : "memory");
-}
-
-template <bool DEPTH_CONTIGUOUS, int LINES, bool TO_PAIR>
-INLINE void load_lines(u32 to, const hs_tensor_map &map, int line, int depth, int matrix, u32 barrier) {
+// Copies a tile from (line, depth) of an operand, where a line is a row of op(A) or a column of op(B).
+template <bool DEPTH_CONTIGUOUS, int LINES>
+INLINE void load(u32 to, const hs_tensor_map &map, int line, int depth, int matrix, u32 barrier) {
 #pragma unroll
     for (int box = 0; box < (DEPTH_CONTIGUOUS ? 1 : LINES / 64); box++)
-        load_box<DEPTH_CONTIGUOUS, TO_PAIR>(to + box * BLOCK_BYTES, map, line + 64 * box, depth, matrix, barrier);
+        asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];"
+                     ::"r"(to + box * BLOCK_BYTES), "l"(&map), "r"(DEPTH_CONTIGUOUS ? depth : line + 64 * box),
+                       "r"(DEPTH_CONTIGUOUS ? line : depth), "r"(matrix), "r"(barrier) : "memory");
 }
 
 // How the tensor cores find the `part`-th 16 of a tile's depth, under the 128-byte swizzle.
@@ -78,10 +59,10 @@ template <bool DEPTH_CONTIGUOUS> INLINE u64 describe(u32 tile, int part) {
 
 struct Tile {
     int row, col, matrix;
+    int n;  // the columns of that matrix
 };
 
-// The ring of stages in shared memory, and one thread's place in it. With PAIR 2, two blocks whose tiles lie above
-// each other load half of B each, for both.
+// The ring of stages in shared memory, and one thread's place in it.
 struct Ring {
     u32 base, stages, stage = 0, parity = 0;
 
@@ -101,32 +82,25 @@ struct Ring {
     // By one whole warp.
     INLINE void init(const Arguments &p, u32 lane, u32 consumer_warps) const {
         if (lane == 0) prefetch_map(p.a), prefetch_map(p.b);
-        if (lane < stages) init_barrier(full(lane), 1), init_barrier(empty(lane), PAIR * consumer_warps);
+        if (lane < stages) init_barrier(full(lane), 1), init_barrier(empty(lane), consumer_warps);
     }
 
-    // By one thread.
-    INLINE void fill(const Arguments &p, Tile at, int first_step, int end_step, u32 place_in_pair) {
+    // By one thread. B's map starts `head` along k.
+    INLINE void fill(const Arguments &p, const hs_tensor_map &b, int head, Tile at, int first_step, int end_step) {
         for (int step = first_step; step < end_step; step++, advance()) {
             await(empty(stage), parity ^ 1);
             expect_bytes(full(stage), STAGE_BYTES);
-            load_lines<TRANS_A, TILE_M, false>(tile(stage), p.a, at.row, step * STEP, at.matrix * p.a_batched, full(stage));
-            load_lines<!TRANS_B, TILE_N / PAIR, PAIR == 2>(tile(stage) + A_BYTES + place_in_pair * (B_BYTES / PAIR), p.b,
-                                                           at.col + place_in_pair * (TILE_N / PAIR), step * STEP,
-                                                           at.matrix * p.b_batched, full(stage));
+            load<TRANS_A, TILE_M>(tile(stage), p.a, at.row, head + step * STEP, at.matrix * p.a_batched, full(stage));
+            load<!TRANS_B, TILE_N>(tile(stage) + A_BYTES, b, at.col, step * STEP, at.matrix * p.b_batched, full(stage));
         }
     }
 
     INLINE void release(u32 index) const {
-        u32 lane = threadIdx.x % 32;
-        if (PAIR == 1 && lane == 0) arrive(empty(index));
-        if (PAIR == 2 && lane < 2)
-            asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(empty(index), lane)) : "memory");
+        if (threadIdx.x % 32 == 0) arrive(empty(index));
     }
 
-    // By a warpgroup, for BLOCKS × 64 rows of the tile. `steps` is at least 1.
+    // By a warpgroup, which adds to its sums for BLOCKS × 64 rows of the tile. `steps` is at least 1.
     template <int BLOCKS> INLINE void multiply(float (&sums)[BLOCKS][SUMS], int first_block, int steps) {
-#pragma unroll
-        for (int i = 0; i < BLOCKS * SUMS; i++) sums[i / SUMS][i % SUMS] = 0;
         pin(sums);
         u32 previous = 0;
 #pragma unroll 1
@@ -179,9 +153,11 @@ struct Epilogue {
 
     INLINE float bias(int row) const { return BIAS && row < p.m ? widen(p.bias[row]) : 0; }
 
-    INLINE float apply(float sum, float bias, int row, int col, int matrix) const {
+    // `at` is the corner of the warp's 16 rows.
+    INLINE float apply(float sum, float bias, Tile at, int index) const {
+        int row = at.row + row_of(index), col = at.col + col_of(index);
         float x = BIAS ? alpha * sum + bias : alpha * sum;
-        if (BETA && beta != 0 && row < p.m && col < p.n) x += beta * widen(p.c[matrix * p.stride_c + col * p.ldc + row]);
+        if (BETA && beta != 0 && row < p.m && col < at.n) x += beta * widen(p.c[at.matrix * p.stride_c + col * p.ldc + row]);
         if (RELU) x = x < 0 ? 0 : x;
         if (GELU) x = __fdividef(x, 1 + __expf(-1.5957691216f * x * (1 + 0.044715f * x * x)));  // the tanh form
         return x;

@@ -20,7 +20,7 @@ STEP = 64  # the depth of a tile
 SHARED_BYTES = 227 * 1024  # that one block may have
 RING_OVERHEAD_BYTES = 2048  # barriers, and room to align
 _HERE = Path(__file__).parent
-_SUGGESTIONS, _COMPILED_EARLY = 6, 6
+_SUGGESTIONS, _COMPILED_EARLY = 8, 6
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -47,9 +47,9 @@ class HopperFamily(GemmFamily):
     @abc.abstractmethod
     def launch_fields(self, choice: Choice) -> HopperFields: ...
 
-    @abc.abstractmethod
     def constants(self, choice: Choice) -> dict[str, int]:
         """Macros beside those that all Hopper kernels have."""
+        return {}
 
     def features(self) -> tuple[str, ...]:
         return ()

@@ -27,17 +27,18 @@ extern "C" __global__ void hotshape_gemm_repack(const hs_copy_arguments p) {
         unsigned col = index / p.chunks;
         const unsigned short *from = p.from + blockIdx.y * p.from_stride + col * p.from_ld;
         unsigned short *to = p.to + blockIdx.y * p.to_stride + col * p.to_ld;
-        int row = (index - col * p.chunks) * CHUNK - units_past_alignment(to), rows = p.rows;
+        int row = (index - col * p.chunks) * CHUNK - units_past_alignment(to);
+        int rows = p.rows, from_rows = col < p.from_cols ? p.from_rows : 0;
         int shift = units_past_alignment(from + row);
         // Nothing outside the column is touched, not even the rest of an aligned chunk.
-        if (row >= shift && row - shift + (shift ? 2 : 1) * CHUNK <= rows) {
+        if (row >= shift && row - shift + (shift ? 2 : 1) * CHUNK <= min(rows, from_rows)) {
             const Chunk *source = (const Chunk *)(from + row - shift);
             *(Chunk *)(to + row) = shifted(source[0], source[shift ? 1 : 0], shift);
             continue;
         }
         unsigned short units[CHUNK];
 #pragma unroll
-        for (int i = 0; i < CHUNK; i++) units[i] = row + i >= 0 && row + i < rows ? from[row + i] : 0;
+        for (int i = 0; i < CHUNK; i++) units[i] = row + i >= 0 && row + i < from_rows ? from[row + i] : 0;
 #pragma unroll
         for (int i = 0; i < CHUNK; i++)
             if (row + i >= 0 && row + i < rows) to[row + i] = units[i];

@@ -12,7 +12,7 @@ from hotshape.dtypes import size_bytes
 from hotshape.problem import FULL_ALIGNMENT, Matrix, Problem
 
 _RECIPE = Recipe((Path(__file__).with_name("repack.cu"),))
-_TYPES = ("f16", "bf16", "f32", "f64")
+TYPES = ("f16", "bf16", "f32", "f64")
 _LONG_COLUMN_BYTES, _COPY_ALIGNMENT = 512, 256
 
 
@@ -24,14 +24,20 @@ def column_alignment(matrix: Matrix) -> int:
 
 
 class Repacking:
-    def __init__(self, problem: Problem, among: str) -> None:
-        """`self.problem` is what remains once those of `among` that are misaligned have been copied."""
+    def __init__(self, problem: Problem, among: str, k_multiple: int = 1) -> None:
+        """`self.problem` is what remains once those of `among` that are misaligned have been copied.
+
+        Lengthening k to a multiple takes zeros in both A and B.
+        """
+        self._k_multiple = k_multiple
+        lengthened = "ab" if problem.k % k_multiple else ""
+        problem = replace(problem, k=_rounded(problem.k, k_multiple))
         matrices: dict[str, Matrix] = {name: getattr(problem, name) for name in among}
         self._copied = {
             name: matrix
             for name, matrix in matrices.items()
-            if matrix.dtype in _TYPES
-            and column_alignment(matrix) < FULL_ALIGNMENT
+            if matrix.dtype in TYPES
+            and (column_alignment(matrix) < FULL_ALIGNMENT or name in lengthened)
             and not (name == "c" and problem.beta_zero)
         }
         self.operands = "".join(self._copied)
@@ -70,7 +76,8 @@ class Repacking:
     def steps(self, binaries: Binaries) -> list[Step]:
         if not self.operands:
             return []
-        return [{"kind": REPACK, "operands": self.operands, **kernel_fields(binaries.get(_RECIPE))}]
+        fields = {"operands": self.operands, "k_multiple": self._k_multiple}
+        return [{"kind": REPACK, **fields, **kernel_fields(binaries.get(_RECIPE))}]
 
 
 def _rounded(value: int, multiple: int) -> int:

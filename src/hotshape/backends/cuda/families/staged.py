@@ -1,6 +1,7 @@
 """Large misaligned problems: aligned loads at full speed, and stores to any address (staged.cu)."""
 
-import itertools
+import functools
+import math
 from collections.abc import Iterable
 
 from hotshape.backends.cuda.families.hopper import (
@@ -11,34 +12,45 @@ from hotshape.backends.cuda.families.hopper import (
     ceil_div,
     stage_bytes,
 )
-from hotshape.backends.cuda.families.repack import column_alignment
+from hotshape.backends.cuda.families.repack import Repacking, column_alignment
 from hotshape.backends.cuda.plans import STAGED, HopperFields
 from hotshape.problem import FULL_ALIGNMENT
 
-_TILES = ((256, 128), (128, 256), (128, 192), (256, 96), (128, 128), (128, 96), (256, 64), (128, 64))
+_TILES = ((128, 256), (256, 128), (128, 192), (128, 128), (128, 96), (128, 64))
 _BANDS = (2, 4, 8, 16, 64)
 _MOST_STAGES = 8
 _FEWEST_TOKENS = 48
+_LEAST_PHASED_K = 1024  # below this, adding the first terms one by one costs more than copying B
 
 
 class StagedFamily(HopperFamily):
     name = STAGED
-    compiled = ("tile_m", "tile_n", "pair")
+    compiled = ("tile_m", "tile_n")
+
+    @functools.cached_property
+    def repacking(self) -> Repacking:
+        return Repacking(self.ground.problem, "a" if self._phases else "ab")
+
+    @property
+    def _phases(self) -> int:
+        """The classes of equally aligned columns, if B is misaligned in the way that needs no copy."""
+        p = self.ground.problem
+        layout = p.trans_a == p.trans_b == "N" and p.batch == 1 and p.k >= _LEAST_PHASED_K
+        return 8 // math.gcd(p.ldb, 8) if layout and column_alignment(p.b) < FULL_ALIGNMENT else 0
 
     def suits(self, default_us: float) -> bool:
         p = self.ground.problem
-        misaligned = self.repacking.operands or column_alignment(p.d) < FULL_ALIGNMENT
+        misaligned = self.repacking.operands or self._phases or column_alignment(p.d) < FULL_ALIGNMENT
         fills_the_gpu = p.m * p.n * p.batch >= 128 * 64 * self.ground.sm_count / 2
         return bool(misaligned) and fills_the_gpu and p.n >= _FEWEST_TOKENS
 
     def choices(self) -> Iterable[Choice]:
         p, choices = self.ground.problem, []
-        for (tile_m, tile_n), pair in itertools.product(_TILES, (2, 1)):
-            # A contiguous n is loaded in whole rows of the swizzle.
-            if pair > self.ground.sm_count or (p.trans_b == "T" and tile_n % (64 * pair)):
+        for tile_m, tile_n in _TILES:
+            if p.trans_b == "T" and tile_n % 64:  # a contiguous n is loaded in whole rows of the swizzle
                 continue
             for band in _BANDS:
-                choices.append({"tile_m": tile_m, "tile_n": tile_n, "pair": pair, "band": band})
+                choices.append({"tile_m": tile_m, "tile_n": tile_n, "band": band})
                 if band * tile_n >= p.n:
                     break
         return sorted(choices, key=self._slowness)
@@ -52,19 +64,18 @@ class StagedFamily(HopperFamily):
             tile_m=choice["tile_m"],
             tile_n=choice["tile_n"],
             stages=stages,
-            dependent=choice.get("dependent", 1),
-            cluster=choice["pair"],
             store_bytes=column_alignment(self.ground.problem.d),
             band=choice["band"],
             most_blocks=self.ground.sm_count,
+            phased=int(self._phases > 0),
         )
 
     def constants(self, choice: Choice) -> dict[str, int]:
-        return {"PAIR": choice["pair"], "STORE_UNITS": column_alignment(self.ground.problem.d) // 2}
+        return {"PHASED": self._phases > 0, "STORE_UNITS": column_alignment(self.ground.problem.d) // 2}
 
     def _slowness(self, choice: Choice) -> float:
         """The busiest multiprocessor's arithmetic and loads, with a preference for square waves of tiles."""
-        p, tile_m, tile_n, pair = self.ground.problem, choice["tile_m"], choice["tile_n"], choice["pair"]
-        pairs = ceil_div(p.m, tile_m * pair) * ceil_div(p.n, tile_n) * p.batch
-        each = tile_m * tile_n + 40 * (tile_m + tile_n / pair)
-        return ceil_div(pairs, self.ground.sm_count // pair) * each * (1 + 0.1 / min(choice["band"], 16))
+        p, tile_m, tile_n, phases = self.ground.problem, choice["tile_m"], choice["tile_n"], self._phases or 1
+        tiles = ceil_div(p.m, tile_m) * ceil_div(p.n, tile_n * phases) * phases * p.batch
+        each = tile_m * tile_n + 40 * (tile_m + tile_n)
+        return ceil_div(tiles, self.ground.sm_count) * each * (1 + 0.1 / min(choice["band"], 8))

@@ -6,13 +6,20 @@
 constexpr u32 WARPS = TILE_M / 16;
 constexpr u32 PIECES = WARPS * TILE_N / 8, PIECE_BYTES = 512;  // a piece is 16 × 8 sums, four for each lane
 
+INLINE u32 in_block(u32 address, u32 rank) {
+    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+    return address;
+}
+
+INLINE void arrive_in_cluster() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
+INLINE void await_cluster() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+
 // All of C is read before any of D is written, so that the loads overlap although the two may be one matrix.
 template <int COUNT> INLINE void write(const Epilogue &epilogue, float (&sums)[COUNT], Tile at) {
     const Arguments &p = epilogue.p;
     float bias[] = {epilogue.bias(at.row + row_of(0)), epilogue.bias(at.row + row_of(2))};
 #pragma unroll
-    for (int i = 0; i < COUNT; i++)
-        sums[i] = epilogue.apply(sums[i], bias[i / 2 % 2], at.row + row_of(i), at.col + col_of(i), at.matrix);
+    for (int i = 0; i < COUNT; i++) sums[i] = epilogue.apply(sums[i], bias[i / 2 % 2], at, i);
     u16 *d = p.d + at.matrix * p.stride_d;
 #pragma unroll
     for (int i = 0; i < COUNT; i++) {
@@ -28,7 +35,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS + 32) hotshape_gemm_stre
     const u32 owned = (PIECES + split - 1 - rank) / split;  // piece i belongs to rank i % split
     const int first_step = rank * p.steps / split, end_step = (rank + 1) * p.steps / split;
     const int matrix = blockIdx.z / p.tiles_n;
-    const Tile tile{(int)blockIdx.y * TILE_M, ((int)blockIdx.z - matrix * p.tiles_n) * TILE_N, matrix};
+    const Tile tile{(int)blockIdx.y * TILE_M, ((int)blockIdx.z - matrix * p.tiles_n) * TILE_N, matrix, p.n};
 
     if (warp == WARPS) {
         ring.init(p, lane, WARPS);
@@ -40,7 +47,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS + 32) hotshape_gemm_stre
     await_earlier_kernels();
 
     if (warp == WARPS) {
-        if (lane == 0) ring.fill(p, tile, first_step, end_step, 0);
+        if (lane == 0) ring.fill(p, p.b, 0, tile, first_step, end_step);
         __syncwarp();
         if (split > 1) await_cluster();
         return;
@@ -48,10 +55,9 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS + 32) hotshape_gemm_stre
     const Epilogue epilogue(p);
     if (BIAS && lane == 0 && tile.row + 16 * warp < p.m) asm volatile("prefetch.global.L2 [%0];" ::"l"(p.bias + tile.row + 16 * warp));
     if (split > 1) await_cluster();  // after which every inbox exists
-    float sums[1][SUMS];
+    float sums[1][SUMS] = {};
     ring.multiply(sums, warp / 4, end_step - first_step);
-    admit_next_kernel();
-    if (split == 1) return write(epilogue, sums[0], {tile.row + 16 * (int)warp, tile.col, matrix});
+    if (split == 1) return write(epilogue, sums[0], {tile.row + 16 * (int)warp, tile.col, matrix, p.n});
 
     const u32 reciprocal = 0xffff / split + 1;
 #pragma unroll
@@ -72,6 +78,6 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS + 32) hotshape_gemm_stre
             total[0] += part.x, total[1] += part.y, total[2] += part.z, total[3] += part.w;
         }
         u32 piece = slot * split + rank;
-        write(epilogue, total, {tile.row + 16 * (int)(piece % WARPS), tile.col + 8 * (int)(piece / WARPS), matrix});
+        write(epilogue, total, {tile.row + 16 * (int)(piece % WARPS), tile.col + 8 * (int)(piece / WARPS), matrix, p.n});
     }
 }

@@ -19,7 +19,7 @@ _WIDEST = 192
 _SPLITS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16)
 _STAGES = (2, 3, 4, 6, 8, 12, 16, 24)
 _FEW_TOKENS = 256
-_HOPELESS = 1.8  # times the best estimate
+_HOPELESS = 2.0  # times the best estimate
 
 
 class StreamedFamily(HopperFamily):
@@ -42,13 +42,9 @@ class StreamedFamily(HopperFamily):
             tile_m=choice["tile_m"],
             tile_n=choice["tile_n"],
             stages=choice["stages"],
-            dependent=choice.get("dependent", 1),
-            cluster=choice["split"],
+            split=choice["split"],
             store_bytes=2,
         )
-
-    def constants(self, choice: Choice) -> dict[str, int]:
-        return {"PAIR": 1}
 
     def features(self) -> tuple[str, ...]:
         p = self.ground.problem
