@@ -1,6 +1,7 @@
 """`tune --scheduler` against a real Dask scheduler and workers."""
 
 import json
+import logging
 import shutil
 import signal
 import socket
@@ -12,6 +13,7 @@ import pytest
 import hotshape
 from hotshape.job import Lost, Ready
 from hotshape.workers.cluster_link import Cluster
+from hotshape.workers.cluster_pool import _quiet_dask
 from tests.faults.rig import Dask
 from tests.support.cli import ROOT
 from tests.support.waiting import until
@@ -107,3 +109,11 @@ def test_a_scheduler_that_does_not_answer_ends_the_run_with_a_sentence(rig):
         deaf.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
         assert f"The Dask scheduler at {address}" in rig.run("--scheduler", address, status=2)
+
+
+@pytest.mark.parametrize("name", ["distributed.client", "distributed.core", "tornado.application"])
+def test_dasks_own_tracebacks_are_held_back_only_during_a_run(name):
+    logger = logging.getLogger(name)
+    with _quiet_dask():
+        assert not logger.isEnabledFor(logging.ERROR)
+    assert logger.isEnabledFor(logging.ERROR)

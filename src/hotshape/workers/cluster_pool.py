@@ -232,9 +232,10 @@ def _told(error: BaseException) -> str:
 @contextlib.contextmanager
 def _quiet_dask() -> Iterator[None]:
     """It logs a traceback for each lost connection, which we report in a sentence."""
-    levels = {
-        (logger := logging.getLogger(name)): logger.level for name in ("distributed", "tornado", "asyncio")
-    }
+    roots = ("distributed", "tornado", "asyncio")
+    # Dask gives some loggers below these a level of their own.
+    below = [name for name in list(logging.root.manager.loggerDict) if name.partition(".")[0] in roots]
+    levels = {(logger := logging.getLogger(name)): logger.level for name in (*roots, *below)}
     for logger in levels:
         logger.setLevel(logging.CRITICAL + 1)
     try:
