@@ -56,8 +56,11 @@ def test_each_faulty_candidate_is_recorded_with_its_reason_and_the_best_still_wi
         )
 
 
-def test_candidates_that_compile_to_one_kernel_are_timed_once(faulty):
-    first, second = (only_cache(faulty[0])["cache"][key] for key in ("3001", "3002"))
+def test_candidates_that_compile_to_one_kernel_are_timed_once(tmp_path):
+    # Apart from the faulty ones, since a worker that is replaced forgets which kernels it has timed.
+    changes = 'parameters={"US": [3001, 3002]}, default={"US": 2000}'
+    tune(tmp_path, write_tuner(tmp_path, body=FAULTS, changes=changes), "--strategy", "brute_force")
+    first, second = (only_cache(tmp_path)["cache"][key] for key in ("3001", "3002"))
     assert first["time"] == second["time"] and "the same kernel as" in first["reason"] + second["reason"]
 
 
