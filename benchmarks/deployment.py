@@ -27,14 +27,23 @@ def program(words, *more):
     return [sys.executable, EXAMPLES / words[0], *words[1:], *more]
 
 
+def stem(words):
+    return "".join(words).replace(".py", "")
+
+
+def capture(words, scratch):
+    calls = scratch / f"{stem(words)}.json"
+    if not calls.exists():
+        command = [*footprint.COMMAND, "capture", "-o", calls, "--", *program(words, "--steps", "1")]
+        subprocess.run(command, check=True)
+    return calls
+
+
 def tuned_folder(captured, scratch, budget):
-    folder = scratch / "".join(captured).replace(".py", "")
+    """What `scratch` already holds is used again."""
+    folder = scratch / stem(captured)
     if not folder.exists():
-        calls = folder.with_suffix(".json")
-        subprocess.run(
-            [*footprint.COMMAND, "capture", "-o", calls, "--", *program(captured, "--steps", "1")], check=True
-        )
-        footprint.tune(calls, "--budget", budget, out=folder)
+        footprint.tune(capture(captured, scratch), "--budget", budget, out=folder)
     return folder
 
 
@@ -78,7 +87,10 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         scratch = arguments.out or Path(name)
         scratch.mkdir(exist_ok=True)
-        lines = [measure(mode, scratch, arguments.budget, arguments.pairs) for mode in arguments.modes]
+        lines = []
+        for mode in arguments.modes:
+            lines.append(measure(mode, scratch, arguments.budget, arguments.pairs))
+            print(lines[-1], flush=True)
     print("\n".join(lines))
 
 

@@ -25,8 +25,9 @@ def compare(result):
         graphs = {"default": contest.candidate_graph(DEFAULT), "heuristic": contest.best_of_heuristic()}
         us = contest.time(graphs | {"hotshape": contest.winner_graph(row.winner)})
         rows.append(us)
+        family = row.winner.family if row.winner else row.status
         gains = f"{us['default'] / us['heuristic']:11.3f}{us['default'] / us['hotshape']:10.3f}"
-        print(f"{row.label:<28}{us['default']:11.2f}{gains}{row.speedup or 1:11.3f}", flush=True)
+        print(f"{row.label:<28}{us['default']:11.2f}{gains}{row.speedup or 1:11.3f}  {family}", flush=True)
     for name in ("heuristic", "hotshape"):
         weighted = [
             (row.calls * us["default"], row.calls * us[name])

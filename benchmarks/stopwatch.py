@@ -1,4 +1,7 @@
-"""A second opinion on GPU times: PyTorch's memory, random numbers, graphs and events, none of the tuner's."""
+"""A second opinion on GPU times: PyTorch's memory, random numbers, graphs and events, none of the tuner's.
+
+A call's time is what it adds between two of PyTorch's own small kernels.
+"""
 
 import math
 import random
@@ -22,7 +25,9 @@ def open_backend(device):
 
     torch.zeros(1, device="cuda")
     nvrtc = str(find_library("nvrtc", 99))
-    return CudaBackend("cuda:0", device.details["library"], nvrtc, 2**28, allow_reduced_precision=True)
+    backend = CudaBackend("cuda:0", device.details["library"], nvrtc, 2**28, allow_reduced_precision=True)
+    backend.rig.library.context.buffer("scratch", 2**28)  # so that it never moves under a captured graph
+    return backend
 
 
 class Contest:
@@ -38,17 +43,21 @@ class Contest:
             [torch.randn(m.cols, m.ld, device="cuda", dtype=dtype) for m in (problem.a, problem.b, problem.d)]
             for _ in range(copies)
         ]
+        self._counter = torch.zeros(2**14, device="cuda")
+        self._spacers_alone = self.graph(lambda *operands: None)
 
     def graph(self, launch):
         """`launch` takes the three tensors, which hold the column-major matrices as rows."""
         for operands in self.operands[:2]:
             launch(*operands)
+        self._counter += 1
         torch.cuda.synchronize()
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.stream(torch.cuda.Stream()):
             graph.capture_begin()
             for operands in self.operands:
                 launch(*operands)
+                self._counter += 1
             graph.capture_end()
         return graph
 
@@ -64,7 +73,12 @@ class Contest:
         return self.graph(launch)
 
     def winner_graph(self, winner):
-        return self.candidate_graph(Candidate.of(winner.family, winner.params) if winner else DEFAULT)
+        """The stored plan itself, as `hotshape run` would load it."""
+        if not winner:
+            return self.candidate_graph(DEFAULT)
+        candidate = Candidate.of(winner.family, winner.params)
+        self._bench.adopt(candidate, winner.plan)
+        return self.candidate_graph(candidate)
 
     def best_of_heuristic(self):
         """What nvmath-python and TunableOp find; chosen on samples of its own."""
@@ -74,6 +88,7 @@ class Contest:
 
     def time(self, graphs, rounds=21):
         """Median µs a call for each graph, over interleaved rounds in random order."""
+        graphs = graphs | {None: self._spacers_alone}
         samples = {name: [] for name in graphs}
         rng = random.Random(0)
         for _ in range(rounds):
@@ -85,9 +100,9 @@ class Contest:
                 stop.record()
                 samples[name].append((start, stop))
         torch.cuda.synchronize()
-        return {
+        ms = {
             name: statistics.median(start.elapsed_time(stop) for start, stop in pairs)
-            * 1e3
-            / len(self.operands)
             for name, pairs in samples.items()
         }
+        spacers_ms = ms.pop(None)
+        return {name: (total - spacers_ms) * 1e3 / len(self.operands) for name, total in ms.items()}

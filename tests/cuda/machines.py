@@ -98,6 +98,14 @@ def open_backend(cublaslt, **options):
     return CudaBackend("cuda:0", cublaslt, nvrtc, **{"workspace_bytes": 2**25, **options})
 
 
+def compute_capability(cublaslt):
+    """A scenario."""
+    from hotshape.backends.cuda.driver import Driver
+
+    gpu = Driver().gpus()[0]
+    return f"{gpu.major}.{gpu.minor}"
+
+
 def loaded_driver():
     """The path of the libcuda that this process has open, for linking a program against it."""
     mapped = (line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines())

@@ -10,7 +10,7 @@ import pytest
 
 from hotshape.problem import Problem
 from hotshape.space import Candidate
-from tests.cuda.machines import open_backend
+from tests.cuda.machines import compute_capability, open_backend
 from tests.support.cli import environment
 
 pytestmark = pytest.mark.gpu
@@ -152,10 +152,6 @@ def hopper(gpu):
     if gpu.scenario(compute_capability) != "9.0":
         pytest.skip("the generated GEMM kernels need a Hopper GPU")
     return gpu
-
-
-def compute_capability(cublaslt):
-    return open_backend(cublaslt).device.details["compute_capability"]
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,7 @@
 """The preloaded runtime under a real PyTorch: every way in, threads, and many graphs on a nearly full GPU."""
 
+import importlib.util
 import json
-import subprocess
 import sys
 
 import msgspec
@@ -9,7 +9,7 @@ import pytest
 
 from hotshape.device import Device
 from hotshape.problem import Problem
-from tests.cuda.machines import open_backend
+from tests.cuda.machines import compute_capability, open_backend
 from tests.cuda.winners import write_winners
 from tests.support.cli import hotshape
 
@@ -63,6 +63,32 @@ for index, graph in enumerate(graphs):
 torch.cuda.synchronize()
 assert all(right(y, *pair) for y, pair in zip(outputs, pairs))
 """
+GENERATED = {
+    Problem.of(520, 5, 2048, "bf16", trans_a="T"): (
+        "streamed",
+        {"tile_m": 64, "tile_n": 8, "split": 12, "stages": 4},
+    ),
+    Problem.of(1001, 300, 523, "bf16", trans_a="T"): ("staged", {"tile_m": 128, "tile_n": 128, "band": 4}),
+    Problem.of(1003, 200, 523, "bf16", trans_a="T"): ("repacked", {}),
+}
+GENERATED_PROGRAM = f"""
+import torch
+stream = torch.cuda.Stream()
+with torch.cuda.stream(stream):
+    torch.ones(8, 8, device="cuda").bfloat16() @ torch.ones(8, 8, device="cuda").bfloat16()
+    for m, n, k in {[(p.m, p.n, p.k) for p in GENERATED]}:
+        x, w = (torch.empty(rows, k, device="cuda", dtype=torch.bfloat16) for rows in (n, m))
+        graph = torch.cuda.CUDAGraph()
+        graph.capture_begin()
+        x.neg_()
+        y = x @ w.T
+        graph.capture_end()
+        for _ in range(4):
+            x.random_(-1, 2), w.random_(-1, 2)
+            graph.replay()
+            expected = (x.cpu().double() @ w.cpu().double().T).bfloat16()
+            assert torch.equal(y.cpu(), expected) and torch.equal((x @ w.T).cpu(), expected)
+"""
 
 
 def split_plans(cublaslt):
@@ -87,20 +113,43 @@ def split_plans(cublaslt):
     return msgspec.to_builtins(backend.device), [plan(Gemm(problem).task(1)) for problem in PROBLEMS]
 
 
-def test_pytorch_gets_right_answers_from_the_winners(gpu, tmp_path):
-    if subprocess.run(
-        [sys.executable, "-c", "import importlib.metadata as m; m.version('torch')"]
-    ).returncode:
+def generated_plans(cublaslt):
+    from hotshape.space import Candidate
+    from hotshape.task import Gemm
+
+    backend, plans = open_backend(cublaslt), []
+    for problem, (family, params) in GENERATED.items():
+        bench = backend.open(Gemm(problem).task(1), None)
+        candidate = Candidate.of(family, params) if params else bench.families[family].heuristic_list()[0]
+        bench.build(candidate)
+        plans.append(bench.plan(candidate))
+    return msgspec.to_builtins(backend.device), plans
+
+
+def proof_of(gpu, tmp_path, problems, planner, program):
+    if not importlib.util.find_spec("torch"):
         pytest.skip("PyTorch is not installed")
-    device, plans = gpu.scenario(split_plans)
+    device, plans = gpu.scenario(planner)
     folder = write_winners(
-        tmp_path / "tuned", msgspec.convert(device, Device), dict(zip(PROBLEMS, plans, strict=True))
+        tmp_path / "tuned", msgspec.convert(device, Device), dict(zip(problems, plans, strict=True))
     )
     done = hotshape(
-        "run", folder, "--check", "--report", tmp_path / "proof.json", "--", sys.executable, "-c", PROGRAM
+        "run", folder, "--check", "--report", tmp_path / "proof.json", "--", sys.executable, "-c", program
     )
     assert done.returncode == 0, done.stderr
-    rows = json.loads((tmp_path / "proof.json").read_text())["problems"]
+    return json.loads((tmp_path / "proof.json").read_text())["problems"], done
+
+
+def test_generated_kernels_load_during_a_capture_and_give_right_answers(gpu, tmp_path):
+    if gpu.scenario(compute_capability) != "9.0":
+        pytest.skip("the generated GEMM kernels need a Hopper GPU")
+    rows, done = proof_of(gpu, tmp_path, GENERATED, generated_plans, GENERATED_PROGRAM)
+    counts = [(row["hits"], row["checked"], row["disagreed"]) for row in rows if row["hits"]]
+    assert counts == [(5, 3, 0)] * len(GENERATED), done.stderr
+
+
+def test_pytorch_gets_right_answers_from_the_winners(gpu, tmp_path):
+    rows, done = proof_of(gpu, tmp_path, PROBLEMS, split_plans, PROGRAM)
     assert len(rows) == len(PROBLEMS), done.stderr
     assert all(
         row["hits"] and row["checked"] and not row["misses"] and not row["disagreed"] for row in rows

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 
 from hotshape.backends.cuda.encoding import GEMM_WORDS, gemm_words, on_device
-from hotshape.backends.cuda.plans import plan_bytes, rounds_partial_sums
+from hotshape.backends.cuda.plans import Plan, plan_bytes, rounds_partial_sums, with_binaries
 from hotshape.device import Device
 from hotshape.measure.backend import EAGER
 from hotshape.measure.probes import random_probe
@@ -25,11 +25,14 @@ def plan_table(result: Result) -> bytes:
     winners = [
         (number, row) for number, table in enumerate(result.tables) for row in table.problems if row.winner
     ]
+    plans = with_binaries([row.winner.plan for _, row in winners if row.winner])
+    records = dict.fromkeys(
+        record
+        for (number, row), plan in zip(winners, plans, strict=True)
+        for record in _records(number, models[number], row, plan)
+    )
     # The runtime takes the first record that fits, so exact ones go before ranges.
-    records = [
-        (exact, record) for number, row in winners for exact, record in _records(number, models[number], row)
-    ]
-    ordered = dict.fromkeys(record for _, record in sorted(records, key=lambda pair: not pair[0]))
+    ordered = [record for _, record in sorted(records, key=lambda pair: not pair[0])]
     body = struct.pack("qq", len(models), len(ordered))
     for model in models:
         versions = (int(model.versions[name]) for name in ("sm_count", "cublaslt"))
@@ -38,19 +41,19 @@ def plan_table(result: Result) -> bytes:
     return struct.pack("8sqQ", b"hotshape", _FORMAT, _checksum(body)) + body
 
 
-def _records(number: int, model: Device, row: TaskResult) -> Iterator[tuple[bool, bytes]]:
+def _records(number: int, model: Device, row: TaskResult, plan: Plan) -> Iterator[tuple[bool, bytes]]:
     """Each record, and whether it is for one exact problem."""
     assert row.winner
     gemm = Gemm(msgspec.convert(row.problem, Problem), msgspec.convert(row.origin, Origin))
     problem = on_device(gemm, int(model.versions["sm_count"]))
-    rounds = rounds_partial_sums(row.winner.plan)
+    rounds = rounds_partial_sums(plan)
     flags = _EAGER_TOO * (row.winner.other_regimes.get(EAGER, 1.0) >= 1) | _ROUNDS_PARTIAL_SUMS * rounds
-    plan = plan_bytes(row.winner.plan)
+    words = plan_bytes(plan)
 
     def record(base: list[int], slope: list[int], axis: str, low: int, high: int, deepest: Problem) -> bytes:
         alignments = (problem.align_a, problem.align_b, problem.align_c, problem.align_d)
         head = (number, *base, *slope, axis == "k", low, high, *alignments, flags)
-        return struct.pack(f"{len(head)}qdq", *head, _tolerance(deepest, rounds), len(plan) // 8) + plan
+        return struct.pack(f"{len(head)}qdq", *head, _tolerance(deepest, rounds), len(words) // 8) + words
 
     if not row.interpolated:
         yield True, record(gemm_words(problem), [0] * GEMM_WORDS, "n", problem.n, problem.n, problem)

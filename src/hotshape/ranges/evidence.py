@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from hotshape.backends.cuda.algorithm import FAMILY, Algorithm
+from hotshape.backends.cuda.plans import STAGED, STREAMED
 from hotshape.device import Device
 from hotshape.ranges.bands import Band, weighted_median
 from hotshape.result import Status, TaskResult
@@ -23,7 +24,11 @@ _FAULTS = (Outcome.WRONG, Outcome.CRASHED, Outcome.TIMED_OUT)
 
 def may_serve_a_range(band: Band, row: TaskResult, device: Device) -> bool:
     steps = row.winner.plan.get("steps", []) if row.winner else []
-    if [step.get("kind") for step in steps] != [FAMILY]:
+    kinds = [step.get("kind") for step in steps]
+    if kinds in ([STREAMED], [STAGED]):
+        # Elsewhere the count is a length in memory, and another count may need another plan.
+        return band.axis == "n" and band.gemm.problem.trans_b == "N"
+    if kinds != [FAMILY]:
         return False
     # Rounded partial sums are allowed where the default has them too, which is known only at a checked count.
     narrow = band.gemm.problem.d_type not in ("f32", "f64", "i32")

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from hotshape.backends.cuda.plans import without_binaries
 from hotshape.device import Device
 from hotshape.measure.statistics import total_speedup
 from hotshape.ranges.bands import Band
@@ -84,8 +85,11 @@ def _served(evidence: Evidence, run: list[int]) -> Iterator[tuple[int, TaskResul
     span = TokenRange(axis=evidence.band.axis, low=run[0], high=run[-1], measured=tuple(run))
     winners = {t: winner for t in run if (winner := evidence.points[t].winner)}
     plan = evidence.winner.plan | {"scratch_bytes": max(w.plan["scratch_bytes"] for w in winners.values())}
+    # Thousands of rows may share a kernel, so only the representative's holds it.
+    plans = dict.fromkeys(run, without_binaries(plan)) | {evidence.band.representative: plan}
     measured = {
-        t: replace(evidence.points[t], winner=replace(winners[t], plan=plan), token_range=span) for t in run
+        t: replace(evidence.points[t], winner=replace(winners[t], plan=plans[t]), token_range=span)
+        for t in run
     }
     for tokens in evidence.band.members:
         if tokens in measured:
@@ -99,10 +103,11 @@ def _served(evidence: Evidence, run: list[int]) -> Iterator[tuple[int, TaskResul
 def _interpolated(below: TaskResult, above: TaskResult, position: float) -> TaskResult:
     """The default's time lies on the line between the neighbours', and the gain is the lesser of theirs."""
     weaker = min(below, above, key=lambda row: row.speedup or 1.0)
-    assert below.default_us and above.default_us and weaker.speedup
+    assert below.default_us and above.default_us and weaker.speedup and weaker.winner
     default_us = below.default_us + position * (above.default_us - below.default_us)
     return replace(
         weaker,
+        winner=replace(weaker.winner, plan=without_binaries(weaker.winner.plan)),
         default_us=default_us,
         tuned_us=default_us / weaker.speedup,
         interpolated=True,

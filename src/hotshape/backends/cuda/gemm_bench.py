@@ -107,7 +107,10 @@ class GemmBench(Bench):
             return
         if candidate.family not in self.families:
             raise CandidateError(Outcome.UNSUPPORTED, f"there is no family {candidate.family}")
-        self._loaded[candidate] = self._load(self.families[candidate.family].plan(candidate))
+        self.adopt(candidate, self.families[candidate.family].plan(candidate))
+
+    def adopt(self, candidate: Candidate, plan: plans.Plan) -> None:
+        self._loaded[candidate] = self._load(plan)
 
     def build_ahead(self, candidate: Candidate) -> None:
         for recipe in self.families[candidate.family].recipes(candidate):

@@ -5,7 +5,7 @@ import functools
 import hashlib
 import struct
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from hotshape.backends.cuda.algorithm import FAMILY as LIBRARY
@@ -56,6 +56,21 @@ def kernel_fields(binary: bytes) -> Mapping[str, str]:
     """The binary travels in the plan, so that deploying needs no compiler and runs what was timed."""
     packed = base64.b64encode(zlib.compress(binary)).decode()
     return {"sha256": hashlib.sha256(binary).hexdigest(), "binary": packed}
+
+
+def without_binaries(plan: Plan) -> Plan:
+    """For a result in which another plan has the same kernels."""
+    return plan | {"steps": [{k: v for k, v in step.items() if k != "binary"} for step in plan["steps"]]}
+
+
+def with_binaries(plans: Sequence[Plan]) -> list[Plan]:
+    """Each kernel is found by its hash. Raises KeyError if none of the plans has it."""
+    held = {step["sha256"]: step["binary"] for plan in plans for step in plan["steps"] if "binary" in step}
+
+    def whole(step: Step) -> Step:
+        return step | {"binary": held[step["sha256"]]} if "sha256" in step else step
+
+    return [plan | {"steps": list(map(whole, plan["steps"]))} for plan in plans]
 
 
 def rounds_partial_sums(plan: Plan) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from hotshape.backends.cuda.binaries import Recipe
 from hotshape.backends.cuda.families.family import GemmFamily, Offer
-from hotshape.backends.cuda.families.repack import Repacking
+from hotshape.backends.cuda.families.repack import TOO_LARGE, Repacking
 from hotshape.backends.cuda.plans import HopperFields, Plan, kernel_fields, plan_of
 from hotshape.space import Candidate, Family, Parameter, Space
 from hotshape.trial import CandidateError, Outcome
@@ -110,7 +110,7 @@ class HopperFamily(GemmFamily):
         gpu = self.ground.gpu
         if (gpu.major, gpu.minor) != (9, 0):
             return f"The {self.name} kernels need a Hopper GPU, so they were left out on {gpu.name}."
-        return self.repacking.too_large if self.repacking.scratch_bytes > self.ground.workspace_bytes else ""
+        return TOO_LARGE if self.repacking.scratch_bytes > self.ground.workspace_bytes else ""
 
     def _recipe(self, choice: Choice) -> Recipe:
         p = self.ground.problem

@@ -13,6 +13,7 @@ from hotshape.problem import FULL_ALIGNMENT, Matrix, Problem
 
 _RECIPE = Recipe((Path(__file__).with_name("repack.cu"),))
 TYPES = ("f16", "bf16", "f32", "f64")
+TOO_LARGE = "Aligned copies of some misaligned operands need more than --workspace, so they were not tried."
 _LONG_COLUMN_BYTES, _COPY_ALIGNMENT = 512, 256
 
 
@@ -56,13 +57,6 @@ class Repacking:
                 changes[f"ld{each}"], changes[f"align_{each}"] = ld, FULL_ALIGNMENT
                 changes[f"stride_{each}"] = ld * matrix.cols if matrix.stride else 0
         self.problem = replace(problem, **changes)
-
-    @property
-    def too_large(self) -> str:
-        return (
-            f"{self.problem.label} is misaligned, and aligned copies would need a --workspace of "
-            f"{-(-self.scratch_bytes // 2**20)}M, so they were not tried."
-        )
 
     def floor_us(self, roofline: Roofline) -> float:
         """Of the copies and the multiplication together."""

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from hotshape.backends.cuda.binaries import Recipe
 from hotshape.backends.cuda.families.family import GemmFamily, Offer
 from hotshape.backends.cuda.families.library import LibraryFamily
-from hotshape.backends.cuda.families.repack import TYPES, Repacking
+from hotshape.backends.cuda.families.repack import TOO_LARGE, TYPES, Repacking
 from hotshape.backends.cuda.plans import Plan, Step, Window, plan_of
 from hotshape.dtypes import size_bytes
 from hotshape.problem import FULL_ALIGNMENT
@@ -36,7 +36,7 @@ class RepackedFamily(GemmFamily):
         if not self._may_win(default_us):
             return Offer()
         if self.repacking.scratch_bytes > self.ground.workspace_bytes:
-            return Offer(notice=self.repacking.too_large)
+            return Offer(notice=TOO_LARGE)
         family = self._bulk.offer(default_us).family
         return Offer(family and Family(self.name, family.space), self.heuristic_list())
 

@@ -1,0 +1,163 @@
+"""Plans with kernels of our own, on the stand-ins: their choice, their steps, their deployment."""
+
+import json
+import sys
+
+import msgspec
+import pytest
+
+from hotshape.backends.cuda import libraries
+from hotshape.backends.cuda.backend import _roofline
+from hotshape.backends.cuda.binaries import Binaries
+from hotshape.backends.cuda.driver import Gpu
+from hotshape.backends.cuda.families.family import Ground
+from hotshape.backends.cuda.families.staged import StagedFamily
+from hotshape.backends.cuda.families.streamed import StreamedFamily
+from hotshape.backends.cuda.nvrtc import Nvrtc
+from hotshape.backends.cuda.plans import plan_bytes, with_binaries, without_binaries
+from hotshape.problem import Problem
+from tests.cuda.machines import open_backend
+from tests.cuda.test_tuning import tuned
+from tests.support.cli import hotshape
+
+HOPPER = {"STANDIN_CAPABILITY": 9}
+H100 = Gpu("H100", "", 132, 1_980_000, 2_619_000, 5120, 50 * 2**20, 9, 0)
+BETA = {"beta_zero": False}
+# With the operands that are copied, and the windows of the library's calls.
+REPACKED = {
+    "output": (
+        Problem.of(67, 9, 40, "f16", trans_a="T", bias_type="f16"),
+        "d",
+        [[0, 0, 64, 9], [64, 0, 3, 9]],
+    ),
+    "k": (Problem.of(64, 9, 43, "bf16", batch=2), "ab", [[0, 0, 64, 9]]),
+    "pointer": (Problem.of(64, 9, 40, "bf16", align_b=2, batch=2, stride_b=0), "b", [[0, 0, 64, 9]]),
+    "edge only": (Problem.of(67, 9, 40, "f16", trans_a="T", ldc=72), None, [[0, 0, 64, 9], [64, 0, 3, 9]]),
+    "all": (
+        Problem.of(263, 11, 21, "f32", trans_b="T", **BETA, ldd=265),
+        "abcd",
+        [[0, 0, 260, 8], [260, 0, 3, 11], [0, 8, 260, 3]],
+    ),
+}
+# Three calls of cublasGemmEx for a bf16 TN problem: captured, eager, and with scalars on the device.
+PROGRAM = """
+import ctypes as c, sys, ml_dtypes, numpy as np
+m, n, k = map(int, sys.argv[2:])
+c.CDLL(sys.argv[1], c.RTLD_GLOBAL)
+api, handle, stream = c.CDLL(None), c.c_void_p(), c.c_void_p()
+api.cuCtxSetCurrent(c.c_void_p(1)), api.cublasCreate_v2(c.byref(handle))
+api.cuStreamCreate(c.byref(stream), 0), api.cublasSetStream_v2(handle, stream)
+def matrix(cols, rows):
+    memory = np.random.randint(-1, 2, cols * rows + 8).astype(ml_dtypes.bfloat16)
+    return memory[-memory.ctypes.data % 16 // 2 :][: cols * rows].reshape(cols, rows)
+for turn in range(3):
+    a, b, d = matrix(m, k), matrix(n, k), matrix(n, m)
+    expected = (2 * b.astype("f8") @ a.astype("f8").T - d.astype("f8")).astype(d.dtype)
+    a_at, b_at, d_at = (c.c_void_p(each.ctypes.data) for each in (a, b, d))
+    alpha, beta = c.byref(c.c_float(2)), c.byref(c.c_float(-1))
+    api.cublasSetPointerMode_v2(handle, turn == 2)
+    turn or api.cuStreamBeginCapture_v2(stream, 0)
+    inputs = (a_at, 14, k, b_at, 14, k)
+    assert not api.cublasGemmEx(handle, 1, 0, m, n, k, alpha, *inputs, beta, d_at, 14, m, 68, -1)
+    turn or api.cuStreamEndCapture(stream, None)
+    assert np.array_equal(d, expected) and not api.standin_broken_captures()
+"""
+
+
+def repacked_plans(cublaslt):
+    from hotshape.task import Gemm
+
+    backend, found = open_backend(cublaslt), {}
+    for name, (problem, _, _) in REPACKED.items():
+        bench = backend.open(Gemm(problem).task(1), None)
+        candidate = bench.families["repacked"].heuristic_list()[0]
+        bench.build(candidate)
+        found[name] = bench.plan(candidate), bench.verify(candidate).reason
+    return found
+
+
+@pytest.fixture(scope="module")
+def repacked(standin):
+    return standin.scenario(repacked_plans)
+
+
+@pytest.mark.parametrize("name", REPACKED)
+def test_only_the_operands_at_fault_are_copied_and_the_edges_are_finished(repacked, name):
+    (plan, fault), (_, operands, windows) = repacked[name], REPACKED[name]
+    assert (fault, plan["steps"][0].get("operands")) == ("", operands)
+    assert [step["window"] for step in plan["steps"] if step["kind"] == "cublaslt"] == windows
+
+
+def test_a_kernel_is_found_by_its_hash_and_refused_when_damaged(repacked):
+    plan = repacked["k"][0]
+    assert with_binaries([without_binaries(plan), plan]) == [plan, plan]
+    with pytest.raises(KeyError):
+        with_binaries([without_binaries(plan)])
+    first, *rest = plan["steps"]
+    for damage in ({"sha256": "0" * 64}, {"binary": first["binary"][:-40]}):
+        with pytest.raises(ValueError, match="damaged"):
+            plan_bytes(plan | {"steps": [first | damage, *rest]})
+
+
+def test_a_generated_winner_runs_in_an_unmodified_program(standin, tmp_path):
+    env, sizes = standin.env | HOPPER, (48, 8, 251)
+    (tmp_path / "calls.log").write_text(
+        "hipblaslt-bench -m {} -n {} -k {} --transA T --transB N --beta 1 --precision bf16_r\n".format(*sizes)
+    )
+    done = standin.tune(tmp_path / "calls.log", "--out", tmp_path / "out", "--json", env=env)
+    (problem,) = json.loads(done.stdout)["problems"]
+    repack, kernel = problem["winner"]["plan"]["steps"]
+    assert (repack["operands"], kernel["kind"], kernel["split"]) == ("ab", "streamed", 3)
+    assert problem["winner"]["plan"]["scratch_bytes"] == 512 * (48 + 8)
+    assert problem["verified"] and "eager" in problem["winner"]["other_regimes"]
+
+    program = (sys.executable, "-c", PROGRAM, standin.cublaslt.replace("Lt", ""), *sizes)
+    done = hotshape("run", tmp_path / "out", "--", *program, env=env)
+    assert done.returncode == 0, done.stderr
+    assert "3 of 3 GEMM calls" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("env", "flags", "words"),
+    [({}, (), "need a Hopper GPU"), (HOPPER, ("--workspace", "16k"), "need more than --workspace")],
+)
+def test_a_family_that_cannot_run_is_left_out_and_named(standin, tmp_path, env, flags, words):
+    result = tuned(standin, tmp_path, "T,N,48,8,251,bf16,1\n", *flags, env=env)
+    assert result["problems"][0]["winner"]["family"] == "cublaslt"
+    assert sum(words in notice for notice in result["notices"]) == 1
+
+
+def family_on_h100(kind, problem):
+    nvrtc = libraries.find_library("nvrtc", 13) or pytest.skip("NVRTC is not installed")
+    return kind(Ground(problem, H100, _roofline(H100), Binaries(Nvrtc(nvrtc), "sm_90"), None, None, 2**28, 2))
+
+
+@pytest.mark.parametrize(
+    ("kind", "problem"),
+    [
+        (
+            StreamedFamily,
+            Problem.of(3000, 19, 4104, "bf16", trans_a="T", bias_type="bf16", activation="gelu"),
+        ),
+        (StreamedFamily, Problem.of(200, 136, 9000, "f16", trans_b="T", **BETA)),
+        (StagedFamily, Problem.of(9001, 1000, 520, "f16", trans_a="T")),
+        (StagedFamily, Problem.of(1000, 3000, 9001, "bf16")),
+    ],
+)
+def test_kernels_compile_for_hopper_and_need_no_scratch(kind, problem):
+    family = family_on_h100(kind, problem)
+    plan = family.plan(family.offer(default_us=1e4).suggestions[0])
+    assert (plan["scratch_bytes"], [step["kind"] for step in plan["steps"]]) == (0, [kind.name])
+
+
+@pytest.mark.parametrize("kind", [StreamedFamily, StagedFamily])
+def test_nothing_is_compiled_where_a_family_cannot_win(kind):
+    misaligned = Problem.of(9001, 200, 520, "f16", trans_a="T")
+    assert family_on_h100(kind, misaligned).likely_recipes(default_us=100)
+    for problem, default_us in (
+        (misaligned, 5),  # it is at the roofline already
+        (Problem.of(4096, 4096, 4096, "f16"), 1e4),
+        (msgspec.structs.replace(misaligned, compute_type="f16"), 100),
+    ):
+        family = family_on_h100(kind, problem)
+        assert not family.likely_recipes(default_us) and family.offer(default_us) == (None, (), "")
