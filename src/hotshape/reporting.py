@@ -20,6 +20,7 @@ class Report(NamedTuple):
     results: dict[Path, Result]
     comparisons: list[TableComparison]
     pages: list[Path]
+    unpaired: tuple[Path, ...] = ()  # tuners that only one side of a comparison has
 
     @property
     def regressed(self) -> bool:
@@ -53,7 +54,8 @@ def read_report(folder: StrPath, against: StrPath | None, threshold: float) -> R
         for own, other in pairs
         for table in results[own].tables
     ]
-    return Report(results, comparisons, [])
+    paired = {path for pair in pairs for path in pair}
+    return Report(results, comparisons, [], tuple(path for path in results | others if path not in paired))
 
 
 def write_pages(report: Report, out: StrPath | None) -> list[Path]:

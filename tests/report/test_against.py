@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from hotshape.errors import InputError
 from hotshape.report.comparison import compare_tables, counterpart
+from hotshape.reporting import read_report
 from hotshape.result import Status
 from tests.report.made_up import GPU, row, save, table
 from tests.support.cli import hotshape
@@ -64,6 +65,14 @@ def test_a_problem_is_found_again_when_the_library_logs_another_algorithm():
 def test_each_model_is_compared_with_its_own_kind():
     second = table(EARLIER, replace(GPU, model="Second"))
     assert counterpart(second, replace(table(EARLIER), other_models=(second,))) == second
+
+
+def test_tuners_are_paired_by_name(tmp_path):
+    for name, us in (("new/a", 10.0), ("new/b", 30.0), ("old/b", 20.0), ("old/c", 10.0)):
+        save(tmp_path / name, table([row(100, us)]))
+    report = read_report(tmp_path / "new", tmp_path / "old", 5.0)
+    assert [(each.us, each.other_us) for each in report.comparisons] == [(30.0, 20.0)]
+    assert report.unpaired == (tmp_path / "new/a", tmp_path / "old/c")
 
 
 def test_a_comparison_that_could_not_fail_is_refused():

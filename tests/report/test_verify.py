@@ -91,6 +91,13 @@ def test_a_problem_that_is_named_is_measured_itself(ranged):
     assert (found.holds, found.speedup) == (True, None)
 
 
+def test_of_several_models_the_one_that_is_here_is_measured(ranged):
+    result = replace(table([row(100, 9.0, 3.0)]), other_models=(ranged[1],))
+    found, by_tokens = again((ranged[0], result), Gpu())
+    assert (found.holds, len(by_tokens), found.differences) == (True, 128, {})
+    assert "Made-up GPU are left out" in found.notices[0]
+
+
 def test_what_the_budget_does_not_reach_does_not_pass(ranged):
     found, _ = again(ranged, Gpu(), deadline=0.0)
     assert {each.state for each in found.problems} == {"not_checked"}
@@ -118,19 +125,23 @@ def test_on_the_processor_a_stored_gain_is_not_believed(tmp_path):
     assert found["differences"]["model"][0] == "Made-up GPU"
 
 
-def test_on_cuda_a_winner_holds_until_the_library_breaks_it(tmp_path):
+def test_on_cuda_a_range_holds_until_the_library_breaks_its_winner(tmp_path):
     standin = standin_machine()
-    done = standin.tune("--shape", "48x8x256", "--dtype", "bf16", "--out", tmp_path)
+    (tmp_path / "shapes.csv").write_text(
+        "M,N,K\n" + "".join(f"{tokens},48,256\n" for tokens in range(33, 129))
+    )
+    done = standin.tune(tmp_path / "shapes.csv", "--dtype", "bf16", "--out", tmp_path, "--budget", "10m")
     assert done.returncode == 0, done.stderr
     status, found = verified(tmp_path, env=standin.env)
-    assert (status, states(found), found["differences"]) == (0, ["holds"], {})
-    assert found["speedup"] == pytest.approx(1 / 0.7, rel=1e-3)
+    assert (status, states(found), found["differences"]) == (0, ["holds"] * 32, {})
+    assert {each["interpolated"] for each in found["problems"]} == {True, False}
+    assert [each["speedup"] for each in found["problems"]] == pytest.approx([1 / 0.7] * 32, rel=1e-3)
 
     upgraded = standin.env | {"STANDIN_FAULT": "short k", "STANDIN_VERSION": 130200}
     done = hotshape("verify", tmp_path, env=upgraded)
     assert done.returncode == 1
     assert "cublaslt 130100 → 130200" in done.stderr
-    assert "hold on" in done.stdout and "0 of 1" in done.stdout and "Do not deploy" in done.stdout
+    assert "hold on" in done.stdout and "0 of 32" in done.stdout and "Do not deploy" in done.stdout
 
 
 def test_on_amd_each_winner_meets_its_own_fate(tmp_path):

@@ -6,11 +6,11 @@ import pytest
 from msgspec.structs import replace
 
 from hotshape.errors import InputError
-from hotshape.report.page import series, writing
+from hotshape.report.page import pictures, series, writing
 from hotshape.reporting import write_report
 from hotshape.result import Status
 from hotshape.store.result_files import write_results
-from hotshape.store.trace import read_trace
+from hotshape.store.trace import Trace, read_trace
 from hotshape.trial import Outcome, Trial
 from tests.ranges.support import Gpu, layer, tune
 from tests.report.made_up import GPU, candidate, row, save, table
@@ -46,6 +46,13 @@ def test_a_ranges_gain_comes_when_its_winner_was_found(tmp_path):
     assert found[-1][1] == pytest.approx(result.speedup)
     before_the_end = [speedup for moment, speedup in found if moment < found[-1][0]]
     assert before_the_end[-1] > 1 + 0.9 * (result.speedup - 1)
+
+
+@pytest.mark.parametrize(("elapsed_s", "words"), [(59.0, "may well pay"), (5.0, "budget to spare")])
+def test_more_budget_is_advised_only_where_it_ran_out(elapsed_s, words):
+    result = replace(table([won := row(100, 100.0, 80.0)]), elapsed_s=elapsed_s)
+    trace = Trace(search_s=1.0, steps={won.key: [(0.9, 0.8)]}, winner_times={won.key: 0.8})
+    assert list(pictures.overview(result, trace, "p"))[-1].caption.endswith(f"{words}.")
 
 
 def test_a_problem_stands_on_the_roofline_by_its_operations_and_bytes():

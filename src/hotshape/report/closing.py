@@ -53,7 +53,8 @@ def caveats(result: Result) -> list[str]:
     if estimated := sum(p.share or 0.0 for p in result.problems if p.default_us is None):
         lines.append(f"{estimated:.1%} of the time is estimated (~), for problems that were not timed.")
     if result.drift:
-        lines.append(f"The device's speed shifted {len(result.drift)} times; those trials were timed again.")
+        often = f"{len(result.drift)} times" if result.drift[1:] else "once"
+        lines.append(f"The device's speed shifted {often}; those trials were timed again.")
     in_graphs = [p for p in result.problems if p.winner and p.winner.other_regimes.get(EAGER, 1.0) < 1]
     if in_graphs:
         lines.append(

@@ -7,6 +7,7 @@ from hotshape.report.terminal import differences, duration, microseconds, print_
 
 HEADINGS = ("problem", "share", "there µs", "here µs", "change", "finding")
 _ROWS = 40
+_WORDS = {each: each.replace("_", " ") for each in Finding} | {Finding.SAME: "not clearly changed"}
 
 
 def print_comparison(comparison: TableComparison) -> None:
@@ -37,14 +38,14 @@ def cells(change: Change) -> list[str]:
         microseconds(change.other_us),
         microseconds(change.us),
         f"{change.time_ratio - 1:+.1%}" if change.time_ratio else "",
-        ", ".join(filter(None, [change.finding.replace("_", " "), change.note.strip()])),
+        ", ".join(filter(None, [_WORDS[change.finding], change.note.strip()])),
     ]
 
 
 def findings(comparison: TableComparison) -> list[str]:
     """The last line is the verdict."""
     counts = Counter(change.finding for change in comparison.problems)
-    told = [f"{counts[each]:,} {each.replace('_', ' ')}" for each in Finding if counts[each]]
+    told = [f"{counts[each]:,} {_WORDS[each]}" for each in Finding if counts[each]]
     told += [f"{comparison.only_here:,} only here"] * bool(comparison.only_here)
     told += [f"{comparison.only_in_other:,} only there"] * bool(comparison.only_in_other)
     lines = [

@@ -104,6 +104,8 @@ def _lines(found: Rechecked, ranked: list[Recheck]) -> list[str]:
             f"Whole workload: {found.speedup:.3f}× (95% interval {low:.3f} to {high:.3f}); "
             f"the result says {found.stored_speedup:.3f}×."
         )
+        if not all(each.speedup for each in ranked):
+            lines.append("Winners that have no new time count at 1.0 in that.")
     if any(each.state is State.WRONG for each in ranked):
         lines.append(f"A kernel gives WRONG answers here. Do not deploy {found.folder}.")
     return lines

@@ -87,6 +87,8 @@ def recheck(
                 notice(
                     f"The winners were tuned elsewhere ({differences(changed)}); tune again to deploy here."
                 )
+            if others := [each.devices[0].model for each in result.tables if each.devices != table.devices]:
+                notice(f"The winners for {', '.join(others)} are left out; verify them on such a device.")
             checks, said_at = Plan(table, problems).checks(), pool.now()
             for check, answer in session.answers(checks, secrets.randbits(31)):
                 answers[check.key] = answer

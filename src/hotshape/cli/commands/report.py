@@ -59,6 +59,8 @@ def report(
     else:
         for result in found.results.values():
             show(result, as_json)
+    for path in found.unpaired:
+        warn(f"{path} has no counterpart, so it is not compared.")
     for message in messages:
         warn(message)
     raise Exit(1 if fail_on_regression and found.regressed else status)

@@ -25,7 +25,7 @@ def omissions(table: Result) -> list[Omission]:
     """The heaviest first."""
     groups: dict[tuple[Status, str], list[TaskResult]] = defaultdict(list)
     for row in table.problems:
-        if row.status in _UNTUNED:
+        if row.status in _UNTUNED or row.default_us is None:
             light = "its share of the time is below --min-share" * (row.status is Status.BELOW_THRESHOLD)
             groups[row.status, row.reason or light].append(row)
     found = (

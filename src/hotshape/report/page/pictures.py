@@ -8,6 +8,8 @@ from hotshape.result import Result, Status
 from hotshape.store.trace import Trace
 
 _MOST_EFFECTS = 12
+_SPENT = 0.75  # of the budget; a run keeps back more for confirming than it may need
+_WORTH_MORE = 0.05  # of the saving that came late, or of the time that had no turn
 
 
 class Picture(NamedTuple):
@@ -50,7 +52,9 @@ def _gain(table: Result, trace: Trace | str, name: str) -> Picture:
     curve = series.gain_curve(table, trace)
     late = series.late_share(curve)
     caption = f"The last quarter of the search brought {late:.0%} of the saving.{unreached}"
-    if late >= 0.05 or share >= 0.05:
+    if table.elapsed_s < _SPENT * table.budget_s and not (table.interrupted or table.error or waiting):
+        caption += " The run ended with budget to spare."
+    elif late >= _WORTH_MORE or share >= _WORTH_MORE:
         caption += " More budget may well pay."
     return Picture(title, caption, charts.gain_chart(curve, name))
 

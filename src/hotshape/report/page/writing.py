@@ -25,6 +25,7 @@ from hotshape.workers.signals import uninterrupted
 _READING_LIMIT = 1.07
 _LEAST_READING_S = 0.4
 _PAGE_S, _PROBLEM_S = 0.7, 1.5e-4  # to write a page, and more for each of its problems
+_LOADING = threading.Lock()
 
 
 class Part(NamedTuple):
@@ -42,14 +43,15 @@ def write_page(path: Path, parts: Sequence[Part], deadline: float = math.inf) ->
 
 def _document() -> ModuleType:
     logger = logging.getLogger("matplotlib")
-    level = logger.level
-    logger.setLevel(logging.ERROR)  # it complains of a home that is read-only, and then manages without
-    try:
-        return importlib.import_module("hotshape.report.page.document")
-    except (ImportError, ValueError, OSError) as error:
-        raise UnavailableError(f"The report needs Matplotlib, which does not load ({error}).") from error
-    finally:
-        logger.setLevel(level)
+    with _LOADING:
+        level = logger.level
+        logger.setLevel(logging.ERROR)  # it complains of a home that is read-only, and then manages without
+        try:
+            return importlib.import_module("hotshape.report.page.document")
+        except (ImportError, ValueError, OSError) as error:
+            raise UnavailableError(f"The report needs Matplotlib, which does not load ({error}).") from error
+        finally:
+            logger.setLevel(level)
 
 
 def reserve_s(problems: int, budget_s: float) -> float:
