@@ -57,6 +57,7 @@ class FinishJob(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     confirm_rounds: int
     min_gain: float
     seed: int
+    plan: dict[str, Any] | None = None  # the first finalist's, as stored; a bench that can runs just this
 
 
 Job = BaselineJob | SurveyJob | ScreenJob | FinishJob

@@ -45,6 +45,9 @@ class Bench(abc.ABC):
         Several threads call it while the device measures. Errors are dropped, for `build` to meet again.
         """
 
+    def adopt(self, candidate: Candidate, plan: dict[str, Any]) -> None:  # noqa: B027 - most build anew
+        """Run this plan for the candidate. Only where plans hold more than the parameters say."""
+
     @abc.abstractmethod
     def time(self, candidate: Candidate, launches: int, slot: int, regime: str) -> float:
         """Mean µs of `launches` calls on the buffers that `slot` picks, first-call costs left out."""
@@ -109,6 +112,11 @@ class BenchBackend(abc.ABC):
             yield from self._screen(batch, watch)
             if watch.remaining_s <= 0:
                 return
+
+    def adopt(self, task: Task, candidate: Candidate, plan: dict[str, Any], watch: Watch) -> None:
+        bench = self._bench(task, watch)
+        watch.begin(task, candidate, BUILD_TIMEOUT_S)
+        bench.adopt(candidate, plan)
 
     def verify(self, task: Task, candidate: Candidate, watch: Watch) -> Verification:
         bench = self._built(task, candidate, watch)

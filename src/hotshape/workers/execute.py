@@ -72,4 +72,6 @@ def _events(backend: Backend, job: Job, watch: Watch) -> Iterator[Event]:
     elif isinstance(job, ScreenJob):
         yield from backend.screen(job.batches, watch)
     else:
+        if job.plan and job.finalists and isinstance(backend, BenchBackend):
+            backend.adopt(job.task, job.finalists[0], job.plan, watch)
         yield from finish(backend, job, watch)
