@@ -14,6 +14,7 @@ from hotshape.problem import Problem
 from hotshape.result import Winner
 from hotshape.search.grid import Grid
 from hotshape.store.result_files import read_results, write_results
+from hotshape.verifying.checks import Checklist
 from hotshape.verifying.run import recheck, verify
 from tests.amd import support as amd
 from tests.cuda.machines import standin_machine
@@ -104,9 +105,13 @@ def test_what_the_budget_does_not_reach_does_not_pass(ranged):
     assert (found.holds, found.speedup) == (False, None)
 
 
-def test_a_stored_plan_must_be_the_one_that_was_measured(ranged):
-    found, _ = again(ranged, Gpu(step={"kind": "cublaslt", "algorithm": {"id": 2}}))
-    assert {each.state for each in found.problems} == {"failed"}
+def test_each_count_of_a_range_runs_the_stored_kernel_that_one_row_holds(ranged):
+    def stored(each, **binary):
+        return replace(each, winner=replace(each.winner, plan={"steps": [{"sha256": "abc", **binary}]}))
+
+    *others, last = ranged[1].problems
+    result = replace(ranged[1], problems=(*map(stored, others), stored(last, binary="cubin")))
+    assert {check.plan["steps"][0]["binary"] for check in Checklist(result, ()).checks()} == {"cubin"}
 
 
 def test_on_the_processor_a_stored_gain_is_not_believed(tmp_path):
@@ -142,6 +147,14 @@ def test_on_cuda_a_range_holds_until_the_library_breaks_its_winner(tmp_path):
     assert done.returncode == 1
     assert "cublaslt 130100 → 130200" in done.stderr
     assert "hold on" in done.stdout and "0 of 32" in done.stdout and "Do not deploy" in done.stdout
+
+    # What is measured is the stored plan, whatever the parameters beside it say.
+    result = read_results(tmp_path)
+    chosen = next(each for each in result.problems if each.winner)
+    chosen.winner.plan["steps"][0]["algorithm"] |= {"split_k": 1, "reduction": 0}
+    write_results(tmp_path, result)
+    _, found = verified(tmp_path, "--problem", chosen.key, env=standin.env)
+    assert found["problems"][0]["speedup"] == pytest.approx(1 / 0.9, rel=1e-3)
 
 
 def test_on_amd_each_winner_meets_its_own_fate(tmp_path):

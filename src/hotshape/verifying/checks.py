@@ -2,10 +2,11 @@
 
 import bisect
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from hotshape.backends.cuda.plans import with_binaries
 from hotshape.measure.backend import EAGER
 from hotshape.ranges.rows import totals
 from hotshape.report.recheck import Recheck, State
@@ -21,6 +22,7 @@ _BEST_FIRST = (State.HOLDS, State.NO_GAIN, State.NOT_CHECKED, State.SLOWER, Stat
 class Check(NamedTuple):
     task: Task
     candidate: Candidate  # DEFAULT for a problem that has no winner
+    plan: dict[str, Any] | None = None  # on NVIDIA, where the stored plan is what gets deployed
 
     @property
     def key(self) -> tuple[str, Candidate]:
@@ -40,7 +42,7 @@ Answer = Verdict | Failure | DefaultTime
 Answers = Mapping[tuple[str, Candidate], Answer]
 
 
-class Plan:
+class Checklist:
     """A row's winner is measured at its own problem or, if it was interpolated, where its range was."""
 
     def __init__(self, table: Result, problems: Sequence[str]) -> None:
@@ -48,6 +50,7 @@ class Plan:
         named = set(problems)
         rows = [row for row in table.problems if ({row.key, row.label} & named if named else row.winner)]
         self._of_kernel = table.devices[0].backend == "source"
+        self._plans = _stored_plans(table)
         self._members = {_place(row, _tokens(row)): row for row in table.problems if row.token_range}
         self._ranges: dict[object, dict[int, Check]] = {}
         self._rows = rows
@@ -62,15 +65,12 @@ class Plan:
                 ordered[check.key] = check
         return list(ordered.values())
 
-    def findings(self, answers: Answers, same_build: bool) -> Iterator[Recheck]:
+    def findings(self, answers: Answers) -> Iterator[Recheck]:
         for row in self._rows:
             if own := self._own.get(row.key):
-                yield _finding(row, answers.get(own.key), same_build)
+                yield _finding(row, answers.get(own.key))
                 continue
-            at = {
-                t: _finding(row, answers.get(each.key), same_build)
-                for t, each in self._spans[row.key].items()
-            }
+            at = {t: _finding(row, answers.get(each.key)) for t, each in self._spans[row.key].items()}
             above = bisect.bisect(counts := sorted(at), _tokens(row))
             # A winner that fails at one count may fail at any that was not measured.
             faults = [t for t in counts if at[t].state in (State.WRONG, State.FAILED)]
@@ -87,7 +87,7 @@ class Plan:
         candidate = row.winner.candidate if row.winner else DEFAULT
         if self._of_kernel:
             return Check(Task(key=row.key, label=row.label, calls=1, subject=row.problem), candidate)
-        return Check(gemm_of(row).task(1), candidate)
+        return Check(gemm_of(row).task(1), candidate, self._plans.get(row.key))
 
     def _range_checks(self, row: TaskResult) -> dict[int, Check]:
         if not (row.token_range and row.token_range.measured and row.winner):
@@ -98,7 +98,8 @@ class Plan:
                 # At a count that the workload lacks, the default is the library's own choice.
                 member = self._members.get(_place(row, tokens))
                 made = Gemm(with_tokens(gemm.problem, tokens), replace(gemm.origin, algorithm=()))
-                checks[tokens] = Check((gemm_of(member) if member else made).task(1), row.winner.candidate)
+                task = (gemm_of(member) if member else made).task(1)
+                checks[tokens] = Check(task, row.winner.candidate, self._plans.get(row.key))
             self._ranges[name] = checks
         return self._ranges[name]
 
@@ -116,6 +117,17 @@ def workload_speedup(table: Result, findings: Sequence[Recheck]) -> tuple[float,
     )
 
 
+def _stored_plans(table: Result) -> dict[str, dict[str, Any]]:
+    """By key, each with its kernels. Raises ValueError."""
+    if table.devices[0].backend != "cuda":
+        return {}
+    plans = {row.key: row.winner.plan for row in table.problems if row.winner}
+    try:
+        return dict(zip(plans, with_binaries(list(plans.values())), strict=True))
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"a plan lacks {error}") from error
+
+
 def _tokens(row: TaskResult) -> int:
     problem = gemm_of(row).problem
     return int(getattr(problem, token_axis(problem)))
@@ -125,7 +137,7 @@ def _place(row: TaskResult, tokens: int) -> object:
     return group_key(gemm_of(row).problem), row.winner and row.winner.candidate, tokens
 
 
-def _finding(row: TaskResult, answer: Answer | None, same_build: bool) -> Recheck:
+def _finding(row: TaskResult, answer: Answer | None) -> Recheck:
     found = Recheck(
         key=row.key, label=row.label, share=row.share, state=State.NOT_CHECKED, stored_speedup=row.speedup
     )
@@ -139,13 +151,9 @@ def _finding(row: TaskResult, answer: Answer | None, same_build: bool) -> Rechec
         )
     assert row.winner and answer.comparison
     state, reason = _judgement(row, answer)
-    # A GPU runs the stored plan, which says nothing of what was measured unless it is the same.
-    deployed = [
-        (answer.plan.get(n), row.winner.plan.get(n)) for n in ("steps", "solution_index") if answer.plan
-    ]
-    if same_build and any(measured != stored for measured, stored in deployed):
+    if answer.plan and answer.plan.get("solution_index") != row.winner.plan.get("solution_index"):
         return replace(
-            found, state=State.FAILED, reason="its stored plan is not the one that its parameters give"
+            found, state=State.FAILED, reason="its plan names another solution than its parameters"
         )
     return replace(
         found,

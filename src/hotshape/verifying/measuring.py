@@ -65,6 +65,7 @@ class Session:
             confirm_rounds=affordable_effort(baseline, _ALLOWANCE_S).confirm_rounds,
             min_gain=0.0,
             seed=seed,
+            plan=check.plan,
         )
         events, error = self._run(job)
         for event in events:

@@ -20,7 +20,7 @@ from hotshape.result import Result
 from hotshape.settings import Settings, parse_duration
 from hotshape.space import Candidate
 from hotshape.store.result_files import read_all_results
-from hotshape.verifying.checks import Answer, Plan, workload_speedup
+from hotshape.verifying.checks import Answer, Checklist, workload_speedup
 from hotshape.verifying.measuring import Session
 from hotshape.verifying.workers import Choices, worker_spec
 from hotshape.workers.pool import LocalPool, Pool
@@ -89,7 +89,7 @@ def recheck(
                 )
             if others := [each.devices[0].model for each in result.tables if each.devices != table.devices]:
                 notice(f"The winners for {', '.join(others)} are left out; verify them on such a device.")
-            checks, said_at = Plan(table, problems).checks(), pool.now()
+            checks, said_at = Checklist(table, problems).checks(), pool.now()
             for check, answer in session.answers(checks, secrets.randbits(31)):
                 answers[check.key] = answer
                 if progress and pool.now() > said_at + _PROGRESS_S:
@@ -97,7 +97,7 @@ def recheck(
                     said_at = pool.now()
     except KeyboardInterrupt:
         interrupted = True
-    findings = tuple(Plan(table, problems).findings(answers, same_build=not changed))
+    findings = tuple(Checklist(table, problems).findings(answers))
     if problems and not findings:
         raise InputError(f"{folder} has that problem for another device only; choose one with --device.")
     speedup, speedup_ci = workload_speedup(table, findings) if answers and not problems else (None, None)
