@@ -21,6 +21,7 @@ MODES = {
     "bert": (["bert.py"], ["bert.py"]),
     "bert-compiled": (["bert.py", "--compile"], ["bert.py", "--compile"]),
 }
+SIDES = ("before", "after")
 
 
 def program(words, *more):
@@ -34,41 +35,66 @@ def stem(words):
 def capture(words, scratch):
     calls = scratch / f"{stem(words)}.json"
     if not calls.exists():
+        if "--compile" in words:  # the compiler times GEMMs of its own, unless its cache is warm
+            subprocess.run(program(words, "--steps", "1"), check=True)
         command = [*footprint.COMMAND, "capture", "-o", calls, "--", *program(words, "--steps", "1")]
         subprocess.run(command, check=True)
     return calls
 
 
-def tuned_folder(captured, scratch, budget):
+def tune(captured, scratch, budget):
     """What `scratch` already holds is used again."""
     folder = scratch / stem(captured)
     if not folder.exists():
         footprint.tune(capture(captured, scratch), "--budget", budget, out=folder)
-    return folder
 
 
-def measure(mode, scratch, budget, pairs):
+def read_until(process, word):
+    if not any(line.strip() == word for line in process.stdout):
+        raise SystemExit(f"{process.args} ended early")
+
+
+def start(mode, scratch, pairs):
+    """Each run's side, record and process, in turn. Starting is slow, so all start at once."""
+    captured, words = MODES[mode]
+    folder, runs = scratch / stem(captured), []
+    for pair in range(pairs):
+        for side in sorted(SIDES, reverse=pair % 2):
+            record = scratch / f"{mode}.{side}{pair}.json"
+            launcher = [*footprint.COMMAND, "run", folder, "--report", record.with_suffix(".proof"), "--"]
+            command = program(words, "--steps", "40", "--record", record, "--wait")
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            runs.append((side, record, subprocess.Popen(launcher * (side == "after") + command, **pipes)))
+    return runs
+
+
+def take_turns(processes):
+    for process in processes:
+        read_until(process, "ready")
+    for process in processes:
+        print(file=process.stdin, flush=True)
+        read_until(process, "profiled")
+    for process in processes:
+        process.communicate()
+
+
+def summary(mode, scratch, runs):
     import torch
 
-    captured, words = MODES[mode]
-    folder, proof = tuned_folder(captured, scratch, budget), scratch / f"{mode}.proof.json"
-    launchers = {"before": [], "after": [*footprint.COMMAND, "run", folder, "--report", proof, "--"]}
-    records = {side: [] for side in launchers}
-    for pair in range(pairs):
-        for side in sorted(launchers, reverse=pair % 2):
-            record = scratch / f"{mode}.{side}.json"
-            subprocess.run(
-                [*launchers[side], *program(words, "--steps", "100", "--record", record)], check=True
-            )
-            records[side].append(json.loads(record.read_text()))
+    folder = scratch / stem(MODES[mode][0])
+    records = {
+        side: [json.loads(path.read_text()) for each, path, _ in runs if each == side] for side in SIDES
+    }
 
     def gain(name):
-        before, after = (statistics.fmean(record[name] for record in records[side]) for side in launchers)
-        return f"{before:8.0f} → {after:6.0f} µs, {before / after:.3f}×"
+        before, after = ([record[name] for record in records[side]] for side in SIDES)
+        shown = (" ".join(f"{us:.0f}" for us in side) for side in (before, after))
+        return f"{' → '.join(shown)} µs, {statistics.fmean(before) / statistics.fmean(after):.3f}×"
 
-    rows = [row for row in json.loads(proof.read_text())["problems"] if not row["misses"]]
+    proof = json.loads((scratch / f"{mode}.after0.proof").read_text())
+    rows = [row for row in proof["problems"] if not row["misses"]]
     hit_share = sum(row["hits"] for row in rows) / max(1, sum(row["calls"] for row in rows))
-    before, after = (torch.load(scratch / f"{mode}.{side}.pt") for side in launchers)
+    before, after = (torch.load(scratch / f"{mode}.{side}0.pt") for side in SIDES)
     result = json.loads((folder / "results.json").read_text())
     return (
         f"{mode:<15} hits {hit_share:.1%}; output differs by {(after - before).norm() / before.norm():.1e}; "
@@ -87,11 +113,11 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         scratch = arguments.out or Path(name)
         scratch.mkdir(exist_ok=True)
-        lines = []
         for mode in arguments.modes:
-            lines.append(measure(mode, scratch, arguments.budget, arguments.pairs))
-            print(lines[-1], flush=True)
-    print("\n".join(lines))
+            tune(MODES[mode][0], scratch, arguments.budget)
+        runs = {mode: start(mode, scratch, arguments.pairs) for mode in arguments.modes}
+        take_turns([process for each in runs.values() for _, _, process in each])
+        print("\n".join(summary(mode, scratch, each) for mode, each in runs.items()))
 
 
 if __name__ == "__main__":

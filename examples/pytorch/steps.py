@@ -17,12 +17,16 @@ def parser(description):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--record", type=Path, help="write the times here, and the first output beside it")
+    parser.add_argument("--wait", action="store_true", help="after the first step, wait for a line of input")
     return parser
 
 
 def measure(step, arguments):
     """`step` returns a tensor. Prints the median time of a step."""
     first = step().detach().float().cpu()
+    if arguments.wait:
+        print("ready", flush=True)
+        input()
     times = []
     for _ in range(arguments.steps):
         started = time.perf_counter()
@@ -36,6 +40,7 @@ def measure(step, arguments):
             for _ in range(arguments.steps):
                 step()
             torch.cuda.synchronize()
+        print("profiled", flush=True)
         kernels = {e.key: e.device_time_total / arguments.steps for e in profile.key_averages()}
         gemms = {
             name: us for name, us in kernels.items() if _GEMM.search(name) and not _ATTENTION.search(name)

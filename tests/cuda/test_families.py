@@ -50,6 +50,7 @@ CASES = {
     "gelu": (Problem.of(264, 77, 520, "f16", **TN, bias_type="f16", activation="gelu"), WIDE[::2]),
     "batched": (Problem.of(200, 77, 520, "bf16", **TN, batch=3), WIDE + NARROW[:2]),
     "ragged batch": (Problem.of(201, 77, 521, "bf16", **TN, batch=3, stride_b=0), WIDE[::2]),
+    "small": (Problem.of(131, 70, 299, "f16", **TN), [NARROW[0], streamed(64, 16, 2, 2), SMALL_TILES[0]]),
     "tf32": (Problem.of(523, 301, 1099, "tf32", beta_zero=False), []),
     "f64": (Problem.of(123, 31, 99, "f64", trans_b="T"), []),
 }
@@ -175,7 +176,7 @@ def test_a_dependent_launch_waits_for_its_operands(hopper, waits):
 def test_the_sanitizer_finds_nothing(hopper, tool, clean):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("compute-sanitizer is not installed")
-    names = ["TN ragged", "NN ragged", "NT ragged", "bias and beta", "many tiles a block"]
+    names = ["small"] if tool == "racecheck" else list(CASES)  # racecheck is a thousand times slower
     script = f"import json, {__name__} as m; print(json.dumps(m.faults({hopper.cublaslt!r}, {names})))"
     options = ["--tool", tool, "--kernel-name", "kns=hotshape_gemm", "--print-limit", "4"]
     command = ["compute-sanitizer", *options, sys.executable, "-c", script]

@@ -92,7 +92,7 @@ with torch.cuda.stream(stream):
 
 
 def split_plans(cublaslt):
-    """For each problem a verified plan that needs scratch memory, whatever its speed."""
+    """For each problem a verified plan whatever its speed; all but f64's need scratch memory."""
     from hotshape.measure.watch import Watch
     from hotshape.search.task_search import TaskSearch
     from hotshape.task import Gemm
@@ -104,7 +104,8 @@ def split_plans(cublaslt):
     def plan(task):
         for candidate in TaskSearch(backend.survey(task, watch), "random_sample", 0).ask(3000):
             try:
-                if 1 < candidate.values["split_k"] <= 4 and backend.verify(task, candidate, watch).passed:
+                splits = 1 < candidate.values["split_k"] <= 4 or task.arithmetic == "f64"
+                if splits and backend.verify(task, candidate, watch).passed:
                     return backend.plan(task, candidate)
             except CandidateError:
                 pass

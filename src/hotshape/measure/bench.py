@@ -65,6 +65,10 @@ class Bench(abc.ABC):
         """Estimated wall time of the rounds in the other regimes."""
         return 0.0
 
+    def screening_doubt(self) -> float:
+        """How much slower than the default a candidate may screen, and still win where it is raced."""
+        return 0.0
+
     def close(self) -> None:  # noqa: B027 - most benches hold nothing
         pass
 
@@ -127,8 +131,7 @@ class BenchBackend(abc.ABC):
     def sample(
         self, task: Task, rounds: Sequence[Sequence[Candidate]], regime: str, watch: Watch
     ) -> list[list[float]]:
-        if task.key not in self._default_us:
-            self._baseline(task, watch)
+        self._timed_bench(task, watch)
         candidates = list(dict.fromkeys(itertools.chain(*rounds)))
         self._build_ahead(task, candidates, watch)
         for candidate in candidates:
@@ -154,6 +157,11 @@ class BenchBackend(abc.ABC):
             self._benches[task.key] = self.open(task, watch)
         self._benches.move_to_end(task.key)
         return self._benches[task.key]
+
+    def _timed_bench(self, task: Task, watch: Watch) -> Bench:
+        if task.key not in self._default_us:
+            self._baseline(task, watch)
+        return self._bench(task, watch)
 
     def _built(self, task: Task, candidate: Candidate, watch: Watch) -> Bench:
         bench = self._bench(task, watch)
@@ -203,6 +211,7 @@ class BenchBackend(abc.ABC):
             sample_s=(watch.clock() - started) / count,
             verify_s=bench.verify_s,
             other_regimes_s=bench.other_regimes_s(),
+            screening_doubt=bench.screening_doubt(),
         )
 
     def _screen(self, batch: Batch, watch: Watch) -> Iterator[Trial | Drift]:

@@ -74,6 +74,11 @@ typedef struct {
     F(cuDriverGetVersion, int *)                                                                           \
     F(cuEventElapsedTime, float *, void *, void *)                                                         \
     F(cuEventRecord, void *, void *)                                                                       \
+    F(cuGraphDestroy, void *)                                                                              \
+    F(cuGraphExecDestroy, void *)                                                                          \
+    F(cuGraphInstantiateWithFlags, void **, void *, unsigned long long)                                    \
+    F(cuGraphLaunch, void *, void *)                                                                       \
+    F(cuGraphUpload, void *, void *)                                                                       \
     F(cuKernelGetFunction, void **, void *)                                                                \
     F(cuKernelSetAttribute, int, int, void *, int)                                                         \
     F(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, \
@@ -87,6 +92,8 @@ typedef struct {
     F(cuMemGetInfo_v2, size_t *, size_t *)                                                                 \
     F(cuMemcpyDtoDAsync_v2, void *, const void *, size_t, void *)                                          \
     F(cuMemcpyDtoHAsync_v2, void *, const void *, size_t, void *)                                          \
+    F(cuStreamBeginCapture_v2, void *, int)                                                                \
+    F(cuStreamEndCapture, void *, void **)                                                                 \
     F(cuStreamGetCaptureInfo_v2, void *, int *, uint64_t *, void **, void *, size_t *)                     \
     F(cuStreamGetId, void *, unsigned long long *)                                                         \
     F(cuStreamSynchronize, void *)                                                                         \

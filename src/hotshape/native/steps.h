@@ -51,7 +51,8 @@ int hs_kernel_launch(hs_kernel *kernel, const hs_geometry *geometry, void *argum
 typedef struct {
     int64_t threads, shared_bytes, tile_m, tile_n, stages;
     int64_t store_bytes;               /* the alignment that D's columns need */
-    int64_t split;                     /* streamed only */
+    int64_t dependent, fetch_bytes;    /* the second is what the cache fetches for a miss */
+    int64_t split, prefetched_steps;   /* streamed only */
     int64_t band, most_blocks, phased; /* staged only */
 } hs_hopper_step;
 

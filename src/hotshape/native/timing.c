@@ -13,7 +13,7 @@ typedef struct {
 
 typedef struct {
     void *start, *stop;  /* events */
-    void *gate;          /* a kernel that holds the stream until `*open` is set, or NULL */
+    void *gate;          /* a kernel that holds the stream until `*open` is set; NULL for no graph */
     volatile int *open;  /* in host memory that the device can read */
     void *spacer;        /* a kernel that follows each call, or NULL */
     void *spacer_memory;
@@ -38,38 +38,56 @@ HS_EXPORT int hs_launch(const hs_runner *runner, const hs_gemm *g, const hs_call
                                    GEMM_DEFAULT);
 }
 
-static int enqueue(const hs_runner *runner, const hs_gemm *gemm, const hs_call *first, const hs_sample *sample) {
-    hs_call call = *first;
-    for (int64_t launch = 0; launch < sample->lead_in + sample->launches; launch++) {
-        int status;
-        if (launch == sample->lead_in && (status = hs_api.cuEventRecord(sample->start, call.stream))) return -status;
-        int64_t copy = (sample->first_copy + launch) % sample->copies;
-        for (int i = 0; i < OPERANDS; i++) call.matrix[i] = first->matrix[i] + copy * sample->copy_bytes[i];
-        if (runner && (status = hs_launch(runner, gemm, &call))) return status;
-        void *arguments[] = {(void *)&sample->spacer_memory};
-        if (sample->spacer && (status = hs_api.cuLaunchKernel(sample->spacer, sample->spacer_blocks, 1, 1, SPACER_THREADS, 1,
-                                                              1, 0, call.stream, arguments, NULL)))
-            return -status;
+/* These return a cuBLAS status, or a driver error negated. */
+#define DRIVER(call) (-hs_api.call)
+
+static int enqueue(const hs_runner *runner, const hs_gemm *gemm, hs_call call, const hs_sample *s, int64_t first, int64_t count) {
+    const hs_call base = call;
+    void *arguments[] = {(void *)&s->spacer_memory};
+    int status = 0;
+    for (int64_t launch = first; launch < first + count && !status; launch++) {
+        int64_t copy = (s->first_copy + launch) % s->copies;
+        for (int i = 0; i < OPERANDS; i++) call.matrix[i] = base.matrix[i] + copy * s->copy_bytes[i];
+        if (runner) status = hs_launch(runner, gemm, &call);
+        if (s->spacer && !status)
+            status = DRIVER(cuLaunchKernel(s->spacer, s->spacer_blocks, 1, 1, SPACER_THREADS, 1, 1, 0, call.stream, arguments, NULL));
     }
-    return -hs_api.cuEventRecord(sample->stop, call.stream);
+    return status;
 }
 
-/* Behind the gate, all launches are queued before the first starts, so the host's speed is not in the time.
- * Without a runner it times the spacer alone. Returns a cuBLAS status, or a driver error negated.
- */
-HS_EXPORT int hs_time(const hs_runner *runner, const hs_gemm *gemm, const hs_call *first, const hs_sample *sample,
-                      float *ms) {
-    int status;
-    if (sample->gate) {
-        void *arguments[] = {(void *)&sample->open};
-        *sample->open = 0;
-        status = hs_api.cuLaunchKernel(sample->gate, 1, 1, 1, 1, 1, 1, 0, first->stream, arguments, NULL);
-        if (status) return -status;
-    }
-    status = enqueue(runner, gemm, first, sample);
-    *sample->open = 1;
-    int waited = hs_api.cuStreamSynchronize(first->stream);
-    return waited ? -waited : status ? status : -hs_api.cuEventElapsedTime(ms, sample->start, sample->stop);
+static int run_eagerly(const hs_runner *runner, const hs_gemm *gemm, const hs_call *call, const hs_sample *s) {
+    int status = enqueue(runner, gemm, *call, s, 0, s->lead_in);
+    if (!status) status = DRIVER(cuEventRecord(s->start, call->stream));
+    if (!status) status = enqueue(runner, gemm, *call, s, s->lead_in, s->launches);
+    return status ? status : DRIVER(cuEventRecord(s->stop, call->stream));
+}
+
+/* Behind the gate the graph is queued before it starts, so the host's speed is not in the time. */
+static int run_as_graph(const hs_runner *runner, const hs_gemm *gemm, const hs_call *call, const hs_sample *s, void **executable) {
+    void *graph = NULL, *stream = call->stream, *arguments[] = {(void *)&s->open};
+    int status = DRIVER(cuStreamBeginCapture_v2(stream, RELAXED_CAPTURE));
+    if (status) return status;
+    status = enqueue(runner, gemm, *call, s, 0, s->launches);
+    int ended = DRIVER(cuStreamEndCapture(stream, &graph));
+    if (!status && !(status = ended)) status = DRIVER(cuGraphInstantiateWithFlags(executable, graph, 0));
+    if (graph) hs_api.cuGraphDestroy(graph);
+    if (!status) status = DRIVER(cuGraphUpload(*executable, stream));
+    *s->open = 0;
+    if (!status) status = DRIVER(cuLaunchKernel(s->gate, 1, 1, 1, 1, 1, 1, 0, stream, arguments, NULL));
+    if (!status) status = DRIVER(cuEventRecord(s->start, stream));
+    if (!status) status = DRIVER(cuGraphLaunch(*executable, stream));
+    if (!status) status = DRIVER(cuEventRecord(s->stop, stream));
+    *s->open = 1;
+    return status;
+}
+
+/* Without a runner it times the spacers alone. */
+HS_EXPORT int hs_time(const hs_runner *runner, const hs_gemm *gemm, const hs_call *first, const hs_sample *sample, float *ms) {
+    void *executable = NULL;
+    int status = sample->gate ? run_as_graph(runner, gemm, first, sample, &executable) : run_eagerly(runner, gemm, first, sample);
+    int waited = DRIVER(cuStreamSynchronize(first->stream));
+    if (executable) hs_api.cuGraphExecDestroy(executable);
+    return waited ? waited : status ? status : DRIVER(cuEventElapsedTime(ms, sample->start, sample->stop));
 }
 
 /* For each row of attributes, the workspace that the algorithm needs, or -1 if it cannot run the problem. */

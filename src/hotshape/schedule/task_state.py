@@ -95,7 +95,7 @@ class TaskState:
                 self.spent_s += record.cost_s
                 if (name := bytes(record.candidate)) in latest:
                     unjudged.discard(name)
-                elif record.us and record.default_us and record.us < record.default_us:
+                elif record.us and record.default_us and record.us < record.default_us * self._finalist_limit:
                     unjudged.add(name)
                 latest[name] = record
             elif isinstance(record, Verdict):
@@ -147,13 +147,17 @@ class TaskState:
         )
 
     def finalists(self, count: int) -> list[Candidate]:
-        """The fastest candidates that no verdict has covered, if screening saw them beat the default."""
+        """The fastest candidates that no verdict has covered, if screening says that they may win."""
         self.wake()
         return heapq.nsmallest(count, self._unjudged, key=self._unjudged.__getitem__)
 
     @property
     def finalist_count(self) -> int:
         return len(self._unjudged) + self._resting_finalists
+
+    @property
+    def _finalist_limit(self) -> float:
+        return 1 + (self.baseline.screening_doubt if self.baseline else 0.0)
 
     def _add_trial(self, trial: Trial) -> None:
         assert isinstance(self._trials, dict)
@@ -171,7 +175,7 @@ class TaskState:
         relative = trial.relative_time or 1.0
         if replaces:
             self.best_relative_time = min(1.0, *(t.relative_time or 1.0 for t in self.trials.values()))
-        elif relative < 1:
+        elif trial.relative_time and relative < self._finalist_limit:
             self._unjudged[trial.candidate] = relative
             self.best_relative_time = min(self.best_relative_time, relative)
         if self.search:

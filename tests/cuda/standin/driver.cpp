@@ -41,7 +41,7 @@ static std::atomic<unsigned long long> next_id{100};
 static std::atomic<int> captures, broken_captures, fault;
 static thread_local intptr_t context;  // the device's number, plus one
 static thread_local int capture_mode;
-static thread_local double now_us;
+static thread_local double now_us, captured_at_us;
 static thread_local bool timing;
 
 static Stream &stream_of(void *handle) { return (uintptr_t)handle <= 2 ? default_stream : *(Stream *)handle; }
@@ -97,8 +97,21 @@ int cuStreamGetId(void *stream, unsigned long long *id) {
     return stream_of(stream).capture ? (broken_captures++, CAPTURE_UNSUPPORTED) : 0;
 }
 int cuStreamSynchronize(void *stream) { return stream_of(stream).capture ? (broken_captures++, CAPTURE_UNSUPPORTED) : +fault; }
-int cuStreamBeginCapture_v2(void *stream, int) { stream_of(stream).capture = next_id++; captures++; return 0; }
-int cuStreamEndCapture(void *stream, void **) { stream_of(stream).capture = 0; captures--; return 0; }
+// Work runs when it is captured. In a relaxed capture, which is the tuner's, its time counts when the graph is launched.
+int cuStreamBeginCapture_v2(void *stream, int mode) {
+    stream_of(stream).capture = next_id++, captures++, timing = mode == 2, captured_at_us = now_us;
+    return 0;
+}
+int cuStreamEndCapture(void *stream, double **graph) {
+    if (graph) *graph = new double(now_us - captured_at_us), now_us = captured_at_us;
+    stream_of(stream).capture = 0, captures--, timing = false;
+    return 0;
+}
+int cuGraphInstantiateWithFlags(double **executable, double *graph, unsigned long long) { *executable = new double(*graph); return 0; }
+int cuGraphUpload(double *, void *) { return fault; }
+int cuGraphLaunch(double *executable, void *) { now_us += 3 + *executable; return fault; }
+int cuGraphDestroy(double *graph) { delete graph; return 0; }
+int cuGraphExecDestroy(double *executable) { delete executable; return 0; }
 int cuStreamGetCaptureInfo_v2(void *stream, int *status, uint64_t *id, void **, void *, size_t *) {
     *status = (*id = stream_of(stream).capture) != 0;
     return 0;

@@ -19,7 +19,14 @@ from hotshape.backends.cuda.families.library import LibraryFamily
 from hotshape.backends.cuda.operands import shares_layout
 from hotshape.backends.cuda.rotation import Rotation
 from hotshape.backends.cuda.space import Promise
-from hotshape.backends.cuda.timer import EAGER_ROUNDS, SUSTAINED, SUSTAINED_ROUNDS, SUSTAINED_S, Timer
+from hotshape.backends.cuda.timer import (
+    EAGER_ROUNDS,
+    HEAT_S,
+    SUSTAINED,
+    SUSTAINED_ROUNDS,
+    SUSTAINED_SAMPLE_S,
+    Timer,
+)
 from hotshape.device import Roofline
 from hotshape.job import Survey
 from hotshape.measure.backend import COLD, EAGER
@@ -34,6 +41,9 @@ _USUAL_WORKSPACE_BYTES = 32 * 2**20  # what NVIDIA recommends on Hopper, and the
 _ALL_REDUCTIONS = 7
 _HEAVY_SHARE = 0.5  # of the time spent on arithmetic at the peak rate, from which power limits the clock
 _LEAST_HEAVY_US = 8.0  # below this the host cannot keep the GPU loaded
+_LEAST_HOT_US = 50.0
+_BURST_DOUBT = 0.01
+_SAMPLES_A_FINISH = 200
 
 
 class Rig(NamedTuple):
@@ -87,14 +97,12 @@ class GemmBench(Bench):
 
     def prepare(self) -> None:
         """Start compiling what the search is likely to ask for."""
-        if DEFAULT not in self._us:
-            self.time(DEFAULT, 1, 0, COLD)
         for family in self.families.values():
-            self._rig.binaries.prepare(family.likely_recipes(self._us[DEFAULT]))
+            self._rig.binaries.prepare(family.likely_recipes(self._default_us))
 
     def survey(self) -> Survey:
         self.prepare()
-        offers = [family.offer(self._us[DEFAULT]) for family in self.families.values()]
+        offers = [family.offer(self._default_us) for family in self.families.values()]
         return Survey(
             self._task.key,
             tuple(offer.family for offer in offers if offer.family),
@@ -125,7 +133,7 @@ class GemmBench(Bench):
         if regime == EAGER:
             return timer.eager(*arguments, launches, slot)
         if regime == SUSTAINED:
-            return timer.sustained(*arguments, self._us[candidate])
+            return timer.sustained(*arguments, self._us[candidate], slot)
         self._us[candidate] = timer.cold(*arguments, launches, slot)
         return self._us[candidate]
 
@@ -149,20 +157,36 @@ class GemmBench(Bench):
         return plan
 
     def other_regimes(self, candidate: Candidate) -> dict[str, int]:
-        regimes = {SUSTAINED: SUSTAINED_ROUNDS} if self._is_heavy else {}
+        regimes = {SUSTAINED: SUSTAINED_ROUNDS} if self._is_heavy and not self.runs_hot else {}
         # A program that waits on the host pays for each further launch.
         if plans.launches_several(self.plan(candidate)):
             regimes[EAGER] = EAGER_ROUNDS
         return regimes
 
     def other_regimes_s(self) -> float:
-        return SUSTAINED_S if self._is_heavy else 0.0
+        if self.runs_hot:  # one heating for the race, and one after verifying
+            return 2 * HEAT_S + _SAMPLES_A_FINISH * SUSTAINED_SAMPLE_S
+        return HEAT_S + 2 * SUSTAINED_ROUNDS * SUSTAINED_SAMPLE_S if self._is_heavy else 0.0
+
+    def screening_doubt(self) -> float:
+        return _BURST_DOUBT if self.runs_hot else 0.0
+
+    @property
+    def runs_hot(self) -> bool:
+        """Whether an application with such calls holds the card at its power limit."""
+        efficient = self._arithmetic_us >= _HEAVY_SHARE * self._default_us
+        return self._compute_bound and efficient and self._arithmetic_us >= _LEAST_HOT_US
 
     def close(self) -> None:
         for loaded in self._loaded.values():
             if loaded.runner.plan:
                 self._rig.library.runtime.hs_plan_free(c_void_p(loaded.runner.plan))
         self._loaded.clear()
+
+    @functools.cached_property
+    def _default_us(self) -> float:
+        """Fixed, so that all decisions about the task agree."""
+        return self._us.get(DEFAULT) or self.time(DEFAULT, 1, 0, COLD)
 
     @property
     def _is_heavy(self) -> bool:

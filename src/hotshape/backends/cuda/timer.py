@@ -9,13 +9,11 @@ from hotshape.backends.cuda.encoding import Call, Words
 from hotshape.backends.cuda.rotation import Rotation
 
 SUSTAINED = "sustained"
-SUSTAINED_ROUNDS = 4
-# The power controller needs the first stretch to find this kernel's clock.
-_SETTLE_S, _TIMED_S = 0.03, 0.05
-SUSTAINED_S = 2 * SUSTAINED_ROUNDS * (_SETTLE_S + _TIMED_S)
-EAGER_ROUNDS = 12
-_HEAT_S = 0.4
-_STAYS_HOT_S = 1.0
+SUSTAINED_ROUNDS, EAGER_ROUNDS = 24, 12
+# The power controller swings by a tenth within a fifth of a second, so only short samples can be compared.
+SUSTAINED_SAMPLE_S = 0.0015
+HEAT_S = 0.35
+_STAYS_HOT_S = 0.03
 _MAPPED = 2
 _SPACER_THREADS = 128  # as native/timing.c launches it
 _CALIBRATION_HOLDS_S = 2.0
@@ -43,9 +41,10 @@ class Timer:
     def cold(
         self, runner: Runner, gemm: Words, call: Call, rotation: Rotation, launches: int, slot: int
     ) -> float:
-        """What a call adds between two kernels of the application's own.
+        """What a call adds to a graph, between two kernels of the application's own.
 
-        Back to back, a kernel could overlap with copies of itself as it never does there.
+        Back to back, a kernel could overlap with copies of itself. Outside a graph, each launch leaves a
+        gap that a dependent launch hides, which would credit it with a microsecond that a graph never loses.
         """
         if rotation.copies * sum(rotation.copy_bytes) < 2 * self._flush_bytes:
             launches = min(launches, rotation.copies)  # a second turn would find them in the cache
@@ -57,16 +56,18 @@ class Timer:
     def eager(
         self, runner: Runner, gemm: Words, call: Call, rotation: Rotation, launches: int, slot: int
     ) -> float:
-        """As `cold`, but with no gate, so that the time is the host's where the host is the slower."""
+        """Launched one by one, so that the time is the host's where the host is the slower."""
         self._flush()
         self._context.read(self._flush_at, 8)
         return self._us(runner, gemm, call, rotation, launches, first_copy=slot * launches)
 
-    def sustained(self, runner: Runner, gemm: Words, call: Call, rotation: Rotation, us: float) -> float:
-        """At the clock that the power limit leaves to this kernel, which takes about `us` a call."""
-        lead_in_s = _SETTLE_S if time.monotonic() < self._hot_until else _HEAT_S
-        launches, lead_in = (math.ceil(seconds * 1e6 / us) for seconds in (_TIMED_S, lead_in_s))
-        result = self._us(runner, gemm, call, rotation, launches, lead_in=lead_in)
+    def sustained(
+        self, runner: Runner, gemm: Words, call: Call, rotation: Rotation, us: float, slot: int
+    ) -> float:
+        """At the clock that the power limit leaves after a long run of calls that take about `us` each."""
+        lead_in = 1 if time.monotonic() < self._hot_until else math.ceil(HEAT_S * 1e6 / us)
+        launches = math.ceil(SUSTAINED_SAMPLE_S * 1e6 / us)
+        result = self._us(runner, gemm, call, rotation, launches, lead_in=lead_in, first_copy=slot * launches)
         self._hot_until = time.monotonic() + _STAYS_HOT_S
         return result
 
