@@ -1,17 +1,18 @@
 """Capture, tune and run unmodified PyTorch programs, and set what they gain beside what `tune` predicted.
 
-python -m benchmarks.deployment [MODE...] [--budget 20s] [--pairs 2] [--out DIR]
+python -m benchmarks.deployment [MODE...] [--budget 20s] [--turns 12] [--out DIR]
 """
 
 import argparse
+import itertools
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 from benchmarks import footprint
+from hotshape.measure.statistics import compare
 
 EXAMPLES = Path(__file__).parents[1] / "examples" / "pytorch"
 # What is captured, and what then runs. A graph's calls are captured with graphs off.
@@ -54,52 +55,51 @@ def read_until(process, word):
         raise SystemExit(f"{process.args} ended early")
 
 
-def start(mode, scratch, pairs):
-    """Each run's side, record and process, in turn. Starting is slow, so all start at once."""
+def start(mode, side, scratch):
     captured, words = MODES[mode]
-    folder, runs = scratch / stem(captured), []
-    for pair in range(pairs):
-        for side in sorted(SIDES, reverse=pair % 2):
-            record = scratch / f"{mode}.{side}{pair}.json"
-            launcher = [*footprint.COMMAND, "run", folder, "--report", record.with_suffix(".proof"), "--"]
-            command = program(words, "--steps", "40", "--record", record, "--wait")
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-            runs.append((side, record, subprocess.Popen(launcher * (side == "after") + command, **pipes)))
-    return runs
+    record = scratch / f"{mode}.{side}.json"
+    launcher = [
+        *footprint.COMMAND,
+        "run",
+        scratch / stem(captured),
+        "--report",
+        record.with_suffix(".proof"),
+        "--",
+    ]
+    command = launcher * (side == "after") + program(words, "--steps", "20", "--record", record, "--turns")
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 
-def take_turns(processes):
+def alternate(processes, turns):
+    """The two sides take short turns, each going first equally often, and are then profiled."""
+    for turn in range(turns):
+        for process in processes[:: (-1) ** turn]:
+            print(file=process.stdin, flush=True)
+            read_until(process, "ready")
     for process in processes:
-        read_until(process, "ready")
-    for process in processes:
-        print(file=process.stdin, flush=True)
+        print("profile", file=process.stdin, flush=True)
         read_until(process, "profiled")
     for process in processes:
         process.communicate()
 
 
-def summary(mode, scratch, runs):
+def summary(mode, scratch):
     import torch
 
-    folder = scratch / stem(MODES[mode][0])
-    records = {
-        side: [json.loads(path.read_text()) for each, path, _ in runs if each == side] for side in SIDES
-    }
-
-    def gain(name):
-        before, after = ([record[name] for record in records[side]] for side in SIDES)
-        shown = (" ".join(f"{us:.0f}" for us in side) for side in (before, after))
-        return f"{' → '.join(shown)} µs, {statistics.fmean(before) / statistics.fmean(after):.3f}×"
-
-    proof = json.loads((scratch / f"{mode}.after0.proof").read_text())
+    before, after = (json.loads((scratch / f"{mode}.{side}.json").read_text()) for side in SIDES)
+    step = compare(list(zip(before["step_us"], after["step_us"], strict=True)))
+    proof = json.loads((scratch / f"{mode}.after.proof").read_text())
     rows = [row for row in proof["problems"] if not row["misses"]]
     hit_share = sum(row["hits"] for row in rows) / max(1, sum(row["calls"] for row in rows))
-    before, after = (torch.load(scratch / f"{mode}.{side}0.pt") for side in SIDES)
-    result = json.loads((folder / "results.json").read_text())
+    plain, tuned = (torch.load(scratch / f"{mode}.{side}.pt") for side in SIDES)
+    result = json.loads((scratch / stem(MODES[mode][0]) / "results.json").read_text())
+    low, high = step.speedup_ci
     return (
-        f"{mode:<15} hits {hit_share:.1%}; output differs by {(after - before).norm() / before.norm():.1e}; "
-        f"predicted {result['speedup']:.3f}×; GEMM kernels {gain('gemm_us')}; step {gain('step_us')}; "
-        f"{result['devices'][0]['model']}"
+        f"{mode:<15} hits {hit_share:.1%}; output differs by {(tuned - plain).norm() / plain.norm():.1e}; "
+        f"predicted {result['speedup']:.3f}×; GEMM kernels {before['gemm_us']:.0f} → "
+        f"{after['gemm_us']:.0f} µs, {before['gemm_us'] / after['gemm_us']:.3f}×; "
+        f"step {step.default_us:.0f} → {step.tuned_us:.0f} µs, {step.speedup:.3f}× "
+        f"({low:.3f} to {high:.3f}); {result['devices'][0]['model']}"
     )
 
 
@@ -107,7 +107,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("modes", nargs="*", default=list(MODES), help=", ".join(MODES))
     parser.add_argument("--budget", default="20s")
-    parser.add_argument("--pairs", type=int, default=2)
+    parser.add_argument("--turns", type=int, default=12)
     parser.add_argument("--out", type=Path)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
@@ -115,9 +115,13 @@ def main():
         scratch.mkdir(exist_ok=True)
         for mode in arguments.modes:
             tune(MODES[mode][0], scratch, arguments.budget)
-        runs = {mode: start(mode, scratch, arguments.pairs) for mode in arguments.modes}
-        take_turns([process for each in runs.values() for _, _, process in each])
-        print("\n".join(summary(mode, scratch, each) for mode, each in runs.items()))
+        # Starting is slow, so all start at once.
+        runs = {mode: [start(mode, side, scratch) for side in SIDES] for mode in arguments.modes}
+        for process in itertools.chain(*runs.values()):
+            read_until(process, "ready")
+        for mode, processes in runs.items():
+            alternate(processes, arguments.turns)
+            print(summary(mode, scratch), flush=True)
 
 
 if __name__ == "__main__":

@@ -17,35 +17,37 @@ def parser(description):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--record", type=Path, help="write the times here, and the first output beside it")
-    parser.add_argument("--wait", action="store_true", help="after the first step, wait for a line of input")
+    parser.add_argument("--turns", action="store_true", help="time --steps for each empty line of input")
     return parser
 
 
-def measure(step, arguments):
-    """`step` returns a tensor. Prints the median time of a step."""
-    first = step().detach().float().cpu()
-    if arguments.wait:
-        print("ready", flush=True)
-        input()
+def median_step_us(step, count):
     times = []
-    for _ in range(arguments.steps):
+    for _ in range(count):
         started = time.perf_counter()
         step()
         torch.cuda.synchronize()
         times.append(time.perf_counter() - started)
-    step_us = statistics.median(times[len(times) // 2 :]) * 1e6
-    print(f"{step_us / 1e3:.3f} ms a step")
+    return statistics.median(times[len(times) // 2 :]) * 1e6
+
+
+def gemm_kernels_us(step, count):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        median_step_us(step, count)
+    print("profiled", flush=True)
+    kernels = {event.key: event.device_time_total / count for event in profile.key_averages()}
+    return {name: us for name, us in kernels.items() if _GEMM.search(name) and not _ATTENTION.search(name)}
+
+
+def measure(step, arguments):
+    """`step` returns a tensor. With --turns, several programs can be timed in alternation."""
+    first = step().detach().float().cpu()
+    turns_us = [] if arguments.turns else [median_step_us(step, arguments.steps)]
+    while arguments.turns and not input("ready\n"):
+        turns_us.append(median_step_us(step, arguments.steps))
+    print(f"{statistics.median(turns_us) / 1e3:.3f} ms a step")
     if arguments.record:
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-            for _ in range(arguments.steps):
-                step()
-            torch.cuda.synchronize()
-        print("profiled", flush=True)
-        kernels = {e.key: e.device_time_total / arguments.steps for e in profile.key_averages()}
-        gemms = {
-            name: us for name, us in kernels.items() if _GEMM.search(name) and not _ATTENTION.search(name)
-        }
-        arguments.record.write_text(
-            json.dumps({"step_us": step_us, "gemm_us": sum(gemms.values()), "kernels": gemms})
-        )
+        kernels = gemm_kernels_us(step, arguments.steps)
+        record = {"step_us": turns_us, "gemm_us": sum(kernels.values()), "kernels": kernels}
+        arguments.record.write_text(json.dumps(record))
         torch.save(first, arguments.record.with_suffix(".pt"))

@@ -89,6 +89,7 @@ class Verdict(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
     plan: dict[str, Any] | None = None  # what deployment needs, in the back end's own form
     device: str = ""
     conditions: dict[str, str | int] = {}  # clocks and throttling
+    default_us: float | None = None  # of a verdict on the default: its time in the race that no one won
 
 
 class Drift(msgspec.Struct, frozen=True, tag=True):

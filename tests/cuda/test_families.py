@@ -1,6 +1,5 @@
-"""The generated kernels on a GPU: ragged sizes, every layout and epilogue, a late producer, the sanitizer."""
+"""The generated kernels on a GPU: ragged sizes, every layout and epilogue, and the sanitizer."""
 
-import functools
 import json
 import shutil
 import subprocess
@@ -17,11 +16,13 @@ pytestmark = pytest.mark.gpu
 
 
 def streamed(tile_m, tile_n, split, stages):
-    return Candidate.of("streamed", {"tile_m": tile_m, "tile_n": tile_n, "split": split, "stages": stages})
+    return Candidate.of(
+        "streamed", {"tile_m": tile_m, "tile_n": tile_n, "split": split, "stages": stages, "fetch_bytes": 128}
+    )
 
 
 def staged(tile_m, tile_n, band):
-    return Candidate.of("staged", {"tile_m": tile_m, "tile_n": tile_n, "band": band})
+    return Candidate.of("staged", {"tile_m": tile_m, "tile_n": tile_n, "band": band, "fetch_bytes": 256})
 
 
 NARROW = [streamed(64, 8, 1, 2), streamed(64, 8, 7, 4), streamed(128, 24, 16, 2), streamed(192, 80, 3, 3)]
@@ -54,15 +55,6 @@ CASES = {
     "tf32": (Problem.of(523, 301, 1099, "tf32", beta_zero=False), []),
     "f64": (Problem.of(123, 31, 99, "f64", trans_b="T"), []),
 }
-LATE_PRODUCER = """
-struct Late { const short *from[2]; short *to[2]; long long count[2]; };
-extern "C" __global__ void late(Late p) {
-    asm volatile("griddepcontrol.launch_dependents;");
-    for (long long start = clock64(); clock64() - start < 1000000;) {}
-    for (int side = 0; side < 2; side++)
-        for (long long i = threadIdx.x; i < p.count[side]; i += blockDim.x) p.to[side][i] = p.from[side][i];
-}
-"""
 
 
 def benches(backend, names):
@@ -109,45 +101,6 @@ def faults(cublaslt, names):
     return found
 
 
-def passes_behind_a_late_producer(cublaslt, waits):
-    import ctypes
-    import struct
-
-    from hotshape.backends.cuda import binaries, libraries
-    from hotshape.backends.cuda.check import DeviceCheck
-    from hotshape.backends.cuda.nvrtc import Nvrtc
-    from hotshape.measure.probes import verify_gemm
-    from hotshape.task import Gemm
-
-    if not waits:
-        binaries._text = lambda path: path.read_text().replace("griddepcontrol.wait;", "")
-    backend, problem = open_backend(cublaslt), Problem.of(256, 64, 1024, "bf16", **TN)
-    context, bench = backend.rig.library.context, backend.open(Gemm(problem).task(1), None)
-    driver, stream = context.driver, ctypes.c_void_p(context.stream)
-    cubin = Nvrtc(libraries.find_library("nvrtc", 13)).cubin(LATE_PRODUCER, "sm_90")
-    module = ctypes.c_void_p(driver.fetch(ctypes.c_void_p, "cuModuleLoadData", cubin))
-    late = ctypes.c_void_p(driver.fetch(ctypes.c_void_p, "cuModuleGetFunction", module, b"late"))
-    sizes = (problem.a.extent_bytes, problem.b.extent_bytes)
-    spares = [context.buffer(f"spare {side}", size) for side, size in enumerate(sizes)]
-
-    def launch(candidate, call):
-        for spare, address, size in zip(spares, call.matrix, sizes, strict=False):
-            driver.call("cuMemcpyDtoDAsync_v2", *map(ctypes.c_uint64, (spare, address, size)), stream)
-            context.set_bytes(address, 0xFF, size)
-        packed = struct.pack("6q", *spares, *call.matrix[:2], *(size // 2 for size in sizes))
-        argument = ctypes.create_string_buffer(packed)
-        arguments = (ctypes.c_void_p * 1)(ctypes.addressof(argument))
-        driver.call("cuLaunchKernel", late, 1, 1, 1, 1024, 1, 1, 0, stream, arguments, None)
-        bench.launch(candidate, call)
-
-    passed = []
-    for candidate in WIDE[::2]:
-        bench.build(candidate)
-        check = DeviceCheck(context, problem, functools.partial(launch, candidate), seed=1)
-        passed.append(verify_gemm(problem, check).passed)
-    return passed
-
-
 @pytest.fixture(scope="module")
 def hopper(gpu):
     if gpu.scenario(compute_capability) != "9.0":
@@ -164,12 +117,6 @@ def found(hopper):
 def test_kernels_are_right_and_repeat_bit_for_bit(found, name):
     assert found[name]
     assert {label: fault for label, fault in found[name].items() if fault} == {}
-
-
-@pytest.mark.parametrize("waits", [True, False])
-def test_a_dependent_launch_waits_for_its_operands(hopper, waits):
-    """Without the wait the same kernels fail, which shows that the producer is late enough."""
-    assert hopper.scenario(passes_behind_a_late_producer, waits=waits) == [waits, waits]
 
 
 @pytest.mark.parametrize(("tool", "clean"), [("memcheck", "0 errors"), ("racecheck", "0 hazards displayed")])

@@ -10,6 +10,7 @@ import pytest
 from hotshape.device import Device
 from hotshape.problem import Problem
 from tests.cuda.machines import compute_capability, open_backend
+from tests.cuda.test_families import staged, streamed
 from tests.cuda.winners import write_winners
 from tests.support.cli import hotshape
 
@@ -64,12 +65,9 @@ torch.cuda.synchronize()
 assert all(right(y, *pair) for y, pair in zip(outputs, pairs))
 """
 GENERATED = {
-    Problem.of(520, 5, 2048, "bf16", trans_a="T"): (
-        "streamed",
-        {"tile_m": 64, "tile_n": 8, "split": 12, "stages": 4},
-    ),
-    Problem.of(1001, 300, 523, "bf16", trans_a="T"): ("staged", {"tile_m": 128, "tile_n": 128, "band": 4}),
-    Problem.of(1003, 200, 523, "bf16", trans_a="T"): ("repacked", {}),
+    Problem.of(520, 5, 2048, "bf16", trans_a="T"): streamed(64, 8, 12, 4),
+    Problem.of(1001, 300, 523, "bf16", trans_a="T"): staged(128, 128, 4),
+    Problem.of(1003, 200, 523, "bf16", trans_a="T"): None,  # the library on repacked operands
 }
 GENERATED_PROGRAM = f"""
 import torch
@@ -115,13 +113,12 @@ def split_plans(cublaslt):
 
 
 def generated_plans(cublaslt):
-    from hotshape.space import Candidate
     from hotshape.task import Gemm
 
     backend, plans = open_backend(cublaslt), []
-    for problem, (family, params) in GENERATED.items():
+    for problem, chosen in GENERATED.items():
         bench = backend.open(Gemm(problem).task(1), None)
-        candidate = Candidate.of(family, params) if params else bench.families[family].heuristic_list()[0]
+        candidate = chosen or bench.families["repacked"].heuristic_list()[0]
         bench.build(candidate)
         plans.append(bench.plan(candidate))
     return msgspec.to_builtins(backend.device), plans

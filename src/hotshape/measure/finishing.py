@@ -22,7 +22,9 @@ def finish(backend: Backend, job: FinishJob, watch: Watch) -> Iterator[Trial | V
     """At most one candidate is confirmed. A finalist that turns out wrong gives way to the next."""
     rng = random.Random(job.seed)
     field = [*job.finalists, *([job.incumbent] if job.incumbent else [])]
-    ranked = _race(backend, job, field, rng, watch) if job.race_rounds else [(c, math.inf) for c in field]
+    ranked, default_us = [(candidate, math.inf) for candidate in field], None
+    if job.race_rounds and field:
+        ranked, default_us = _race(backend, job, field, rng, watch)
     for candidate, speedup in ranked:
         # Half the least gain: a race is noisy, and confirming a candidate costs little.
         if candidate == job.incumbent or speedup < 1 + job.min_gain / 2:
@@ -37,13 +39,21 @@ def finish(backend: Backend, job: FinishJob, watch: Watch) -> Iterator[Trial | V
         yield Trial(job.task.key, candidate, Outcome.WRONG, reason=verification.reason)
     # The default is checked too, which shows up a faulty library or a faulty check.
     verification = backend.verify(job.task, DEFAULT, watch)
-    yield Verdict(job.task.key, DEFAULT, accepted=False, verification=verification, device=backend.device.id)
+    yield Verdict(
+        job.task.key,
+        DEFAULT,
+        accepted=False,
+        verification=verification,
+        device=backend.device.id,
+        default_us=default_us,
+    )
 
 
 def _race(
     backend: Backend, job: FinishJob, field: Sequence[Candidate], rng: random.Random, watch: Watch
-) -> list[tuple[Candidate, float]]:
-    """Every candidate with its speed-up, best first; the slower half drops out after each stage."""
+) -> tuple[list[tuple[Candidate, float]], float]:
+    """Every candidate with its speed-up, best first, and the default's time. Each stage halves the field."""
+    default_us = []
     log_ratios: dict[Candidate, list[float]] = {candidate: [] for candidate in field}
 
     def speedup(candidate: Candidate) -> float:
@@ -54,12 +64,13 @@ def _race(
         rounds = [rng.sample([DEFAULT, *running], len(running) + 1) for _ in range(job.race_rounds)]
         for order, times in zip(rounds, backend.sample(job.task, rounds, COLD, watch), strict=True):
             us = dict(zip(order, times, strict=True))
+            default_us.append(us[DEFAULT])
             for candidate in running:
                 log_ratios[candidate].append(math.log(us[DEFAULT] / us[candidate]))
         running.sort(key=speedup, reverse=True)
         keep = 0 if len(running) <= 2 else (len(running) + 1) // 2
         running, dropped = running[:keep], running[keep:] + dropped
-    return [(candidate, speedup(candidate)) for candidate in dropped]
+    return [(candidate, speedup(candidate)) for candidate in dropped], statistics.median(default_us)
 
 
 def paired_comparison(

@@ -71,7 +71,6 @@ typedef struct {
     F(cuCtxGetId, void *, unsigned long long *)                                                            \
     F(cuDeviceGetAttribute, int *, int, int)                                                               \
     F(cuDeviceGetName, char *, int, int)                                                                   \
-    F(cuDriverGetVersion, int *)                                                                           \
     F(cuEventElapsedTime, float *, void *, void *)                                                         \
     F(cuEventRecord, void *, void *)                                                                       \
     F(cuGraphDestroy, void *)                                                                              \

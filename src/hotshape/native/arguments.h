@@ -10,15 +10,15 @@ typedef struct __attribute__((aligned(64))) {
 
 typedef struct {
     hs_tensor_map a, b; /* over rows, columns and the batch */
-    const unsigned short *a_at, *c, *bias;
+    const unsigned short *c, *bias;
     unsigned short *d;
     const float *alpha_at, *beta_at; /* on the device, or NULL for the values below */
-    long long lda, ldc, ldd, stride_a, stride_c, stride_d;
+    long long ldc, ldd, stride_c, stride_d;
     float alpha, beta;
-    int m, n, k, batch, tiles_m, tiles_n;
+    int m, n, batch, tiles_m, tiles_n;
     int steps;               /* along k */
     int a_batched, b_batched; /* 0 where the batch shares one matrix */
-    int stages, split, band, prefetched_steps;
+    int stages, split, band;
 } hs_gemm_arguments;
 
 enum { MOST_PHASES = 8 };
@@ -27,8 +27,8 @@ typedef struct {
     hs_gemm_arguments gemm;
     /* For a misaligned B only: see staged.cu. */
     hs_tensor_map phases[MOST_PHASES];
-    const unsigned short *b;
-    long long ldb;
+    const unsigned short *a, *b;
+    long long lda, ldb;
     int head[MOST_PHASES];
 } hs_staged_arguments;
 

@@ -37,7 +37,7 @@ static int map_phases(hs_staged_arguments *q, const hs_hopper_step *s, const hs_
         part.k -= q->head[phase], part.n = hs_ceil_div(g->n - phase, count), part.ld[B] *= count;
         TRY(map(&q->phases[phase], s, &part, &at, B, 1, s->tile_n));
     }
-    q->b = (const void *)call->matrix[B], q->ldb = g->ld[B];
+    q->a = (const void *)call->matrix[A], q->b = (const void *)call->matrix[B], q->lda = g->ld[A], q->ldb = g->ld[B];
     p->b = q->phases[0], p->batch = count, p->tiles_n = hs_ceil_div(hs_ceil_div(g->n, count), s->tile_n);
     p->stride_c = p->ldc, p->stride_d = p->ldd, p->ldc *= count, p->ldd *= count;
     return STATUS_SUCCESS;
@@ -54,8 +54,7 @@ int hs_run_hopper(hs_kernel *kernel, const hs_hopper_step *s, int staged, const 
     *p = (hs_gemm_arguments){
         .c = (const void *)call->matrix[C], .d = (void *)call->matrix[D], .bias = call->bias,
         .ldc = g->ld[C], .ldd = g->ld[D], .stride_c = g->stride[C], .stride_d = g->stride[D],
-        .a_at = (const void *)call->matrix[A], .lda = g->ld[A], .stride_a = g->stride[A], .prefetched_steps = s->prefetched_steps,
-        .m = g->m, .n = g->n, .k = g->k, .batch = g->batch, .tiles_m = tiles_m, .tiles_n = tiles_n, .steps = steps,
+        .m = g->m, .n = g->n, .batch = g->batch, .tiles_m = tiles_m, .tiles_n = tiles_n, .steps = steps,
         .a_batched = g->stride[A] != 0, .b_batched = g->stride[B] != 0, .stages = s->stages, .split = s->split};
     if (call->pointer_mode == POINTER_MODE_DEVICE) p->alpha_at = call->alpha, p->beta_at = call->beta;
     else p->alpha = *(const float *)call->alpha, p->beta = *(const float *)call->beta;
@@ -63,7 +62,7 @@ int hs_run_hopper(hs_kernel *kernel, const hs_hopper_step *s, int staged, const 
     TRY(s->phased ? map_phases(&q, s, g, call) : map(&p->b, s, g, call, B, !g->trans_b, s->tile_n));
     p->band = s->band < p->tiles_n ? s->band : p->tiles_n;
 
-    hs_geometry geometry = {{s->split, tiles_m, tiles_n * g->batch}, s->threads, s->split, s->dependent};
+    hs_geometry geometry = {{s->split, tiles_m, tiles_n * g->batch}, s->threads, s->split};
     if (staged) {
         int64_t tiles = tiles_m * p->tiles_n * p->batch;
         geometry.grid[0] = tiles < s->most_blocks ? tiles : s->most_blocks, geometry.grid[1] = geometry.grid[2] = 1;

@@ -1,19 +1,17 @@
 /* Load and launch a compiled kernel. Loading is rare, and must not spoil a capture that is under way. */
 #include "steps.h"
 
-enum { MOST_SHARED_BYTES_ATTRIBUTE = 8, LARGE_CLUSTERS_ATTRIBUTE = 14, CLUSTER_SIZE = 4, DEPENDENT_LAUNCH = 6 };
+enum { MOST_SHARED_BYTES_ATTRIBUTE = 8, LARGE_CLUSTERS_ATTRIBUTE = 14, CLUSTER_SIZE = 4 };
 enum { MOST_DEVICES = 64, MOST_PORTABLE_CLUSTER = 8 };
-enum { CAPTURES_DEPENDENT_LAUNCHES = 12030 }; /* the first driver that does */
 
 int hs_kernel_load(hs_kernel *kernel, const void *binary, const char *name, int shared_bytes) {
-    int mode = RELAXED_CAPTURE, version = 0;
+    int mode = RELAXED_CAPTURE;
     if (hs_api.cuThreadExchangeStreamCaptureMode(&mode)) return STATUS_NOT_SUPPORTED;
     int error = hs_api.cuLibraryLoadData(&kernel->library, binary, NULL, NULL, 0, NULL, NULL, 0);
     if (error) kernel->library = NULL;
     else error = hs_api.cuLibraryGetKernel(&kernel->handle, kernel->library, name);
     hs_api.cuThreadExchangeStreamCaptureMode(&mode);
-    hs_api.cuDriverGetVersion(&version);
-    kernel->shared_bytes = shared_bytes, kernel->may_depend = version >= CAPTURES_DEPENDENT_LAUNCHES;
+    kernel->shared_bytes = shared_bytes;
     return error ? STATUS_NOT_SUPPORTED : STATUS_SUCCESS;
 }
 
@@ -39,11 +37,8 @@ static int is_ready(hs_kernel *kernel, int64_t cluster) {
 int hs_kernel_launch(hs_kernel *kernel, const hs_geometry *g, void *argument, void *stream) {
     if (g->grid[0] > INT32_MAX || g->grid[1] > MOST_GRID_Y || g->grid[2] > MOST_GRID_Y) return STATUS_NOT_SUPPORTED;
     if (!is_ready(kernel, g->cluster)) return STATUS_NOT_SUPPORTED;
-    cu_launch_attribute attributes[2];
-    unsigned count = 0;
-    if (g->cluster > 1) attributes[count++] = (cu_launch_attribute){CLUSTER_SIZE, 0, {g->cluster, 1, 1}};
-    if (g->dependent && kernel->may_depend) attributes[count++] = (cu_launch_attribute){DEPENDENT_LAUNCH, 0, {1}};
-    cu_launch launch = {{g->grid[0], g->grid[1], g->grid[2]}, {g->threads, 1, 1}, kernel->shared_bytes, stream, attributes, count};
+    cu_launch_attribute cluster = {CLUSTER_SIZE, 0, {g->cluster, 1, 1}};
+    cu_launch launch = {{g->grid[0], g->grid[1], g->grid[2]}, {g->threads, 1, 1}, kernel->shared_bytes, stream, &cluster, g->cluster > 1};
     /* A launch that the driver answers with an error has not been enqueued. */
     return hs_api.cuLaunchKernelEx(&launch, kernel->handle, &argument, NULL) ? STATUS_NOT_SUPPORTED : STATUS_SUCCESS;
 }

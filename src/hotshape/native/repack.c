@@ -37,6 +37,6 @@ int hs_copy(hs_kernel *kernel, int i, const hs_gemm *from_gemm, const hs_call *f
                            from_gemm->stride[i] * scale, to_gemm->stride[i] * scale,
                            units(from_gemm, i), hs_cols(from_gemm, i),
                            units(to_gemm, i), hs_cols(to_gemm, i), chunks(to_gemm, i)};
-    hs_geometry geometry = {{hs_ceil_div((int64_t)p.chunks * p.cols, THREADS), matrices(from_gemm, i), 1}, THREADS, 1, 0};
+    hs_geometry geometry = {{hs_ceil_div((int64_t)p.chunks * p.cols, THREADS), matrices(from_gemm, i), 1}, THREADS, 1};
     return hs_kernel_launch(kernel, &geometry, &p, from->stream);
 }

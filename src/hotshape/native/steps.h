@@ -35,12 +35,12 @@ int hs_run_library(const hs_library_step *steps, int count, const hs_gemm *gemm,
 /* kernel.c: a compiled kernel, which any context may launch. */
 typedef struct {
     void *library, *handle;
-    int shared_bytes, may_depend;
+    int shared_bytes;
     _Atomic uint64_t ready_devices;
 } hs_kernel;
 
 typedef struct {
-    int64_t grid[3], threads, cluster, dependent;
+    int64_t grid[3], threads, cluster;
 } hs_geometry;
 
 int hs_kernel_load(hs_kernel *kernel, const void *binary, const char *name, int shared_bytes);
@@ -51,8 +51,8 @@ int hs_kernel_launch(hs_kernel *kernel, const hs_geometry *geometry, void *argum
 typedef struct {
     int64_t threads, shared_bytes, tile_m, tile_n, stages;
     int64_t store_bytes;               /* the alignment that D's columns need */
-    int64_t dependent, fetch_bytes;    /* the second is what the cache fetches for a miss */
-    int64_t split, prefetched_steps;   /* streamed only */
+    int64_t fetch_bytes;               /* what the cache fetches for a miss */
+    int64_t split;                     /* streamed only */
     int64_t band, most_blocks, phased; /* staged only */
 } hs_hopper_step;
 

@@ -45,8 +45,10 @@ def _identity(task: Task) -> dict[str, Any]:
 
 
 def _default_us(state: TaskState) -> float | None:
-    winner = state.winner
-    return winner.comparison.default_us if winner and winner.comparison else state.default_us
+    """From the race where there was one, so that rows with and without a winner weigh alike on a hot card."""
+    if (winner := state.winner) and winner.comparison:
+        return winner.comparison.default_us
+    return next((v.default_us for v in reversed(state.verdicts) if v.default_us), state.default_us)
 
 
 def _result(campaign: Campaign, state: TaskState, before_us: float, total_us: float) -> TaskResult:

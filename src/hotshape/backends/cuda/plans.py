@@ -27,10 +27,8 @@ class HopperFields(NamedTuple):
     tile_n: int
     stages: int
     store_bytes: int
-    dependent: int = 1
-    fetch_bytes: int = 256
+    fetch_bytes: int
     split: int = 1
-    prefetched_steps: int = 0
     band: int = 0
     most_blocks: int = 0
     phased: int = 0

@@ -44,7 +44,7 @@ class Timer:
         """What a call adds to a graph, between two kernels of the application's own.
 
         Back to back, a kernel could overlap with copies of itself. Outside a graph, each launch leaves a
-        gap that a dependent launch hides, which would credit it with a microsecond that a graph never loses.
+        gap of a microsecond that is no part of any kernel.
         """
         if rotation.copies * sum(rotation.copy_bytes) < 2 * self._flush_bytes:
             launches = min(launches, rotation.copies)  # a second turn would find them in the cache

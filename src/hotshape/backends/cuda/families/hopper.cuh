@@ -34,10 +34,6 @@ INLINE void await(u32 barrier, u32 parity) {
                      : "=r"(done) : "r"(barrier), "r"(parity) : "memory");
 }
 
-// After a dependent launch the kernel before may still be running. No thread touches global memory before this.
-// The next kernel is never let in early: its blocks would crowd onto the few multiprocessors that have room.
-INLINE void await_earlier_kernels() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
-
 INLINE void prefetch_map(const hs_tensor_map &map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
 
 // Copies a tile from (line, depth) of an operand, where a line is a row of op(A) or a column of op(B).

@@ -20,7 +20,8 @@ STEP = 64  # the depth of a tile
 SHARED_BYTES = 227 * 1024  # that one block may have
 RING_OVERHEAD_BYTES = 2048  # barriers, and room to align
 _HERE = Path(__file__).parent
-_SUGGESTIONS, _COMPILED_EARLY = 8, 6
+_SUGGESTIONS, _COMPILED_EARLY = 12, 6
+_FETCH_BYTES = (128, 256)  # for each miss of the cache; either can be a tenth faster
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -90,7 +91,7 @@ class HopperFamily(GemmFamily):
 
     @functools.cached_property
     def _choices(self) -> list[Choice]:
-        return list(self.choices())
+        return [{**choice, "fetch_bytes": size} for choice in self.choices() for size in _FETCH_BYTES]
 
     @property
     def _has_types(self) -> bool:

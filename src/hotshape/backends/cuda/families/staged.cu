@@ -32,7 +32,7 @@ INLINE void add_head(float (&sums)[BLOCKS][SUMS], const hs_staged_arguments &q, 
         float a[BLOCKS][2];
 #pragma unroll
         for (int i = 0; i < 2 * BLOCKS; i++)
-            a[i / 2][i % 2] = widen(q.gemm.a_at[depth * q.gemm.lda + min(at.row + i / 2 * 64 + row_of(2 * i), q.gemm.m - 1)]);
+            a[i / 2][i % 2] = widen(q.a[depth * q.lda + min(at.row + i / 2 * 64 + row_of(2 * i), q.gemm.m - 1)]);
         int first_col = at.col;
         asm volatile("" : "+r"(first_col));  // or every column's address would be held in registers between turns
 #pragma unroll
@@ -87,7 +87,6 @@ hotshape_gemm_staged(const __grid_constant__ hs_staged_arguments q) {
         publish_barriers();
     }
     __syncthreads();
-    await_earlier_kernels();
 
     if (warp == 0) {
         for (int index = blockIdx.x; index < count && lane == 0; index += gridDim.x) {

@@ -65,6 +65,7 @@ class StagedFamily(HopperFamily):
             tile_n=choice["tile_n"],
             stages=stages,
             store_bytes=column_alignment(self.ground.problem.d),
+            fetch_bytes=choice["fetch_bytes"],
             band=choice["band"],
             most_blocks=self.ground.sm_count,
             phased=int(self._phases > 0),

@@ -14,18 +14,6 @@ INLINE u32 in_block(u32 address, u32 rank) {
 INLINE void arrive_in_cluster() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
 INLINE void await_cluster() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 
-INLINE void prefetch(const u16 *at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
-
-// The copy engine must first fetch its map. Meanwhile the idle threads ask for the first lines of A themselves.
-INLINE void prefetch_a(const Arguments &p, Tile at, int first_step, int end_step) {
-    const int line = threadIdx.x % TILE_M, row = at.row + (TRANS_A ? line : line / 64 * 64);
-    const u16 *a = p.a_at + at.matrix * p.stride_a;
-    for (int step = first_step + threadIdx.x / TILE_M; step < end_step; step += 2) {
-        int depth = step * STEP + (TRANS_A ? 0 : line % 64);
-        if (row < p.m && depth < p.k) prefetch(a + (TRANS_A ? row * p.lda + depth : depth * p.lda + row));
-    }
-}
-
 // All of C is read before any of D is written, so that the loads overlap although the two may be one matrix.
 template <int COUNT> INLINE void write(const Epilogue &epilogue, float (&sums)[COUNT], Tile at) {
     const Arguments &p = epilogue.p;
@@ -56,7 +44,6 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS + 32) hotshape_gemm_stre
     }
     __syncthreads();
     if (split > 1) arrive_in_cluster();
-    await_earlier_kernels();
 
     if (warp == WARPS) {
         if (lane == 0) ring.fill(p, p.b, 0, tile, first_step, end_step);
@@ -64,9 +51,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS + 32) hotshape_gemm_stre
         if (split > 1) await_cluster();
         return;
     }
-    prefetch_a(p, tile, first_step, min(end_step, first_step + p.prefetched_steps));
     const Epilogue epilogue(p);
-    if (BIAS && lane == 0 && tile.row + 16 * warp < p.m) prefetch(p.bias + tile.row + 16 * warp);
+    if (BIAS && lane == 0 && tile.row + 16 * warp < p.m) asm volatile("prefetch.global.L2 [%0];" ::"l"(p.bias + tile.row + 16 * warp));
     if (split > 1) await_cluster();  // after which every inbox exists
     float sums[1][SUMS] = {};
     ring.multiply(sums, warp / 4, end_step - first_step);

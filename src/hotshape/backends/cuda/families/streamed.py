@@ -43,6 +43,7 @@ class StreamedFamily(HopperFamily):
             tile_n=choice["tile_n"],
             stages=choice["stages"],
             split=choice["split"],
+            fetch_bytes=choice["fetch_bytes"],
             store_bytes=2,
         )
 
