@@ -127,6 +127,27 @@ def test_a_family_that_cannot_run_is_left_out_and_named(standin, tmp_path, env, 
     assert sum(words in notice for notice in result["notices"]) == 1
 
 
+def libraries_while_searching(cublaslt):
+    import ctypes
+
+    from hotshape.search.task_search import TaskSearch
+    from hotshape.task import Gemm
+
+    bench = open_backend(cublaslt).open(Gemm(Problem.of(64, 8, 4096, "bf16", trans_a="T")).task(1), None)
+    candidates = [c for c in TaskSearch(bench.survey(), "brute_force", 0).ask(200) if c.family == "streamed"]
+    for candidate in (*candidates, candidates[0]):
+        bench.build(candidate)
+        bench.time(candidate, 1, 0, "cold")
+    held = ctypes.CDLL("libcuda.so.1").standin_libraries()
+    bench.close()
+    return len(candidates), held, ctypes.CDLL("libcuda.so.1").standin_libraries()
+
+
+def test_a_long_search_does_not_keep_every_kernel_loaded(standin):
+    tried, held, after = standin._replace(env=standin.env | HOPPER).scenario(libraries_while_searching)
+    assert (tried > 64 > held, after) == (True, 0)
+
+
 def family_on_h100(kind, problem):
     nvrtc = libraries.find_library("nvrtc", 13) or pytest.skip("NVRTC is not installed")
     return kind(Ground(problem, H100, _roofline(H100), Binaries(Nvrtc(nvrtc), "sm_90"), None, None, 2**28, 2))

@@ -11,7 +11,7 @@ import pytest
 import hotshape as package
 from hotshape import native
 from hotshape.backends.cuda.algorithm import Algorithm
-from hotshape.backends.cuda.plans import library_step, plan_of
+from hotshape.backends.cuda.plans import kernel_fields, library_step, plan_of
 from hotshape.deploy.counts import read_counts
 from hotshape.deploy.plan_table import plan_table
 from hotshape.device import Device
@@ -24,6 +24,12 @@ from tests.cuda.winners import write_winners
 from tests.support.cli import hotshape
 
 PLAN = plan_of([library_step(Algorithm(21, tile=15, split_k=2, reduction=2), alignment=16)], 2**15)
+
+
+def repacking_plan(binary):
+    """The stand-in's fast tile refuses a misaligned A, so it runs only on the copy."""
+    repack = {"kind": "repack", "operands": "a", "k_multiple": 1, **kernel_fields(binary)}
+    return plan_of([repack, *PLAN["steps"]], 2**15)
 
 
 def problem(dtype="f32", n=8, **fields):
@@ -105,6 +111,12 @@ def test_a_winner_that_loses_eagerly_runs_only_in_graphs(tmp_path):
     lines, _, said = run(winners(tmp_path / "tuned", other_regimes={"eager": 0.9}), "one", "graphs")
     assert lines[:2] == ["one: default", "graph: tuned"]
     assert "only inside CUDA graphs" in said
+
+
+def test_a_kernel_that_the_driver_refuses_leaves_the_calls_as_they_were(tmp_path):
+    folder = winners(tmp_path / "tuned", [problem(n=11, align_a=4)], plan=repacking_plan(b"no kernel"))
+    lines, report, _ = run(folder, "odd")
+    assert (lines, report["hits"]) == (["odd: default"] * 8, 0)
 
 
 def test_a_range_is_served_to_its_ends_and_no_further(tmp_path):
@@ -236,6 +248,10 @@ def test_the_runtime_is_clean_under_sanitizers(tuned, tmp_path, sanitizer):
     output("threads", "entries", "settings", "graphs", "miss", "range", "killed child")
     (shared,) = (usage for usage in read_counts(tmp_path).problems if usage.problem == problem())
     assert shared.hits == 8 * 40 + 3 + 1 + 64 + 2
+    odd = winners(tmp_path / "odd", [problem(n=11, align_a=4)], plan=repacking_plan(b"\x7fELF"))
+    table.write_bytes(plan_table(read_results(odd)))
+    del env["HOTSHAPE_CHECK"]  # which would give the program the library's result
+    assert output("odd").stdout == "odd: tuned\n" * 8
     for damaged in (b"", whole[:40], whole[:-8], whole[:500] + b"\1" + whole[501:], whole + bytes(8)):
         table.write_bytes(damaged)
         done = output("one", "one")

@@ -16,7 +16,10 @@ int hs_kernel_load(hs_kernel *kernel, const void *binary, const char *name, int 
 }
 
 void hs_kernel_free(hs_kernel *kernel) {
-    if (kernel->library) hs_api.cuLibraryUnload(kernel->library);
+    int mode = RELAXED_CAPTURE;
+    if (!kernel->library || hs_api.cuThreadExchangeStreamCaptureMode(&mode)) return;
+    hs_api.cuLibraryUnload(kernel->library);
+    hs_api.cuThreadExchangeStreamCaptureMode(&mode);
 }
 
 static int is_ready(hs_kernel *kernel, int64_t cluster) {

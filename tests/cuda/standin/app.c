@@ -112,6 +112,17 @@ static void *worker(void *device) {
     return NULL;
 }
 
+/* The first call is captured, so that a plan's kernel is loaded during a capture. */
+static void *odd_worker(void *device) {
+    void *handle;
+    cuCtxSetCurrent((intptr_t)device);
+    void *stream = on_new_stream(&handle);
+    cuStreamBeginCapture_v2(stream, 0), GEMM(.n = 11, .offset = 4), cuStreamEndCapture(stream, NULL), say("odd");
+    GEMM(.n = 11, .offset = 4), say("odd");
+    cublasDestroy_v2(handle);
+    return NULL;
+}
+
 static void scenario(const char *name, void *handle) {
 #define WHEN(word) if (!strcmp(name, word))
     WHEN("one") GEMM(), say("one");
@@ -165,6 +176,12 @@ static void scenario(const char *name, void *handle) {
         pthread_t threads[8];
         for (intptr_t i = 0; i < 8; i++) pthread_create(threads + i, NULL, worker, (void *)(1 + i % 2));
         for (int i = 0; i < 8; i++) pthread_join(threads[i], NULL);
+    }
+    WHEN("odd") {
+        pthread_t threads[4];
+        for (intptr_t i = 0; i < 4; i++) pthread_create(threads + i, NULL, odd_worker, (void *)(1 + i % 2));
+        for (int i = 0; i < 4; i++) pthread_join(threads[i], NULL);
+        EXPECT(!standin_broken_captures());
     }
     WHEN("second gpu") cuCtxSetCurrent(2), GEMM(), say("second gpu"), cuCtxSetCurrent(1);
     WHEN("range") for (int n = 15; n <= 33; n++) GEMM(.n = n, .batch = 2), say("range");

@@ -38,7 +38,7 @@ static std::mutex guard;
 static std::map<void *, size_t> &allocations = *new std::map<void *, size_t>;
 static size_t allocated, most_allocated;
 static std::atomic<unsigned long long> next_id{100};
-static std::atomic<int> captures, broken_captures, fault;
+static std::atomic<int> captures, broken_captures, fault, libraries;
 static thread_local intptr_t context;  // the device's number, plus one
 static thread_local int capture_mode;
 static thread_local double now_us, captured_at_us;
@@ -57,6 +57,7 @@ static int forbidden_in_capture() {
 extern "C" {
 int standin_spend(double us) { now_us += us; return timing; }
 void standin_fault() { fault = ILLEGAL_ADDRESS; }
+int standin_libraries() { return libraries; }
 int standin_broken_captures() { return broken_captures; }
 size_t standin_most_allocated() { std::lock_guard<std::mutex> held(guard); return most_allocated; }
 
@@ -169,9 +170,9 @@ int cuLaunchKernel(Kernel kernel, int, int, int, int, int, int, int, void *, voi
 struct Library { std::string name; std::atomic<int> shared_bytes[8], large_clusters[8]; };
 int cuLibraryLoadData(Library **library, const void *image, void *, void *, unsigned, void *, void *, unsigned) {
     if (int refused = forbidden_in_capture()) return refused;
-    return memcmp(image, "\177ELF", 4) ? 200 : (*library = new Library(), 0);
+    return memcmp(image, "\177ELF", 4) ? 200 : (libraries++, *library = new Library(), 0);
 }
-int cuLibraryUnload(Library *library) { delete library; return 0; }
+int cuLibraryUnload(Library *library) { delete library; libraries--; return forbidden_in_capture(); }
 int cuLibraryGetKernel(Library **kernel, Library *library, const char *name) { (*kernel = library)->name = name; return 0; }
 int cuKernelGetFunction(Library **function, Library *kernel) { *function = kernel; return forbidden_in_capture(); }
 int cuKernelSetAttribute(int attribute, int value, Library *kernel, int device) {

@@ -44,6 +44,7 @@ _LEAST_HEAVY_US = 8.0  # below this the host cannot keep the GPU loaded
 _LEAST_HOT_US = 50.0
 _BURST_DOUBT = 0.01
 _SAMPLES_A_FINISH = 200
+_MOST_LOADED = 64  # plans, each of which may hold a kernel in the GPU's memory
 
 
 class Rig(NamedTuple):
@@ -112,12 +113,15 @@ class GemmBench(Bench):
 
     def build(self, candidate: Candidate) -> None:
         if candidate in self._loaded:
+            self._loaded[candidate] = self._loaded.pop(candidate)  # the latest used comes last
             return
         if candidate.family not in self.families:
             raise CandidateError(Outcome.UNSUPPORTED, f"there is no family {candidate.family}")
         self.adopt(candidate, self.families[candidate.family].plan(candidate))
 
     def adopt(self, candidate: Candidate, plan: plans.Plan) -> None:
+        if len(self._loaded) >= _MOST_LOADED:
+            self._unload(next(each for each in self._loaded if each != DEFAULT))
         self._loaded[candidate] = self._load(plan)
 
     def build_ahead(self, candidate: Candidate) -> None:
@@ -178,10 +182,8 @@ class GemmBench(Bench):
         return self._compute_bound and efficient and self._arithmetic_us >= _LEAST_HOT_US
 
     def close(self) -> None:
-        for loaded in self._loaded.values():
-            if loaded.runner.plan:
-                self._rig.library.runtime.hs_plan_free(c_void_p(loaded.runner.plan))
-        self._loaded.clear()
+        for candidate in list(self._loaded):
+            self._unload(candidate)
 
     @functools.cached_property
     def _default_us(self) -> float:
@@ -240,6 +242,11 @@ class GemmBench(Bench):
     def _load(self, plan: plans.Plan) -> _Loaded:
         runner = self._rig.library.load(self._described.gemm, plans.plan_bytes(plan))
         return _Loaded(runner, plan["scratch_bytes"], plans.rounds_partial_sums(plan), plan)
+
+    def _unload(self, candidate: Candidate) -> None:
+        self._us.pop(candidate, None)
+        if plan := self._loaded.pop(candidate).runner.plan:
+            self._rig.library.runtime.hs_plan_free(c_void_p(plan))
 
     def _describe(self, problem: Problem) -> Described:
         if problem not in self._descriptions:

@@ -29,9 +29,12 @@ static hs_entry *entry_for(const hs_identity *identity, hs_place *place) {
 
 static const hs_plan *plan_of(hs_entry *entry, const hs_request *r) {
     hs_plan *plan = entry->plan, *first = NULL;
-    if (plan) return plan;
+    if (plan || entry->unloadable) return plan;
     const hs_record *record = entry->record;
-    if (hs_plan_load(r->call.lt, &r->identity.gemm, record->plan_words, record->plan_word_count, &plan)) return NULL;
+    if (hs_plan_load(r->call.lt, &r->identity.gemm, record->plan_words, record->plan_word_count, &plan)) {
+        entry->unloadable = 1; /* trying again would make every call slow */
+        return NULL;
+    }
     if (atomic_compare_exchange_strong(&entry->plan, &first, plan)) return plan;
     hs_plan_free(plan);
     return first;

@@ -51,7 +51,7 @@ typedef struct hs_entry {
     const hs_record *record;
     struct hs_entry *next;
     _Atomic(hs_plan *) plan;
-    atomic_int checks, distrusted;
+    atomic_int checks, distrusted, unloadable;
 } hs_entry;
 
 void hs_table_open(void);
