@@ -115,6 +115,16 @@ def test_a_tie_in_a_burst_may_win_where_it_is_raced(tmp_path, doubt, winners):
     )
 
 
+def test_a_default_is_not_called_kept_before_anything_was_tried(tmp_path):
+    class SlowSurvey(OneFastCandidate):
+        def families(self, task):
+            self.now_s += 1.7
+            return super().families(task)
+
+    (problem,) = simulate([task("t")], tmp_path, SlowSurvey(), budget_s=2).problems
+    assert (problem.trials, problem.status) == (0, Status.OUT_OF_BUDGET)
+
+
 def test_totals_count_untuned_problems_at_one(tmp_path):
     tasks = [task("big", 1000), task("small", 100)]
     result = simulate(tasks, tmp_path, OneFastCandidate(), min_share_percent=15)

@@ -241,7 +241,7 @@ class Campaign:
         if state.finished or self.given_up(state):
             return
         # A task that was surveyed and never screened has not had its turn, so there is nothing to judge.
-        had_turn = state.trials or (state.search and not state.search.suggestions_left)
+        had_turn = state.trials or state.exhausted
         if state.finalist_count or (had_turn and not state.verdicts):
             self._finish_costs_s[key] = self._finish_cost_s(state, state.finalist_count)
             state.gain_us = state.weight_us * (1 - state.best_relative_time)
