@@ -2,7 +2,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "arguments.h"
 #include "steps.h"
+
+_Static_assert(offsetof(hs_gemm_arguments, band) == 376 && offsetof(hs_staged_arguments, head) == 1440 &&
+                   offsetof(hs_copy_arguments, chunks) == 64 && sizeof(hs_hopper_step) == 88,
+               "stored plans were compiled for these layouts; add a kind of step instead of changing one");
 
 /* A plan's words are its scratch bytes and then its steps, each this head, its fields and its binary. */
 typedef struct {
