@@ -1,10 +1,8 @@
 """The coordinator's loop: hand out jobs, keep what comes back, and stop on time."""
 
-import contextlib
-import signal
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -24,6 +22,7 @@ from hotshape.store.history import own_history, read_history
 from hotshape.task import Task
 from hotshape.trial import Baseline, Outcome, Record, Trial
 from hotshape.workers.pool import Pool
+from hotshape.workers.signals import stopping_sets
 
 _POLL_S = 0.1
 _EARLY_SHARE = 0.9  # of the budget
@@ -54,7 +53,8 @@ def run(
     opens, and InputError, before anything is measured, for a warm start that cannot be read.
     """
     coordinator = _Coordinator(tasks, pool, store, settings, started, progress)
-    with _signals_as_event() as interrupted:
+    interrupted = threading.Event()
+    with stopping_sets(interrupted):
         try:
             for text in (*notices, *store.notices):
                 coordinator.notice(text)
@@ -69,22 +69,6 @@ def run(
 def _is_beyond_doubt(event: Event) -> bool:
     """A job scheduler signals compilers and workers too, so a failure at the very end may be its doing."""
     return event.outcome is Outcome.OK if isinstance(event, Baseline | Trial) else isinstance(event, Record)
-
-
-@contextlib.contextmanager
-def _signals_as_event() -> Iterator[threading.Event]:
-    event = threading.Event()
-    signals = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
-        signals.append(signal.SIGHUP)
-    if threading.current_thread() is not threading.main_thread():
-        signals.clear()
-    previous = {number: signal.signal(number, lambda *_: event.set()) for number in signals}
-    try:
-        yield event
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
 
 
 class _Coordinator:

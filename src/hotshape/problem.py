@@ -169,6 +169,11 @@ class Problem(msgspec.Struct, frozen=True, kw_only=True):
         }
         return " ".join(words + [word for word, present in optional.items() if present])
 
+    @property
+    def not_understood(self) -> str:
+        """The reason for refusing a problem with `unknown` settings."""
+        return "the log has settings that are not understood: " + ", ".join(name for name, _ in self.unknown)
+
     def cast(self, dtype: str) -> "Problem":
         """The same shape and layout in another type, without the scaling that belonged to the old one."""
         kept = ("batch", "trans_a", "trans_b", "beta_zero", "activation", "sm_count_target", "unknown")

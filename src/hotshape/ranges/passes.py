@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
@@ -19,6 +18,7 @@ from hotshape.space import Candidate
 from hotshape.store.database import Store
 from hotshape.task import Task
 from hotshape.workers.pool import Pool
+from hotshape.workers.signals import stopping_sets
 
 ENDED_EARLY = "Ended early"  # how the engine's notice starts, which for one pass is no news
 
@@ -47,13 +47,7 @@ class Passes:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """Closes the pool at the end. The engine listens for signals during a pass, and this in between."""
-        numbers = [signal.SIGINT, signal.SIGTERM]
-        numbers += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
-        with contextlib.ExitStack() as stack:
-            for number in numbers if threading.current_thread() is threading.main_thread() else ():
-                stack.callback(
-                    signal.signal, number, signal.signal(number, lambda *_: self.interrupted.set())
-                )
+        with stopping_sets(self.interrupted), contextlib.ExitStack() as stack:
             stack.callback(self._pool.shut_down)
             yield
 

@@ -15,6 +15,14 @@ def termination_as_interrupt() -> contextlib.AbstractContextManager[None]:
     return handled(fatal, signal.default_int_handler)
 
 
+def stopping_sets(event: threading.Event) -> contextlib.AbstractContextManager[None]:
+    """For a loop that ends in its own time, with a result. Under nohup SIGHUP stays ignored."""
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    return handled(numbers, lambda *_: event.set())
+
+
 def uninterrupted() -> contextlib.AbstractContextManager[None]:
     """For a short clean-up that a second Ctrl-C must not cut off."""
     return handled([signal.SIGINT, *_TERMINATING], signal.SIG_IGN)

@@ -192,9 +192,7 @@ def _dispatch_us(dtype: str, candidate: Candidate) -> float:
 
 def _objection(problem: Problem) -> str | None:
     if problem.unknown:
-        return "the log has settings that are not understood: " + ", ".join(
-            name for name, _ in problem.unknown
-        )
+        return problem.not_understood
     types = {problem.a_type, problem.b_type, problem.d_type, problem.compute_type}
     scaled = problem.scale_a != "none" or problem.scale_b != "none" or problem.scale_c or problem.scale_d
     if types not in ({"f32"}, {"f64"}) or scaled or problem.swizzle_a or problem.swizzle_b:

@@ -47,9 +47,7 @@ class Call(ctypes.Structure):
 def objection(problem: Problem) -> str | None:
     """Why the problem cannot be put to cuBLASLt and verified, or None."""
     if problem.unknown:
-        return "the log has settings that are not understood: " + ", ".join(
-            name for name, _ in problem.unknown
-        )
+        return problem.not_understood
     for dtype in (*(m.dtype for m in (problem.a, problem.b, problem.c, problem.d)), problem.scale_type):
         if dtype not in TYPES:
             return f"the cuda back end has no type {dtype}; --cast bf16 tunes the same shapes in that type"

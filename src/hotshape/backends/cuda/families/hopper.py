@@ -21,7 +21,7 @@ SHARED_BYTES = 227 * 1024  # that one block may have
 RING_OVERHEAD_BYTES = 2048  # barriers, and room to align
 _HERE = Path(__file__).parent
 _SUGGESTIONS, _COMPILED_EARLY = 12, 6
-_FETCH_BYTES = (128, 256)  # for each miss of the cache; either can be a tenth faster
+_FETCH_BYTES = (128, 256)  # for each miss of the cache; neither is always the faster
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -38,7 +38,7 @@ class HopperFamily(GemmFamily):
     compiled: tuple[str, ...]
 
     @abc.abstractmethod
-    def suits(self, default_us: float) -> bool:
+    def suits(self) -> bool:
         """Whether this is the kind of problem on which the kernel can win."""
 
     @abc.abstractmethod
@@ -73,7 +73,9 @@ class HopperFamily(GemmFamily):
         return Offer(Family(self.name, space), suggestions)
 
     def plan(self, candidate: Candidate) -> Plan:
-        if obstacle := self._obstacle() if self._has_types else "it multiplies only f16 and bf16":
+        if not self._has_types:
+            raise CandidateError(Outcome.UNSUPPORTED, "it multiplies only f16 and bf16")
+        if obstacle := self._obstacle():
             raise CandidateError(Outcome.UNSUPPORTED, obstacle)
         choice, binaries = _choice(candidate), self.ground.binaries
         fields = self.launch_fields(choice)._asdict()
@@ -101,11 +103,7 @@ class HopperFamily(GemmFamily):
         return types in ({"f16"}, {"bf16"}) and p.compute_type == p.scale_type == "f32" and unscaled
 
     def _may_win(self, default_us: float) -> bool:
-        return (
-            self._has_types
-            and self.repacking.floor_us(self.ground.roofline) < default_us
-            and self.suits(default_us)
-        )
+        return self._has_types and self.repacking.floor_us(self.ground.roofline) < default_us and self.suits()
 
     def _obstacle(self) -> str:
         gpu = self.ground.gpu

@@ -38,7 +38,7 @@ class StagedFamily(HopperFamily):
         layout = p.trans_a == p.trans_b == "N" and p.batch == 1 and p.k >= _LEAST_PHASED_K
         return 8 // math.gcd(p.ldb, 8) if layout and column_alignment(p.b) < FULL_ALIGNMENT else 0
 
-    def suits(self, default_us: float) -> bool:
+    def suits(self) -> bool:
         p = self.ground.problem
         misaligned = self.repacking.operands or self._phases or column_alignment(p.d) < FULL_ALIGNMENT
         fills_the_gpu = p.m * p.n * p.batch >= 128 * 64 * self.ground.sm_count / 2

@@ -26,7 +26,7 @@ class StreamedFamily(HopperFamily):
     name = STREAMED
     compiled = ("tile_m", "tile_n")
 
-    def suits(self, default_us: float) -> bool:
+    def suits(self) -> bool:
         p = self.ground.problem
         return min(p.m, p.n) <= _FEW_TOKENS or p.m * p.n * p.batch <= 128 * 64 * self.ground.sm_count
 
