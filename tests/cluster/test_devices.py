@@ -159,6 +159,9 @@ def test_the_next_candidate_compiles_while_this_one_is_measured():
     overlapped = []
 
     class Compiling(SimulatedBench):
+        def compiles(self, candidate):
+            return True
+
         def build_ahead(self, candidate):
             if candidate == second:
                 compiling.set()

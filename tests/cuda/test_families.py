@@ -1,5 +1,6 @@
 """The generated kernels on a GPU: ragged sizes, every layout and epilogue, and the sanitizer."""
 
+import functools
 import json
 import shutil
 import subprocess
@@ -51,7 +52,8 @@ CASES = {
     "gelu": (Problem.of(264, 77, 520, "f16", **TN, bias_type="f16", activation="gelu"), WIDE[::2]),
     "batched": (Problem.of(200, 77, 520, "bf16", **TN, batch=3), WIDE + NARROW[:2]),
     "ragged batch": (Problem.of(201, 77, 521, "bf16", **TN, batch=3, stride_b=0), WIDE[::2]),
-    "small": (Problem.of(131, 70, 299, "f16", **TN), [NARROW[0], streamed(64, 16, 2, 2), SMALL_TILES[0]]),
+    "small split": (Problem.of(59, 13, 379, "f16", **TN), [streamed(64, 16, 1, 2), streamed(64, 16, 2, 2)]),
+    "small, one block": (Problem.of(131, 49, 299, "f16", **TN, sm_count_target=1), SMALL_TILES[:1]),
     "tf32": (Problem.of(523, 301, 1099, "tf32", beta_zero=False), []),
     "f64": (Problem.of(123, 31, 99, "f64", trans_b="T"), []),
 }
@@ -93,12 +95,26 @@ def faults(cublaslt, names):
 
     for name, bench, candidates in benches(backend, names):
         for candidate in candidates:
-            print(name, candidate.label, file=sys.stderr)
             bench.build(candidate)
             fault = bench.verify(candidate).reason
             fault = fault or "its results vary" * (not repeats(bench, CASES[name][0], candidate))
             found.setdefault(name, {})[candidate.label] = fault
     return found
+
+
+def wrong_after_one_launch(cublaslt, names):
+    from hotshape.backends.cuda.check import DeviceCheck
+    from hotshape.measure.probes import random_probe
+
+    backend, wrong = open_backend(cublaslt), []
+    for name, bench, candidates in benches(backend, names):
+        for candidate in candidates:
+            print(name, candidate.label, file=sys.stderr)
+            bench.build(candidate)
+            problem, launch = CASES[name][0], functools.partial(bench.launch, candidate)
+            check = DeviceCheck(backend.rig.library.context, problem, launch, seed=1)
+            wrong.append(check(random_probe(problem)).wrong)
+    return wrong
 
 
 @pytest.fixture(scope="module")
@@ -123,11 +139,12 @@ def test_kernels_are_right_and_repeat_bit_for_bit(found, name):
 def test_the_sanitizer_finds_nothing(hopper, tool, clean):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("compute-sanitizer is not installed")
-    names = ["small"] if tool == "racecheck" else list(CASES)  # racecheck is a thousand times slower
-    script = f"import json, {__name__} as m; print(json.dumps(m.faults({hopper.cublaslt!r}, {names})))"
+    # racecheck follows each byte that each thread gives the tensor cores, so it gets the least work that
+    # still goes round every ring and reuses every buffer.
+    names = [name for name in CASES if tool == "memcheck" or name.startswith("small")]
+    script = f"import {__name__} as m; print(m.wrong_after_one_launch({hopper.cublaslt!r}, {names}))"
     options = ["--tool", tool, "--kernel-name", "kns=hotshape_gemm", "--print-limit", "4"]
     command = ["compute-sanitizer", *options, sys.executable, "-c", script]
     done = subprocess.run(command, capture_output=True, text=True, env=environment())
     assert f"SUMMARY: {clean}" in done.stdout, done.stdout + done.stderr
-    found = json.loads(next(line for line in done.stdout.splitlines() if line.startswith("{")))
-    assert not any(fault for case in found.values() for fault in case.values())
+    assert set(json.loads(next(line for line in done.stdout.splitlines() if line.startswith("[")))) == {0}

@@ -156,3 +156,29 @@ def test_pytorch_gets_right_answers_from_the_winners(gpu, tmp_path):
     assert graphed["calls"] == 129
     assert graphed["hits"] >= 65 + 8
     assert list(graphed["fallbacks"]) == ["no scratch memory"], done.stderr
+
+
+RANGE_PROGRAM = """
+import sys, torch
+def operand(rows):
+    return torch.randint(-1, 2, (rows, 1024), device="cuda").half()
+w = operand(20011)  # misaligned, so that there is a winner at every count
+for tokens in range(int(sys.argv[1]), 65, 2):
+    x = operand(tokens)
+    assert torch.equal((x @ w.T).cpu().float(), x.cpu().float() @ w.cpu().float().T)
+"""
+
+
+def test_a_range_serves_token_counts_that_the_capture_lacks(gpu, tmp_path):
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("PyTorch is not installed")
+    calls, tuned, proof = (tmp_path / name for name in ("calls.json", "tuned", "proof.json"))
+    program = ["--", sys.executable, "-c", RANGE_PROGRAM]
+    assert hotshape("capture", "-o", calls, *program, 18).returncode == 0
+    assert hotshape("tune", calls, "--budget", "12s", "--out", tuned).returncode == 0
+    done = hotshape("run", tuned, "--check", "--report", proof, *program, 19)
+    assert done.returncode == 0, done.stderr
+    rows = json.loads(proof.read_text())["problems"]
+    assert sum(row["hits"] for row in rows) >= 12, done.stderr
+    assert any(row["checked"] for row in rows)
+    assert not any(row["disagreed"] for row in rows)

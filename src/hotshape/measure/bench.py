@@ -39,6 +39,10 @@ class Bench(abc.ABC):
     def build(self, candidate: Candidate) -> None:
         """Make the candidate ready to run, without running it. Cheap when repeated."""
 
+    def compiles(self, candidate: Candidate) -> bool:
+        """Whether `build_ahead` has anything to do for it."""
+        return False
+
     def build_ahead(self, candidate: Candidate) -> None:  # noqa: B027 - most benches compile nothing
         """Do the part of `build` that needs no device, such as filling the compiler's cache.
 
@@ -172,8 +176,8 @@ class BenchBackend(abc.ABC):
 
     def _build_ahead(self, task: Task, candidates: Sequence[Candidate], watch: Watch) -> None:
         bench = self._bench(task, watch)
-        if type(bench).build_ahead is not Bench.build_ahead:
-            self.ahead.start(task.key, candidates, bench.build_ahead)
+        if compiled := [candidate for candidate in candidates if bench.compiles(candidate)]:
+            self.ahead.start(task.key, compiled, bench.build_ahead)
 
     def _timeout_s(self, task: Task) -> float:
         if task.key not in self._default_us:

@@ -2,7 +2,7 @@
 #include "steps.h"
 
 enum { MOST_SHARED_BYTES_ATTRIBUTE = 8, LARGE_CLUSTERS_ATTRIBUTE = 14, CLUSTER_SIZE = 4 };
-enum { MOST_DEVICES = 64, MOST_PORTABLE_CLUSTER = 8 };
+enum { MOST_PORTABLE_CLUSTER = 8 };
 
 int hs_kernel_load(hs_kernel *kernel, const void *binary, const char *name, int shared_bytes) {
     int mode = RELAXED_CAPTURE;

@@ -6,6 +6,8 @@
 
 #include "api.h"
 
+enum { MOST_DEVICES = 64 };
+
 enum { A, B, C, D, OPERANDS };
 enum { NO_SCALE, SCALAR_SCALE, VECTOR_SCALE };
 

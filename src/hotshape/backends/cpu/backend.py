@@ -118,9 +118,11 @@ class _CpuBench(Bench):
     def survey(self) -> Survey:
         return Survey(self._task.key, space.families(self._problem))
 
+    def compiles(self, candidate: Candidate) -> bool:
+        return candidate != DEFAULT and candidate not in self._kernels
+
     def build_ahead(self, candidate: Candidate) -> None:
-        if candidate != DEFAULT:
-            Kernel(self._problem, candidate.family, candidate.values)
+        Kernel(self._problem, candidate.family, candidate.values)
 
     def build(self, candidate: Candidate) -> None:
         if candidate != DEFAULT and candidate not in self._kernels:

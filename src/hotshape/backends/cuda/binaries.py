@@ -48,6 +48,10 @@ class Binaries:
                 if recipe not in self._builds:
                     self._builds[recipe] = self._threads.submit(self._compile, recipe)
 
+    def is_ready(self, recipe: Recipe) -> bool:
+        with self._guard:
+            return recipe in self._builds and self._builds[recipe].done()
+
     def get(self, recipe: Recipe) -> bytes:
         """What is needed now does not wait behind what was only prepared. Raises CandidateError."""
         with self._guard:

@@ -124,6 +124,10 @@ class GemmBench(Bench):
             self._unload(next(each for each in self._loaded if each != DEFAULT))
         self._loaded[candidate] = self._load(plan)
 
+    def compiles(self, candidate: Candidate) -> bool:
+        family = self.families.get(candidate.family)
+        return family is not None and not all(map(self._rig.binaries.is_ready, family.recipes(candidate)))
+
     def build_ahead(self, candidate: Candidate) -> None:
         for recipe in self.families[candidate.family].recipes(candidate):
             self._rig.binaries.get(recipe)

@@ -7,7 +7,7 @@
 
 #include "preload.h"
 
-enum { BLOCKS = 64, MOST_DEVICES = 64 };
+enum { BLOCKS = 64 };
 static const size_t SMALLEST_BLOCK = 2 << 20; /* the driver's own granule */
 static const size_t DEFAULT_LIMIT = 512 << 20, LEFT_FREE = 256 << 20;
 
