@@ -5,8 +5,8 @@ A call's time is what it adds between two of PyTorch's own small kernels.
 
 import math
 import random
-import statistics
 
+import numpy as np
 import torch
 
 from hotshape.backends.cuda.backend import CudaBackend
@@ -83,11 +83,15 @@ class Contest:
     def best_of_heuristic(self):
         """What nvmath-python and TunableOp find; chosen on samples of its own."""
         graphs = {choice: self.candidate_graph(choice) for choice in self._bench.heuristic_list()}
-        times = self.time(graphs, rounds=7)
+        times = self.time(graphs, rounds=21)
         return graphs[min(times, key=times.get)]
 
-    def time(self, graphs, rounds=21):
-        """Median µs a call for each graph, over interleaved rounds in random order."""
+    def time(self, graphs, rounds=101):
+        """µs a call for each graph, over interleaved rounds in random order.
+
+        The power limit moves the clock by a tenth within milliseconds, so each graph is set against the
+        first within a round. Medians taken apart could each fall on another side of such a step.
+        """
         graphs = graphs | {None: self._spacers_alone}
         samples = {name: [] for name in graphs}
         rng = random.Random(0)
@@ -101,8 +105,10 @@ class Contest:
                 samples[name].append((start, stop))
         torch.cuda.synchronize()
         ms = {
-            name: statistics.median(start.elapsed_time(stop) for start, stop in pairs)
+            name: np.array([start.elapsed_time(stop) for start, stop in pairs])
             for name, pairs in samples.items()
         }
-        spacers_ms = ms.pop(None)
-        return {name: (total - spacers_ms) * 1e3 / len(self.operands) for name, total in ms.items()}
+        spacers_ms = np.median(ms.pop(None))
+        us = {name: (each - spacers_ms) * 1e3 / len(self.operands) for name, each in ms.items()}
+        first = next(iter(us.values()))
+        return {name: float(np.median(first) * np.median(each / first)) for name, each in us.items()}

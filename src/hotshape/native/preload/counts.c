@@ -19,7 +19,7 @@ typedef struct {
     hs_counter counters[COUNTERS];
 } file_layout;
 
-static file_layout *file;
+static file_layout *_Atomic file;
 
 static void create(void) {
     const char *folder = getenv("HOTSHAPE_COUNTS");
@@ -35,14 +35,15 @@ static void create(void) {
         hs_warn("cannot write to %s, so this process's calls are not counted.", folder);
         return;
     }
-    file = memory;
-    file->format = FORMAT, file->process = getpid();
-    memcpy(file->magic, "hotshape", 8);
+    file_layout *fresh = memory;
+    fresh->format = FORMAT, fresh->process = getpid();
+    memcpy(fresh->magic, "hotshape", 8);
+    file = fresh;
 }
 
 static int counting(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, create);
+    if (!file) pthread_once(&once, create);
     return file != NULL;
 }
 

@@ -7,7 +7,7 @@
 enum { STATUS_NOT_INITIALIZED = 1 };
 
 /* libcublas itself calls cublasLtMatmul. Such calls pass through, uncounted. */
-extern __thread int hs_inside;
+extern __thread int hs_inside __attribute__((tls_model("initial-exec")));
 
 #define FIND_SITE()                                                      \
     hs_site site = hs_find_site(__func__, __builtin_return_address(0)); \

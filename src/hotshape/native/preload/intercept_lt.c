@@ -3,7 +3,7 @@
 
 enum { FILL_MODE_FULL = 2 };
 
-__thread int hs_inside;
+__thread int hs_inside __attribute__((tls_model("initial-exec"))); /* which takes no call to reach */
 
 typedef struct {
     int (*function)(LT_MATMUL_PARAMETERS);
@@ -52,6 +52,11 @@ static void read_outline(lt_arguments *a, hs_request *r) {
     g->epilogue = of_operation(a, DESC_EPILOGUE, 4);
     g->scale_type = of_operation(a, DESC_SCALE_TYPE, 4);
     r->call.pointer_mode = of_operation(a, DESC_POINTER_MODE, 4);
+}
+
+static uint64_t outline_key(const hs_gemm *g) {
+    const int64_t words[] = {g->trans_a, g->trans_b, g->m, g->n, g->k, g->batch, g->ld[B], g->type[A], g->epilogue, g->beta_zero};
+    return hs_hash(words, sizeof words / sizeof *words);
 }
 
 static int read_layouts(lt_arguments *a, hs_gemm *g) {
@@ -107,7 +112,7 @@ static int answer(lt_arguments *a, hs_request *r) {
     if (complete) read_outline(a, r);
     if (complete && !a->unreadable && hs_read_scalars(r)) {
         int wanted = hs_table_knows_sizes(g->m, g->n, g->k);
-        uint64_t outline = wanted ? 0 : hs_hash((const int64_t *)g, GEMM_WORDS);
+        uint64_t outline = wanted ? 0 : outline_key(g);
         if (!wanted) counter = hs_counter_find(outline);
         if (!counter && read_layouts(a, &r->identity.gemm) && read_operation(a, r) && !a->unreadable) {
             if (wanted) return hs_dispatch(r);
