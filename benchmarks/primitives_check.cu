@@ -1,11 +1,12 @@
 // Times an exported header against CUB's public call for one combination of types. It shares no code with the tuner.
 // Built with -DCHECK_ALGORITHM=<n> -DCHECK_HEADER -DCHECK_ARCH -DCHECK_KEY -DCHECK_VALUE; run as: program keys.bin values.bin
-// Prints the two median times in microseconds, or fails if the outputs differ.
+// Prints the two mean times of the middle halves in microseconds, or fails if the outputs differ.
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <numeric>
 #include <vector>
 
 #include CHECK_HEADER
@@ -17,7 +18,7 @@ using Sum = decltype(Key() + Key());
 using namespace hotshape::arch;
 [[maybe_unused]] constexpr bool pairs = !std::is_same_v<Value, empty_type>;
 constexpr size_t FLUSH_BYTES = 256 << 20;
-constexpr int ROUNDS = 31;
+constexpr int ROUNDS = 200;
 
 static void must(cudaError_t status) {
     if (status) fprintf(stderr, "%s\n", cudaGetErrorString(status)), exit(1);
@@ -96,13 +97,16 @@ int main(int, char **paths) {
     cudaEvent_t start, stop;
     must(cudaEventCreate(&start)), must(cudaEventCreate(&stop));
     std::vector<float> ms[2];
-    for (int sample = 0; sample < 2 * ROUNDS; sample++) {
-        const int tuned = (sample + sample / 2) % 2;  // each side goes first in turn
-        flush<<<2048, 256>>>(cold);                   // long enough for the call to be queued behind it
+    for (int sample = 0, tuned = 0; sample < 2 * ROUNDS; sample++) {
+        tuned = sample % 2 ? !tuned : rand() % 2;  // a fixed order could fall in step with the device
+        flush<<<2048, 256>>>(cold);                // long enough for the call to be queued behind it
         must(cudaEventRecord(start));
         run(tuned, scratch);
         must(cudaEventRecord(stop)), must(cudaEventSynchronize(stop));
         must(cudaEventElapsedTime(&ms[tuned].emplace_back(), start, stop));
     }
-    for (auto &times : ms) std::sort(times.begin(), times.end()), printf("%f ", 1e3 * times[ROUNDS / 2]);
+    for (auto &times : ms) {
+        std::sort(times.begin(), times.end());
+        printf("%f ", 1e3 * std::accumulate(&times[ROUNDS / 4], &times[ROUNDS * 3 / 4], 0.0) / (ROUNDS / 2));
+    }
 }

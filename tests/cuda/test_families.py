@@ -26,6 +26,11 @@ def staged(tile_m, tile_n, band):
     return Candidate.of("staged", {"tile_m": tile_m, "tile_n": tile_n, "band": band, "fetch_bytes": 256})
 
 
+def direct(tile_m, tile_n, warps, ahead):
+    return Candidate.of("direct", {"tile_m": tile_m, "tile_n": tile_n, "warps": warps, "ahead": ahead})
+
+
+DIRECT = [direct(16, 8, 32, 2), direct(32, 24, 6, 3), direct(64, 8, 4, 1), direct(16, 48, 10, 2)]
 NARROW = [streamed(64, 8, 1, 2), streamed(64, 8, 7, 4), streamed(128, 24, 16, 2), streamed(192, 80, 3, 3)]
 WIDE = [streamed(128, 64, 5, 3), streamed(64, 128, 1, 4), staged(256, 128, 2), staged(128, 256, 64)]
 SMALL_TILES = [staged(128, 64, 4), staged(128, 128, 2)]
@@ -38,21 +43,38 @@ CASES = {
         )
         for a, b, dtype in (("T", "N", "bf16"), ("N", "N", "f16"), ("N", "T", "bf16"), ("T", "T", "f16"))
     },
-    "one token": (Problem.of(1000, 1, 1096, "f16"), NARROW),
+    "one token": (Problem.of(1000, 1, 1096, "f16"), NARROW + DIRECT),
+    "few tokens": (Problem.of(523, 19, 4104, "bf16", **TN, lda=4112, ldb=4120), DIRECT),
+    "few tokens, whole tiles": (Problem.of(256, 48, 3072, "bf16", lda=264), DIRECT),
+    "eight terms": (Problem.of(1, 1, 8, "f16", **TN), DIRECT[:2]),
     "one of each": (Problem.of(1, 1, 1, "f16"), [NARROW[0]]),
     "padded": (Problem.of(520, 77, 1099, "bf16", **TN, lda=1112, ldb=1104, ldc=528), NARROW + SMALL_TILES),
     "odd pointers": (Problem.of(264, 72, 1032, "bf16", **TN, align_a=2, align_b=4, align_d=8), WIDE[::2]),
     "many tiles a block": (Problem.of(3002, 2500, 200, "bf16", **TN), [*SMALL_TILES, staged(128, 96, 8)]),
-    "bias and beta": (Problem.of(523, 77, 1096, "f16", **TN, bias_type="f16", beta_zero=False), WIDE[:3]),
+    "bias and beta": (
+        Problem.of(523, 77, 1096, "f16", **TN, bias_type="f16", beta_zero=False),
+        WIDE[:3] + DIRECT,
+    ),
     "beta apart": (Problem.of(523, 77, 1096, "bf16", beta_zero=False, ldc=523, ldd=530), WIDE[::2]),
     "four phases": (Problem.of(520, 2103, 1098, "bf16", bias_type="bf16", beta_zero=False), SMALL_TILES),
     "one phase": (Problem.of(520, 77, 1096, "f16", align_b=4), SMALL_TILES),
     "edge only": (Problem.of(523, 77, 1096, "f16", **TN, ldc=528, bias_type="f16", beta_zero=False), []),
-    "relu": (Problem.of(264, 77, 520, "bf16", **TN, bias_type="bf16", activation="relu"), WIDE[::2]),
-    "gelu": (Problem.of(264, 77, 520, "f16", **TN, bias_type="f16", activation="gelu"), WIDE[::2]),
-    "batched": (Problem.of(200, 77, 520, "bf16", **TN, batch=3), WIDE + NARROW[:2]),
+    "relu": (
+        Problem.of(264, 77, 520, "bf16", **TN, bias_type="bf16", activation="relu"),
+        WIDE[::2] + DIRECT[:1],
+    ),
+    "gelu": (
+        Problem.of(264, 77, 520, "f16", **TN, bias_type="f16", activation="gelu"),
+        WIDE[::2] + DIRECT[1:2],
+    ),
+    "batched": (Problem.of(200, 77, 520, "bf16", **TN, batch=3), WIDE + NARROW[:2] + DIRECT[:2]),
     "ragged batch": (Problem.of(201, 77, 521, "bf16", **TN, batch=3, stride_b=0), WIDE[::2]),
     "small split": (Problem.of(59, 13, 379, "f16", **TN), [streamed(64, 16, 1, 2), streamed(64, 16, 2, 2)]),
+    "shared weights": (
+        Problem.of(200, 5, 520, "f16", batch=3, stride_a=0, beta_zero=False, ldc=203),
+        DIRECT[1:3],
+    ),
+    "small direct": (Problem.of(40, 11, 264, "f16"), DIRECT[1:3]),
     "small, one block": (Problem.of(131, 49, 299, "f16", **TN, sm_count_target=1), SMALL_TILES[:1]),
     "tf32": (Problem.of(523, 301, 1099, "tf32", beta_zero=False), []),
     "f64": (Problem.of(123, 31, 99, "f64", trans_b="T"), []),
@@ -102,13 +124,13 @@ def faults(cublaslt, names):
     return found
 
 
-def wrong_after_one_launch(cublaslt, names):
+def wrong_after_one_launch(cublaslt, names, with_library):
     from hotshape.backends.cuda.check import DeviceCheck
     from hotshape.measure.probes import random_probe
 
     backend, wrong = open_backend(cublaslt), []
     for name, bench, candidates in benches(backend, names):
-        for candidate in candidates:
+        for candidate in candidates if with_library else CASES[name][1]:
             print(name, candidate.label, file=sys.stderr)
             bench.build(candidate)
             problem, launch = CASES[name][0], functools.partial(bench.launch, candidate)
@@ -140,9 +162,10 @@ def test_the_sanitizer_finds_nothing(hopper, tool, clean):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("compute-sanitizer is not installed")
     # racecheck follows each byte that each thread gives the tensor cores, so it gets the least work that
-    # still goes round every ring and reuses every buffer.
+    # still goes round every ring and reuses every buffer. It breaks down on some of cuBLAS's own kernels.
     names = [name for name in CASES if tool == "memcheck" or name.startswith("small")]
-    script = f"import {__name__} as m; print(m.wrong_after_one_launch({hopper.cublaslt!r}, {names}))"
+    arguments = (hopper.cublaslt, names, tool == "memcheck")
+    script = f"import {__name__} as m; print(m.wrong_after_one_launch{arguments})"
     options = ["--tool", tool, "--kernel-name", "kns=hotshape_gemm", "--print-limit", "4"]
     command = ["compute-sanitizer", *options, sys.executable, "-c", script]
     done = subprocess.run(command, capture_output=True, text=True, env=environment())

@@ -10,17 +10,19 @@ from hotshape.backends.cuda import libraries
 from hotshape.backends.cuda.backend import _roofline
 from hotshape.backends.cuda.binaries import Binaries
 from hotshape.backends.cuda.driver import Gpu
+from hotshape.backends.cuda.families.direct import DirectFamily
 from hotshape.backends.cuda.families.family import Ground
 from hotshape.backends.cuda.families.staged import StagedFamily
 from hotshape.backends.cuda.families.streamed import StreamedFamily
 from hotshape.backends.cuda.nvrtc import Nvrtc
 from hotshape.backends.cuda.plans import plan_bytes, with_binaries, without_binaries
 from hotshape.problem import Problem
+from hotshape.trial import CandidateError
 from tests.cuda.machines import open_backend
 from tests.cuda.test_tuning import tuned
 from tests.support.cli import hotshape
 
-HOPPER = {"STANDIN_CAPABILITY": 9}
+HOPPER = {"STANDIN_CAPABILITY": 90}
 H100 = Gpu("H100", "", 132, 1_980_000, 2_619_000, 5120, 50 * 2**20, 9, 0)
 BETA = {"beta_zero": False}
 # With the operands that are copied, and the windows of the library's calls.
@@ -39,6 +41,7 @@ REPACKED = {
         [[0, 0, 260, 8], [260, 0, 3, 11], [0, 8, 260, 3]],
     ),
 }
+BENCH_LINE = "hipblaslt-bench -m {} -n {} -k {} --transA T --transB N --beta 1 --precision bf16_r\n"
 # Three calls of cublasGemmEx for a bf16 TN problem: captured, eager, and with scalars on the device.
 PROGRAM = """
 import ctypes as c, sys, ml_dtypes, numpy as np
@@ -101,9 +104,7 @@ def test_a_kernel_is_found_by_its_hash_and_refused_when_damaged(repacked):
 
 def test_a_generated_winner_runs_in_an_unmodified_program(standin, tmp_path):
     env, sizes = standin.env | HOPPER, (48, 8, 251)
-    (tmp_path / "calls.log").write_text(
-        "hipblaslt-bench -m {} -n {} -k {} --transA T --transB N --beta 1 --precision bf16_r\n".format(*sizes)
-    )
+    (tmp_path / "calls.log").write_text(BENCH_LINE.format(*sizes))
     done = standin.tune(tmp_path / "calls.log", "--out", tmp_path / "out", "--json", env=env)
     (problem,) = json.loads(done.stdout)["problems"]
     repack, kernel = problem["winner"]["plan"]["steps"]
@@ -115,6 +116,41 @@ def test_a_generated_winner_runs_in_an_unmodified_program(standin, tmp_path):
     done = hotshape("run", tmp_path / "out", "--", *program, env=env)
     assert done.returncode == 0, done.stderr
     assert "3 of 3 GEMM calls" in done.stderr
+
+
+def test_the_kernel_for_few_tokens_wins_and_runs_on_an_older_gpu(standin, tmp_path):
+    env, sizes = standin.env | {"STANDIN_CAPABILITY": 80, "STANDIN_K": 72}, (45, 3, 72)
+    (tmp_path / "calls.log").write_text(BENCH_LINE.format(*sizes))
+    done = standin.tune(tmp_path / "calls.log", "--out", tmp_path / "out", "--json", env=env)
+    (problem,) = json.loads(done.stdout)["problems"]
+    (kernel,) = problem["winner"]["plan"]["steps"]
+    assert (kernel["kind"], kernel["threads"], problem["verified"]) == ("direct", 128, True)
+
+    program = (sys.executable, "-c", PROGRAM, standin.cublaslt.replace("Lt", ""), *sizes)
+    done = hotshape("run", tmp_path / "out", "--", *program, env=env)
+    assert done.returncode == 0, done.stderr
+    assert "3 of 3 GEMM calls" in done.stderr
+
+
+def refusals_of_a_compiled_size(cublaslt):
+    from hotshape.task import Gemm
+
+    backend, tuned_for = open_backend(cublaslt), Problem.of(48, 3, 72, "bf16", trans_a="T")
+    family = backend.open(Gemm(tuned_for).task(1), None).families["direct"]
+    plan, refused = family.plan(candidate := family.offer(1e3).suggestions[0]), []
+    for change in ({"n": 20}, {"m": 40}, {"k": 64}, {"lda": 80}, {"ldb": 80}, {"align_b": 8}):
+        bench = backend.open(Gemm(msgspec.structs.replace(tuned_for, **change)).task(1), None)
+        bench.adopt(candidate, plan)
+        try:
+            assert bench.verify(candidate).passed
+        except CandidateError:
+            refused += change
+    return refused
+
+
+def test_a_kernel_refuses_sizes_other_than_those_compiled_into_it(standin):
+    machine = standin._replace(env=standin.env | {"STANDIN_CAPABILITY": 80, "STANDIN_K": 72})
+    assert machine.scenario(refusals_of_a_compiled_size) == ["m", "k", "lda", "ldb", "align_b"]
 
 
 @pytest.mark.parametrize(
@@ -161,6 +197,8 @@ def family_on_h100(kind, problem):
             Problem.of(3000, 19, 4104, "bf16", trans_a="T", bias_type="bf16", activation="gelu"),
         ),
         (StreamedFamily, Problem.of(200, 136, 9000, "f16", trans_b="T", **BETA)),
+        (DirectFamily, Problem.of(3001, 19, 4104, "f16", trans_a="T", bias_type="f16", activation="gelu")),
+        (DirectFamily, Problem.of(3000, 1, 1000, "bf16", batch=3, **BETA)),
         (StagedFamily, Problem.of(9001, 1000, 520, "f16", trans_a="T")),
         (StagedFamily, Problem.of(1000, 3000, 9001, "bf16")),
     ],
@@ -169,6 +207,18 @@ def test_kernels_compile_for_hopper_and_need_no_scratch(kind, problem):
     family = family_on_h100(kind, problem)
     plan = family.plan(family.offer(default_us=1e4).suggestions[0])
     assert (plan["scratch_bytes"], [step["kind"] for step in plan["steps"]]) == (0, [kind.name])
+
+
+@pytest.mark.parametrize(
+    "change", [{"k": 1020}, {"lda": 1028}, {"align_b": 8}, {"trans_b": "T"}, {"m": 1020, "lda": 1024}]
+)
+def test_the_kernel_for_few_tokens_takes_only_what_it_can_load_whole(change):
+    sizes = {"m": 1024, "n": 8, "k": 1024, "dtype": "f16"}
+    candidate = family_on_h100(DirectFamily, Problem.of(**sizes)).offer(default_us=100).suggestions[0]
+    family = family_on_h100(DirectFamily, Problem.of(**sizes | change))
+    assert family.offer(default_us=100).family is None
+    with pytest.raises(CandidateError, match="aligned pieces"):
+        family.plan(candidate)
 
 
 @pytest.mark.parametrize("kind", [StreamedFamily, StagedFamily])

@@ -10,7 +10,7 @@ import pytest
 from hotshape.device import Device
 from hotshape.problem import Problem
 from tests.cuda.machines import compute_capability, open_backend
-from tests.cuda.test_families import staged, streamed
+from tests.cuda.test_families import direct, staged, streamed
 from tests.cuda.winners import write_winners
 from tests.support.cli import hotshape
 
@@ -66,6 +66,7 @@ assert all(right(y, *pair) for y, pair in zip(outputs, pairs))
 """
 GENERATED = {
     Problem.of(520, 5, 2048, "bf16", trans_a="T"): streamed(64, 8, 12, 4),
+    Problem.of(523, 3, 2048, "bf16", trans_a="T"): direct(16, 8, 8, 4),
     Problem.of(1001, 300, 523, "bf16", trans_a="T"): staged(128, 128, 4),
     Problem.of(1003, 200, 523, "bf16", trans_a="T"): None,  # the library on repacked operands
 }

@@ -32,6 +32,15 @@ typedef struct {
     int head[MOST_PHASES];
 } hs_staged_arguments;
 
+typedef struct {
+    const unsigned short *a, *b, *c, *bias;
+    unsigned short *d;
+    const float *alpha_at, *beta_at;
+    long long ldc, ldd, stride_a, stride_b, stride_c, stride_d;
+    float alpha, beta;
+    int m, n;
+} hs_direct_arguments;
+
 /* Sizes count units of two bytes, whatever the type. */
 typedef struct {
     const unsigned short *from;

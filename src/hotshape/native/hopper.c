@@ -4,16 +4,12 @@
 #include "arguments.h"
 #include "steps.h"
 
-enum { STEP = 64, UNIT_BYTES = 2, LOAD_BYTES = 16, MOST_SIZE = 1 << 30 };
+enum { STEP = 64, UNIT_BYTES = 2 };
 enum { MAP_UINT16 = 1, MAP_SWIZZLE_128 = 3, MAP_FETCH_128 = 2, MAP_FETCH_256 = 3 };
-
-static int is_aligned(const hs_gemm *g, const hs_call *call, int operand, int64_t bytes) {
-    return ((uintptr_t)call->matrix[operand] | g->ld[operand] * UNIT_BYTES | g->stride[operand] * UNIT_BYTES) % bytes == 0;
-}
 
 /* A box holds STEP along k. Where k is not the contiguous index, the swizzle limits it to 64 of the `lines`. */
 static int map(hs_tensor_map *out, const hs_hopper_step *s, const hs_gemm *g, const hs_call *call, int operand, int depth_contiguous, int lines) {
-    if (!is_aligned(g, call, operand, LOAD_BYTES)) return STATUS_NOT_SUPPORTED;
+    if (!hs_is_aligned(g, call, operand, LOAD_BYTES)) return STATUS_NOT_SUPPORTED;
     uint64_t column_bytes = g->ld[operand] * UNIT_BYTES, cols = hs_cols(g, operand);
     const uint64_t sizes[] = {hs_rows(g, operand), cols, g->stride[operand] ? g->batch : 1};
     const uint64_t strides[] = {column_bytes, g->stride[operand] ? (uint64_t)g->stride[operand] * UNIT_BYTES : column_bytes * cols};
@@ -48,7 +44,7 @@ int hs_run_hopper(hs_kernel *kernel, const hs_hopper_step *s, int staged, const 
     /* The kernels count in 32 bits, with room for a tile to overhang. */
     if (g->m > MOST_SIZE || g->n > MOST_SIZE || g->k > MOST_SIZE || tiles_m * (tiles_n + MOST_PHASES) > MOST_SIZE / g->batch)
         return STATUS_NOT_SUPPORTED;
-    if (steps < s->split || !is_aligned(g, call, D, s->store_bytes)) return STATUS_NOT_SUPPORTED;
+    if (steps < s->split || !hs_is_aligned(g, call, D, s->store_bytes)) return STATUS_NOT_SUPPORTED;
     hs_staged_arguments q __attribute__((aligned(128))); /* the streamed kernel takes only its first member */
     hs_gemm_arguments *p = &q.gemm;
     *p = (hs_gemm_arguments){

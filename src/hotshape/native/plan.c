@@ -6,7 +6,8 @@
 #include "steps.h"
 
 _Static_assert(offsetof(hs_gemm_arguments, band) == 376 && offsetof(hs_staged_arguments, head) == 1440 &&
-                   offsetof(hs_copy_arguments, chunks) == 64 && sizeof(hs_hopper_step) == 88,
+                   offsetof(hs_copy_arguments, chunks) == 64 && sizeof(hs_hopper_step) == 88 &&
+                   offsetof(hs_direct_arguments, n) == 116 && sizeof(hs_direct_step) == 72,
                "stored plans were compiled for these layouts; add a kind of step instead of changing one");
 
 /* A plan's words are its scratch bytes and then its steps, each this head, its fields and its binary. */
@@ -14,7 +15,7 @@ typedef struct {
     int64_t kind, field_count, binary_words;
 } step_head;
 
-enum { LIBRARY = 1, REPACK, STREAMED, STAGED };
+enum { LIBRARY = 1, REPACK, STREAMED, STAGED, DIRECT };
 enum { MOST_LIBRARY_STEPS = 3 }; /* the bulk and two edges */
 
 struct hs_plan {
@@ -24,6 +25,7 @@ struct hs_plan {
     int64_t kind;
     hs_repack_step repack;
     hs_hopper_step hopper;
+    hs_direct_step direct;
     hs_kernel multiply, copy;
     int64_t words[]; /* the driver may read a binary as late as its first launch */
 };
@@ -44,6 +46,11 @@ static int load_step(hs_plan *plan, void *lt, const hs_gemm *gemm, const step_he
         return hs_kernel_load(&plan->copy, binary, "hotshape_gemm_repack", 0);
     }
     plan->kind = head->kind;
+    if (head->kind == DIRECT && head->field_count == sizeof plan->direct / 8 && head->binary_words) {
+        memcpy(&plan->direct, fields, sizeof plan->direct);
+        if (plan->direct.tile_m < 1 || plan->direct.tile_n < 1) return STATUS_INVALID_VALUE;
+        return hs_kernel_load(&plan->multiply, binary, "hotshape_gemm_direct", plan->direct.shared_bytes);
+    }
     if ((head->kind != STREAMED && head->kind != STAGED) || head->field_count != sizeof plan->hopper / 8 || !head->binary_words)
         return STATUS_INVALID_VALUE;
     memcpy(&plan->hopper, fields, sizeof plan->hopper);
@@ -83,6 +90,7 @@ void hs_plan_free(hs_plan *plan) {
 
 static int multiply(hs_plan *plan, const hs_gemm *gemm, const hs_call *call, size_t workspace_bytes) {
     if (plan->kind == LIBRARY) return hs_run_library(plan->library, plan->library_count, gemm, call, workspace_bytes);
+    if (plan->kind == DIRECT) return hs_run_direct(&plan->multiply, &plan->direct, gemm, call);
     return hs_run_hopper(&plan->multiply, &plan->hopper, plan->kind == STAGED, gemm, call);
 }
 

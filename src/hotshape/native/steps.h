@@ -12,12 +12,18 @@
         if (status_) return status_; \
     } while (0)
 
-enum { MOST_GRID_Y = 65535 };
+enum { MOST_GRID_Y = 65535, MOST_SIZE = 1 << 30, LOAD_BYTES = 16 };
 
 static inline int64_t hs_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 static inline int64_t hs_element_bytes(int64_t type) { /* of the types that steps rearrange */
     return type == R_16F || type == R_16BF ? 2 : type == R_32F ? 4 : type == R_64F ? 8 : 0;
+}
+
+/* Whether every column of the operand starts at a multiple of `bytes`. */
+static inline int hs_is_aligned(const hs_gemm *g, const hs_call *call, int operand, int64_t bytes) {
+    int64_t size = hs_element_bytes(g->type[operand]);
+    return ((uintptr_t)call->matrix[operand] | g->ld[operand] * size | g->stride[operand] * size) % bytes == 0;
 }
 
 /* library.c: a call for one window of the output. */
@@ -57,6 +63,14 @@ typedef struct {
 } hs_hopper_step;
 
 int hs_run_hopper(hs_kernel *kernel, const hs_hopper_step *step, int staged, const hs_gemm *gemm, const hs_call *call);
+
+/* direct.c: the kernel of direct.cu. */
+typedef struct {
+    int64_t threads, shared_bytes, tile_m, tile_n;
+    int64_t m, k, lda, ldb, batch; /* that it was compiled for */
+} hs_direct_step;
+
+int hs_run_direct(hs_kernel *kernel, const hs_direct_step *step, const hs_gemm *gemm, const hs_call *call);
 
 /* repack.c: operands move into scratch memory, where their columns are aligned. */
 typedef struct {

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from hotshape.backends.cuda.algorithm import FAMILY, Algorithm
-from hotshape.backends.cuda.plans import STAGED, STREAMED
+from hotshape.backends.cuda.plans import GENERATED_KINDS
 from hotshape.device import Device
 from hotshape.ranges.bands import Band, weighted_median
 from hotshape.result import Status, TaskResult
@@ -25,7 +25,7 @@ _FAULTS = (Outcome.WRONG, Outcome.CRASHED, Outcome.TIMED_OUT)
 def may_serve_a_range(band: Band, row: TaskResult, device: Device) -> bool:
     steps = row.winner.plan.get("steps", []) if row.winner else []
     kinds = [step.get("kind") for step in steps]
-    if kinds in ([STREAMED], [STAGED]):
+    if len(kinds) == 1 and kinds[0] in GENERATED_KINDS:
         # Elsewhere the count is a length in memory, and another count may need another plan.
         return band.axis == "n" and band.gemm.problem.trans_b == "N"
     if kinds != [FAMILY]:

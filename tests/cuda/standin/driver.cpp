@@ -26,7 +26,7 @@ using std::min;
 #include "harness.cu"
 #include "arguments.h"
 #include "families/repack.cu"
-#include "hopper.h"
+#include "generated.h"
 
 enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700, CAPTURE_UNSUPPORTED = 900 };
 
@@ -76,8 +76,9 @@ int cuDeviceGetPCIBusId(char *address, int size, int device) {
     return 0;
 }
 int cuDeviceGetAttribute(int *value, int attribute, int) {
-    static const std::map<int, int> values{{16, 4}, {13, 1000000}, {36, 1000000}, {37, 64}, {38, 4096}, {76, 0}};
-    *value = attribute == 75 ? setting("STANDIN_CAPABILITY", 8) : values.at(attribute);
+    static const std::map<int, int> values{{16, 4}, {13, 1000000}, {36, 1000000}, {37, 64}, {38, 4096}};
+    long capability = setting("STANDIN_CAPABILITY", 75);  // too old for the generated GEMM kernels, which take long to compile
+    *value = attribute == 75 ? capability / 10 : attribute == 76 ? capability % 10 : values.at(attribute);
     return 0;
 }
 int cuDevicePrimaryCtxRetain(intptr_t *handle, int device) { *handle = device + 1; return 0; }
@@ -190,7 +191,9 @@ int cuLaunchKernelEx(const Launch *launch, Library *kernel, void **arguments, vo
     if ((int)launch->shared_bytes > kernel->shared_bytes[context - 1] || launch->grid[0] % cluster ||
         (cluster > 8 && !kernel->large_clusters[context - 1]))
         return INVALID_VALUE;
-    if (kernel->name != "hotshape_gemm_repack") {
+    if (kernel->name == "hotshape_gemm_direct") {
+        if (!standin_spend(launch->block[0] == 128 ? 5 : 10)) multiply_directly(*(const hs_direct_arguments *)arguments[0], setting("STANDIN_K", 0));
+    } else if (kernel->name != "hotshape_gemm_repack") {
         const hs_gemm_arguments &p = *(const hs_gemm_arguments *)arguments[0];
         if (!standin_spend((p.split == 3 ? 0.5 : 0.8) * (20 + 64e-4 * p.m * p.n * p.steps * p.batch))) multiply_as_hopper(p);
     } else if (!standin_spend(1)) {

@@ -14,8 +14,8 @@ from hotshape.backends.cuda.algorithm import Algorithm
 Step = dict[str, Any]
 Plan = dict[str, Any]
 
-REPACK, STREAMED, STAGED = "repack", "streamed", "staged"
-_KINDS = {LIBRARY: 1, REPACK: 2, STREAMED: 3, STAGED: 4}
+REPACK, STREAMED, STAGED, DIRECT = "repack", "streamed", "staged", "direct"
+_KINDS = {LIBRARY: 1, REPACK: 2, STREAMED: 3, STAGED: 4, DIRECT: 5}
 
 
 class HopperFields(NamedTuple):
@@ -32,6 +32,28 @@ class HopperFields(NamedTuple):
     band: int = 0
     most_blocks: int = 0
     phased: int = 0
+
+
+class DirectFields(NamedTuple):
+    """`hs_direct_step` of native/steps.h."""
+
+    threads: int
+    shared_bytes: int
+    tile_m: int
+    tile_n: int
+    m: int
+    k: int
+    lda: int
+    ldb: int
+    batch: int
+
+
+KernelFields = HopperFields | DirectFields
+GENERATED_KINDS: dict[str, type[KernelFields]] = {
+    STREAMED: HopperFields,
+    STAGED: HopperFields,
+    DIRECT: DirectFields,
+}
 
 
 class Window(NamedTuple):
@@ -103,7 +125,7 @@ def _fields(step: Step) -> tuple[int, ...]:
         return (*Algorithm(**step["algorithm"]), *Window(*step.get("window", (0, 0, 0, 0))))
     if step["kind"] == REPACK:
         return (sum(1 << "abcd".index(name) for name in step["operands"]), step["k_multiple"])
-    return tuple(step[name] for name in HopperFields._fields)
+    return tuple(step[name] for name in GENERATED_KINDS[step["kind"]]._fields)
 
 
 @functools.lru_cache(maxsize=256)

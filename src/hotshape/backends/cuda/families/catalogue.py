@@ -3,13 +3,14 @@
 from pathlib import Path
 
 from hotshape.backends.cuda.binaries import ARGUMENTS
+from hotshape.backends.cuda.families.direct import DirectFamily
 from hotshape.backends.cuda.families.family import GemmFamily
 from hotshape.backends.cuda.families.repacked import RepackedFamily
 from hotshape.backends.cuda.families.staged import StagedFamily
 from hotshape.backends.cuda.families.streamed import StreamedFamily
 from hotshape.task import digest
 
-GENERATED: tuple[type[GemmFamily], ...] = (RepackedFamily, StreamedFamily, StagedFamily)
+GENERATED: tuple[type[GemmFamily], ...] = (RepackedFamily, DirectFamily, StreamedFamily, StagedFamily)
 
 
 def source_digest() -> str:

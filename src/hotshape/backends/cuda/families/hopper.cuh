@@ -1,11 +1,8 @@
-// What the Hopper GEMM kernels share: the chip's instructions, a ring of tiles that the copy engine fills and the
-// tensor cores drain, and the epilogue's arithmetic. hopper.py defines the names in capitals that are not here.
+// What the Hopper GEMM kernels share: the chip's instructions, and a ring of tiles that the copy engine fills and
+// the tensor cores drain.
 //
 // m is the tensor cores' own M, so few tokens waste at most seven columns of a tile.
 
-typedef unsigned short u16;
-typedef unsigned u32;
-typedef unsigned long long u64;
 typedef hs_gemm_arguments Arguments;
 
 constexpr int STEP = 64;                      // the depth of a tile: one row of the 128-byte swizzle
@@ -13,8 +10,6 @@ constexpr u32 BLOCK_BYTES = 64 * STEP * 2;    // 64 rows or columns of a tile, i
 constexpr u32 A_BYTES = TILE_M * STEP * 2, B_BYTES = TILE_N * STEP * 2, STAGE_BYTES = A_BYTES + B_BYTES;
 constexpr int MOST_STAGES = 32, BARRIER_BYTES = 1024;
 constexpr int SUMS = TILE_N / 2;              // that a thread holds for each block of 64 rows
-
-#define INLINE __device__ __forceinline__
 
 INLINE void init_barrier(u32 barrier, u32 count) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(count) : "memory");
@@ -52,11 +47,6 @@ template <bool DEPTH_CONTIGUOUS> INLINE u64 describe(u32 tile, int part) {
     u32 start = ((tile & 0x3ffff) >> 4) + part * (DEPTH_CONTIGUOUS ? 32 >> 4 : 2048 >> 4);
     return start | NEXT_BLOCK << 16 | NEXT_EIGHT << 32 | 1ull << 62;
 }
-
-struct Tile {
-    int row, col, matrix;
-    int n;  // the columns of that matrix
-};
 
 // The ring of stages in shared memory, and one thread's place in it.
 struct Ring {
@@ -128,34 +118,5 @@ struct Ring {
 INLINE int row_of(int index) { return threadIdx.x % 32 / 4 + (index & 2) * 4; }
 INLINE int col_of(int index) { return threadIdx.x % 4 * 2 + index / 4 * 8 + (index & 1); }
 
-INLINE u32 pack(float low, float high) {
-    u32 both;
-    asm("cvt.rn." TYPE "x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
-    return both;
-}
-
-INLINE float widen(u16 bits) {
-    float value;
-    asm("cvt.f32." TYPE " %0, %1;" : "=f"(value) : "h"(bits));
-    return value;
-}
-
-struct Epilogue {
-    const Arguments &p;
-    float alpha, beta;
-
-    INLINE Epilogue(const Arguments &p)
-        : p(p), alpha(p.alpha_at ? *p.alpha_at : p.alpha), beta(!BETA ? 0 : p.beta_at ? *p.beta_at : p.beta) {}
-
-    INLINE float bias(int row) const { return BIAS && row < p.m ? widen(p.bias[row]) : 0; }
-
-    // `at` is the corner of the warp's 16 rows.
-    INLINE float apply(float sum, float bias, Tile at, int index) const {
-        int row = at.row + row_of(index), col = at.col + col_of(index);
-        float x = BIAS ? alpha * sum + bias : alpha * sum;
-        if (BETA && beta != 0 && row < p.m && col < at.n) x += beta * widen(p.c[at.matrix * p.stride_c + col * p.ldc + row]);
-        if (RELU) x = x < 0 ? 0 : x;
-        if (GELU) x = __fdividef(x, 1 + __expf(-1.5957691216f * x * (1 + 0.044715f * x * x)));  // the tanh form
-        return x;
-    }
-};
+// `corner` is that of the warp's 16 rows.
+INLINE Tile element(Tile corner, int index) { return {corner.row + row_of(index), corner.col + col_of(index), corner.matrix, corner.n}; }

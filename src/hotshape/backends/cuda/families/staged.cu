@@ -117,7 +117,7 @@ hotshape_gemm_staged(const __grid_constant__ hs_staged_arguments q) {
 #pragma unroll
             for (int block = 0; block < BLOCKS; block++, at.row += 64) {
 #pragma unroll
-                for (int i = 0; i < SUMS; i++) sums[block][i] = epilogue.apply(sums[block][i], bias[block][i / 2 % 2], at, i);
+                for (int i = 0; i < SUMS; i++) sums[block][i] = epilogue.apply(sums[block][i], bias[block][i / 2 % 2], element(at, i));
                 stage(sums[block], staged, first_row + 64 * block, lane);
             }
             arrive(ready);

@@ -4,12 +4,11 @@ import functools
 import math
 from collections.abc import Iterable
 
+from hotshape.backends.cuda.families.generated import Choice, ceil_div
 from hotshape.backends.cuda.families.hopper import (
     RING_OVERHEAD_BYTES,
     SHARED_BYTES,
-    Choice,
     HopperFamily,
-    ceil_div,
     stage_bytes,
 )
 from hotshape.backends.cuda.families.repack import Repacking, column_alignment
@@ -25,7 +24,6 @@ _LEAST_PHASED_K = 1024  # below this, adding the first terms one by one costs mo
 
 class StagedFamily(HopperFamily):
     name = STAGED
-    compiled = ("tile_m", "tile_n")
 
     @functools.cached_property
     def repacking(self) -> Repacking:
@@ -44,7 +42,7 @@ class StagedFamily(HopperFamily):
         fills_the_gpu = p.m * p.n * p.batch >= 128 * 64 * self.ground.sm_count / 2
         return bool(misaligned) and fills_the_gpu and p.n >= _FEWEST_TOKENS
 
-    def choices(self) -> Iterable[Choice]:
+    def tilings(self) -> Iterable[Choice]:
         p, choices = self.ground.problem, []
         for tile_m, tile_n in _TILES:
             if p.trans_b == "T" and tile_n % 64:  # a contiguous n is loaded in whole rows of the swizzle
@@ -71,8 +69,9 @@ class StagedFamily(HopperFamily):
             phased=int(self._phases > 0),
         )
 
-    def constants(self, choice: Choice) -> dict[str, int]:
-        return {"PHASED": self._phases > 0, "STORE_UNITS": column_alignment(self.ground.problem.d) // 2}
+    def macros(self, choice: Choice) -> dict[str, int | str]:
+        store_units = column_alignment(self.ground.problem.d) // 2
+        return super().macros(choice) | {"PHASED": self._phases > 0, "STORE_UNITS": store_units}
 
     def _slowness(self, choice: Choice) -> float:
         """The busiest multiprocessor's arithmetic and loads, with a preference for square waves of tiles."""

@@ -15,11 +15,11 @@ INLINE void arrive_in_cluster() { asm volatile("barrier.cluster.arrive.relaxed.a
 INLINE void await_cluster() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 
 // All of C is read before any of D is written, so that the loads overlap although the two may be one matrix.
-template <int COUNT> INLINE void write(const Epilogue &epilogue, float (&sums)[COUNT], Tile at) {
+template <int COUNT> INLINE void write(const Epilogue<Arguments> &epilogue, float (&sums)[COUNT], Tile at) {
     const Arguments &p = epilogue.p;
     float bias[] = {epilogue.bias(at.row + row_of(0)), epilogue.bias(at.row + row_of(2))};
 #pragma unroll
-    for (int i = 0; i < COUNT; i++) sums[i] = epilogue.apply(sums[i], bias[i / 2 % 2], at, i);
+    for (int i = 0; i < COUNT; i++) sums[i] = epilogue.apply(sums[i], bias[i / 2 % 2], element(at, i));
     u16 *d = p.d + at.matrix * p.stride_d;
 #pragma unroll
     for (int i = 0; i < COUNT; i++) {
@@ -53,11 +53,11 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS + 32) hotshape_gemm_stre
     }
     const Epilogue epilogue(p);
     if (BIAS && lane == 0 && tile.row + 16 * warp < p.m) asm volatile("prefetch.global.L2 [%0];" ::"l"(p.bias + tile.row + 16 * warp));
-    if (split > 1) await_cluster();  // after which every inbox exists
     float sums[1][SUMS] = {};
     ring.multiply(sums, warp / 4, end_step - first_step);
     if (split == 1) return write(epilogue, sums[0], {tile.row + 16 * (int)warp, tile.col, matrix, p.n});
 
+    await_cluster();  // after which every inbox exists. Any earlier, racecheck would wait for the loading warp for ever
     const u32 reciprocal = 0xffff / split + 1;
 #pragma unroll
     for (int i = 0; i < SUMS; i += 4) {

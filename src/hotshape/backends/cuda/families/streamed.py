@@ -1,15 +1,14 @@
-"""Few tokens, and small outputs with a long k: one launch that streams the weights (streamed.cu)."""
+"""Tens of tokens, and small outputs with a long k: one launch that streams the weights (streamed.cu)."""
 
 import itertools
 from collections.abc import Iterable, Iterator
 
+from hotshape.backends.cuda.families.generated import Choice, ceil_div
 from hotshape.backends.cuda.families.hopper import (
     RING_OVERHEAD_BYTES,
     SHARED_BYTES,
     STEP,
-    Choice,
     HopperFamily,
-    ceil_div,
     stage_bytes,
 )
 from hotshape.backends.cuda.plans import STREAMED, HopperFields
@@ -24,13 +23,12 @@ _HOPELESS = 2.0  # times the best estimate
 
 class StreamedFamily(HopperFamily):
     name = STREAMED
-    compiled = ("tile_m", "tile_n")
 
     def suits(self) -> bool:
         p = self.ground.problem
         return min(p.m, p.n) <= _FEW_TOKENS or p.m * p.n * p.batch <= 128 * 64 * self.ground.sm_count
 
-    def choices(self) -> Iterable[Choice]:
+    def tilings(self) -> Iterable[Choice]:
         estimates = [(self._estimate_us(choice), choice) for choice in self._possible()]
         estimates.sort(key=lambda pair: pair[0])
         return (choice for us, choice in estimates if us <= _HOPELESS * estimates[0][0])

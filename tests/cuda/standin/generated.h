@@ -1,4 +1,4 @@
-// What the Hopper kernels promise to do with their argument, for bf16 with A transposed and no activation.
+// What the generated GEMM kernels promise to do with their argument, for bf16 with A transposed and no activation.
 // It tests the runtime that launches them; the kernels themselves run only on a GPU.
 
 struct Launch {
@@ -18,18 +18,28 @@ struct Map {
     }
 };
 
-static void multiply_as_hopper(const hs_gemm_arguments &p) {
-    Map a, b;
-    memcpy(&a, &p.a, sizeof a), memcpy(&b, &p.b, sizeof b);
+template <class Arguments, class Term> static void multiply(const Arguments &p, int k, int batch, Term term) {
     float alpha = p.alpha_at ? *p.alpha_at : p.alpha, beta = p.beta_at ? *p.beta_at : p.beta;
-    for (i64 at = 0; at < (i64)p.m * p.n * p.batch; at++) {
+    for (i64 at = 0; at < (i64)p.m * p.n * batch; at++) {
         i64 row = at % p.m, col = at / p.m % p.n, matrix = at / p.m / p.n;
         float x = 0;
-        for (int depth = 0; depth < 64 * p.steps; depth++)
-            x += a(depth, row, matrix * p.a_batched) * b(depth, col, matrix * p.b_batched);
+        for (int depth = 0; depth < k; depth++) x += term(depth, row, col, matrix);
         x = alpha * x + (p.bias ? widen(p.bias[row], 8, 7) : 0);
         if (beta) x += beta * widen(p.c[matrix * p.stride_c + col * p.ldc + row], 8, 7);
         unsigned bits = __float_as_uint(x);
         p.d[matrix * p.stride_d + col * p.ldd + row] = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
     }
+}
+
+static void multiply_as_hopper(const hs_gemm_arguments &p) {
+    Map a, b;
+    memcpy(&a, &p.a, sizeof a), memcpy(&b, &p.b, sizeof b);
+    multiply(p, 64 * p.steps, p.batch, [&](int depth, i64 row, i64 col, i64 matrix) {
+        return a(depth, row, matrix * p.a_batched) * b(depth, col, matrix * p.b_batched);
+    });
+}
+
+// The real kernel has k compiled in.
+static void multiply_directly(const hs_direct_arguments &p, int k) {
+    multiply(p, k, 1, [&](int depth, i64 row, i64 col, i64) { return widen(p.a[row * k + depth], 8, 7) * widen(p.b[col * k + depth], 8, 7); });
 }

@@ -1,0 +1,135 @@
+"""What the families of our own GEMM kernels share: their types, their source, and their plans."""
+
+import abc
+import functools
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from hotshape.backends.cuda.binaries import Recipe
+from hotshape.backends.cuda.families.family import GemmFamily, Offer
+from hotshape.backends.cuda.families.repack import TOO_LARGE, Repacking
+from hotshape.backends.cuda.plans import KernelFields, Plan, kernel_fields, plan_of
+from hotshape.space import Candidate, Family, Parameter, Space
+from hotshape.trial import CandidateError, Outcome
+
+Choice = Mapping[str, int]  # a value for each parameter
+
+_SUGGESTIONS = 12
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+class GeneratedFamily(GemmFamily):
+    """Its kernel is `name`.cu, and its output may lie anywhere."""
+
+    compiled: tuple[str, ...]
+    compiled_early = 6  # builds that start before the search asks for them
+    headers: tuple[str, ...] = ("gemm.cuh",)
+    needs: str  # the GPUs that it runs on, in words
+    specific = False  # it uses instructions that only one architecture has
+
+    @abc.abstractmethod
+    def runs_on(self, major: int) -> bool:
+        """By the GPU's compute capability."""
+
+    @abc.abstractmethod
+    def suits(self) -> bool:
+        """Whether this is the kind of problem on which the kernel can win."""
+
+    @abc.abstractmethod
+    def choices(self) -> Iterable[Choice]:
+        """Those worth trying, the most promising first."""
+
+    @abc.abstractmethod
+    def launch_fields(self, choice: Choice) -> KernelFields:
+        """Raises CandidateError if the kernel cannot run the problem."""
+
+    @abc.abstractmethod
+    def macros(self, choice: Choice) -> Mapping[str, int | str]:
+        """Beside those of the tile, the transposes, the type and the epilogue."""
+
+    def features(self) -> tuple[str, ...]:
+        return ()
+
+    @functools.cached_property
+    def repacking(self) -> Repacking:
+        """Misaligned inputs are copied first."""
+        return Repacking(self.ground.problem, "ab")
+
+    def offer(self, default_us: float) -> Offer:
+        if not self._may_win(default_us):
+            return Offer()
+        if obstacle := self._obstacle():
+            return Offer(notice=obstacle)
+        if not (choices := self._choices):
+            return Offer()
+        parameters = tuple(Parameter(name, tuple(sorted({c[name] for c in choices}))) for name in choices[0])
+        rows = np.array([[p.values.index(c[p.name]) for p in parameters] for c in choices], "<u2")
+        space = Space(parameters, (), self.features(), rows.tobytes(), ranked=True, compiled=self.compiled)
+        suggestions = tuple(Candidate.of(self.name, choice) for choice in choices[:_SUGGESTIONS])
+        return Offer(Family(self.name, space), suggestions)
+
+    def plan(self, candidate: Candidate) -> Plan:
+        if not self._has_types:
+            raise CandidateError(Outcome.UNSUPPORTED, "it multiplies only f16 and bf16")
+        if obstacle := self._obstacle():
+            raise CandidateError(Outcome.UNSUPPORTED, obstacle)
+        choice, binaries = _choice(candidate), self.ground.binaries
+        fields = self.launch_fields(choice)._asdict()
+        step = {"kind": self.name, **fields, **kernel_fields(binaries.get(self._recipe(choice)))}
+        return plan_of([*self.repacking.steps(binaries), step], self.repacking.scratch_bytes)
+
+    def recipes(self, candidate: Candidate) -> list[Recipe]:
+        return [self._recipe(_choice(candidate)), *self.repacking.recipes]
+
+    def likely_recipes(self, default_us: float) -> list[Recipe]:
+        if not self._may_win(default_us) or self._obstacle():
+            return []
+        builds = {tuple(choice[name] for name in self.compiled): choice for choice in self._choices}
+        return [*self.repacking.recipes, *map(self._recipe, list(builds.values())[: self.compiled_early])]
+
+    @functools.cached_property
+    def _choices(self) -> list[Choice]:
+        return list(self.choices())
+
+    @property
+    def _has_types(self) -> bool:
+        p = self.ground.problem
+        types = {p.a_type, p.b_type, p.c_type, p.d_type, p.bias_type or p.a_type}
+        unscaled = p.scale_a == p.scale_b == "none" and not p.scale_c and not p.scale_d
+        return types in ({"f16"}, {"bf16"}) and p.compute_type == p.scale_type == "f32" and unscaled
+
+    def _may_win(self, default_us: float) -> bool:
+        return self._has_types and self.repacking.floor_us(self.ground.roofline) < default_us and self.suits()
+
+    def _obstacle(self) -> str:
+        gpu = self.ground.gpu
+        if not self.runs_on(gpu.major):
+            return f"The {self.name} kernels need {self.needs}, so they were left out on {gpu.name}."
+        return TOO_LARGE if self.repacking.scratch_bytes > self.ground.workspace_bytes else ""
+
+    def _recipe(self, choice: Choice) -> Recipe:
+        p = self.ground.problem
+        macros: dict[str, int | str] = {
+            "TYPE": f'"{p.a_type}"',
+            "TILE_M": choice["tile_m"],
+            "TILE_N": choice["tile_n"],
+            "TRANS_A": p.trans_a == "T",
+            "TRANS_B": p.trans_b == "T",
+            "BETA": not p.beta_zero,
+            "BIAS": p.bias_type is not None,
+            "RELU": p.activation == "relu",
+            "GELU": p.activation == "gelu",
+            **self.macros(choice),
+        }
+        files = tuple(Path(__file__).with_name(name) for name in (*self.headers, f"{self.name}.cu"))
+        texts = ((name, value if isinstance(value, str) else f"{value:d}") for name, value in macros.items())
+        return Recipe(files, tuple(texts), self.specific)
+
+
+def _choice(candidate: Candidate) -> Choice:
+    return {name: int(value) for name, value in candidate.params}
