@@ -15,7 +15,7 @@ from hotshape.measure.watch import Watch
 from hotshape.space import DEFAULT, Candidate
 from hotshape.task import Gemm
 
-ROTATION_BYTES = 300e6
+ROTATION_BYTES, FLUSH_BYTES = 300e6, 2**27
 TORCH_TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
 
 
@@ -44,6 +44,7 @@ class Contest:
             for _ in range(copies)
         ]
         self._counter = torch.zeros(2**14, device="cuda")
+        self._cold = torch.zeros(FLUSH_BYTES // 4, device="cuda")
         self._spacers_alone = self.graph(lambda *operands: None)
 
     def graph(self, launch):
@@ -99,6 +100,7 @@ class Contest:
             for name in rng.sample(list(graphs), len(graphs)):
                 start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
                 graphs[name].replay()  # keeps the GPU busy while the timed replay is submitted
+                self._cold.sum()  # or loads that spare the cache could find what another contender left there
                 start.record()
                 graphs[name].replay()
                 stop.record()

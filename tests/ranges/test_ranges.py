@@ -103,6 +103,17 @@ def test_heavy_counts_are_tuned_themselves_and_ranges_do_not_overlap(tmp_path):
     assert [b.low - a.high for a, b in itertools.pairwise(spans(result))] == [1]
 
 
+def test_a_few_dozen_close_counts_of_like_weight_share_ranges(tmp_path):
+    result = tune(layer(range(18, 65, 2)), tmp_path, Gpu())
+    assert [(span.low, span.high) for span in spans(result)] == [(18, 32), (34, 64)]
+
+
+def test_counts_that_are_padded_to_whole_tiles_are_each_tuned(tmp_path):
+    gpu = Gpu()
+    tune(layer(range(8, 129, 8)), tmp_path, gpu)
+    assert sorted(gpu.surveyed) == list(range(8, 129, 8))
+
+
 @pytest.mark.parametrize(
     "step", [{"kind": "kernel"}, {"kind": "cublaslt", "algorithm": {"id": 1, "split_k": 2, "reduction": 4}}]
 )

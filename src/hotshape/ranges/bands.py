@@ -1,6 +1,7 @@
 """Which problems share a representative."""
 
 import itertools
+import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from hotshape.workload.token_groups import group_key, token_axis, with_tokens
 _HANDFUL = 8  # up to this many token counts of a weight are each tuned by themselves
 _FEWEST_MEMBERS = 4  # checking a range takes three counts, so a smaller band would save nothing
 _SMALLEST_TILE = 8
-_OWN_SHARE = 0.02  # of the workload's time, from which a count is always a representative
+_OWN_SHARE = 0.02  # of the workload's time, from which a count that stands out is a representative
 _DOMINANT_SHARE = 0.25  # of a band's time
 
 Group = dict[int, Task]  # by rising token count
@@ -93,9 +94,15 @@ def weighted_median(weights: dict[int, float]) -> int:
 def _shared_out(weights: dict[int, float], own_us: float) -> Iterator[tuple[int, list[int]]]:
     """Each representative with the counts that are nearest to it."""
     heavy = _DOMINANT_SHARE * sum(weights.values())
-    chosen = [t for t, weight in weights.items() if weight >= own_us]
+    chosen = [t for t, weight in weights.items() if weight >= own_us and _stands_out(t, weights)]
     if not chosen:
         heaviest = max(weights, key=weights.__getitem__)
         chosen = [heaviest if weights[heaviest] >= heavy else weighted_median(weights)]
     for representative, counts in itertools.groupby(weights, lambda t: min(chosen, key=lambda c: abs(c - t))):
         yield representative, list(counts)
+
+
+def _stands_out(tokens: int, weights: dict[int, float]) -> bool:
+    """Among close neighbours of like weight it does not: the next run will have the counts between them."""
+    alone = not any(0 < abs(other - tokens) < _SMALLEST_TILE for other in weights)
+    return alone or weights[tokens] >= 2 * statistics.median(weights.values())
