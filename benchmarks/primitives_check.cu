@@ -100,6 +100,7 @@ int main(int, char **paths) {
     for (int sample = 0, tuned = 0; sample < 2 * ROUNDS; sample++) {
         tuned = sample % 2 ? !tuned : rand() % 2;  // a fixed order could fall in step with the device
         flush<<<2048, 256>>>(cold);                // long enough for the call to be queued behind it
+        if (CHECK_ALGORITHM != 1) must(cudaMemsetAsync(cold, 0, std::min(key_bytes + value_bytes, FLUSH_BYTES)));  // as an earlier call's output
         must(cudaEventRecord(start));
         run(tuned, scratch);
         must(cudaEventRecord(stop)), must(cudaEventSynchronize(stop));

@@ -7,11 +7,13 @@
 
 static double now_us;
 static int fault;
+static size_t dirty_bytes;
 template <class T> static T argument(void **arguments, int place) { return *(T *)arguments[place]; }
 static int copy(void *to, const void *from, size_t size) { memcpy(to, from, size); return fault; }
 
 extern "C" {
 void standin_spend(double us) { now_us += us; }
+size_t standin_dirty_bytes() { return dirty_bytes; }
 
 int cuInit(unsigned) { return 0; }
 int cuDriverGetVersion(int *version) { *version = 13000; return 0; }
@@ -29,7 +31,7 @@ int cuMemGetInfo_v2(size_t *free, size_t *total) { *free = *total = 1 << 30; ret
 int cuMemAlloc_v2(void **address, size_t size) { *address = malloc(size); return 0; }
 int cuMemFree_v2(void *address) { free(address); return 0; }
 int cuMemHostAlloc(void **address, size_t size, unsigned) { return cuMemAlloc_v2(address, size); }
-int cuMemsetD8Async(void *to, int value, size_t size, void *) { memset(to, value, size); return fault; }
+int cuMemsetD8Async(void *to, int value, size_t size, void *) { memset(to, value, dirty_bytes = size); return fault; }
 int cuMemcpyHtoDAsync_v2(void *to, void *from, size_t size, void *) { return copy(to, from, size); }
 int cuMemcpyDtoHAsync_v2(void *to, void *from, size_t size, void *) { return copy(to, from, size); }
 int cuMemcpyDtoDAsync_v2(void *to, void *from, size_t size, void *) { return copy(to, from, size); }
@@ -42,6 +44,7 @@ int cuFuncSetAttribute(void *, int, int) { return 0; }
 
 int cuLaunchKernel(const char *name, int blocks, int, int, int threads, int, int, int, void *, void **arguments, void **) {
     if (threads > 1024) return 1;
+    if (!strcmp(name, "flush")) dirty_bytes = 0;
     if (!strcmp(name, "differ")) {
         if (memcmp(argument<void *>(arguments, 0), argument<void *>(arguments, 1), 8 * argument<size_t>(arguments, 2)))
             *argument<int *>(arguments, 3) = 1;

@@ -17,6 +17,7 @@ NVCC = """#!/bin/sh
 case "$1" in --*) exit;; esac
 exec c++ -shared -fPIC -x c++ kernel.cu -x none "$CUDA_HOME/lib/libcuda.so.1" -o kernel.so
 """
+PRELUDE = '#include <stddef.h>\nextern "C" { void standin_spend(double); size_t standin_dirty_bytes(); }'
 HOST_TEMPLATE = """
 extern "C" int twice(void *scratch, size_t *bytes, {{ T }} *x, {{ T }} *out, int n, void *stream) {
     {% if US == 7 %} does not compile {% endif %}
@@ -78,8 +79,7 @@ def test_cuda_kernel_is_tuned_over_its_launch_geometry(standin, tmp_path):
 
 def test_host_templates_share_a_prelude_and_a_winner_holds_at_smaller_sizes(standin, tmp_path):
     changes = f"""language="nvcc", source=None, template={HOST_TEMPLATE!r}, default={{"US": 300}},
-        prelude='#include <stddef.h>\\nextern "C" void standin_spend(double);',
-        parameters={{"US": [7, 8, 9, 10, 50, 400]}}"""
+        prelude={PRELUDE!r}, parameters={{"US": [7, 8, 9, 10, 50, 400]}}"""
     tuner = write_tuner(tmp_path, changes=changes)
     (problem,) = problems(tune(tmp_path, tuner, "--strategy", "brute_force", "--size", 16384, env=standin))
     failed = {"7": "build_failed", "8": "unsupported", "9": "wrong"}
@@ -88,6 +88,16 @@ def test_host_templates_share_a_prelude_and_a_winner_holds_at_smaller_sizes(stan
     assert cache["10"]["time"] == pytest.approx(0.01) and cache["10"]["reason"] == "it loses at bytes=4096"
     assert problem["winner"]["params"] == {"US": 50}
     assert problem["winner"]["other_regimes"] == pytest.approx({"bytes=4096": 6, "bytes=1024": 6})
+
+
+def test_a_kernel_that_is_fast_only_in_a_clean_cache_does_not_win(standin, tmp_path):
+    template = HOST_TEMPLATE.replace(
+        "standin_spend(", "standin_spend({{ US }} == 20 * !!standin_dirty_bytes() ? 90 : "
+    )
+    changes = f"""language="nvcc", source=None, template={template!r}, default={{"US": 300}},
+        prelude={PRELUDE!r}, parameters={{"US": [20, 50]}}"""
+    (problem,) = problems(tune(tmp_path, write_tuner(tmp_path, changes=changes), env=standin))
+    assert problem["winner"]["params"] == {"US": 50}
 
 
 def test_triton_function_is_compiled_and_launched_without_its_constants(standin, tmp_path):

@@ -123,10 +123,12 @@ class CudaRig(Rig):
         except DriverError as error:
             raise CandidateError(Outcome.CRASHED, f"the GPU faulted: {error}") from error
 
-    def time(self, launch: Launch, regions: Sequence[tuple[int, int]]) -> float:
+    def time(self, launch: Launch, regions: Sequence[tuple[int, int]], written_bytes: int) -> float:
         """Behind the gate all is queued before it starts, so Python's speed is not in the time."""
         words, (start, stop) = self._flush_words, self._events
         self._context.launch("flush", words, self._flush_at, words, self._flush_at)
+        # A call leaves its last writes in the cache for the next one to pay for, so it pays for as many.
+        self._context.set_bytes(self._flush_at, 0, min(written_bytes, 8 * words))
         self._gate_open.value = 0
         self.launcher(self._gate, _ONE, _ONE, 0, [c_void_p(ctypes.addressof(self._gate_open))])()
         try:

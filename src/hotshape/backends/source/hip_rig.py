@@ -66,7 +66,7 @@ class HipRig(Rig):
     def wait(self) -> None:
         self._call("hipDeviceSynchronize")
 
-    def time(self, launch: Launch, regions: Sequence[tuple[int, int]]) -> float:
+    def time(self, launch: Launch, regions: Sequence[tuple[int, int]], written_bytes: int) -> float:
         """The call is queued while the flush still runs, which keeps Python's speed out of the time."""
         start, stop = self._events
         self._call("hipMemsetAsync", c_void_p(self._flush_at), 0, c_size_t(_FLUSH_BYTES), None)

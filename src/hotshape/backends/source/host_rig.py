@@ -51,7 +51,7 @@ class HostRig(Rig):
     def wait(self) -> None:
         pass
 
-    def time(self, launch: Launch, regions: Sequence[tuple[int, int]]) -> float:
+    def time(self, launch: Launch, regions: Sequence[tuple[int, int]], written_bytes: int) -> float:
         for address, size_bytes in regions:
             self._evict(ctypes.c_void_p(address), ctypes.c_int64(size_bytes))
         started = time.perf_counter()

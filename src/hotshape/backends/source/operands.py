@@ -102,7 +102,9 @@ class Operands:
     def time(self, launch: Launch) -> float:
         """Outputs are put back first, so a kernel that works in place always meets the same data."""
         self._restore(everything=False)
-        return self._rig.time(launch, [(array.live, array.image_bytes) for array in self._arrays.values()])
+        arrays = self._arrays.values()
+        written_bytes = sum(array.size_bytes for array in arrays if array.written)
+        return self._rig.time(launch, [(array.live, array.image_bytes) for array in arrays], written_bytes)
 
     def check(self, launch: Launch) -> Verification:
         self._restore(everything=True)

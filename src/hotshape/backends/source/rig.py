@@ -43,8 +43,8 @@ class Rig(abc.ABC):
         """Raises CandidateError if the device has faulted."""
 
     @abc.abstractmethod
-    def time(self, launch: Launch, regions: Sequence[tuple[int, int]]) -> float:
-        """µs of one call, with these (address, bytes) in no cache."""
+    def time(self, launch: Launch, regions: Sequence[tuple[int, int]], written_bytes: int) -> float:
+        """µs of one call, with these (address, bytes) in no cache. Its outputs take `written_bytes`."""
 
     def same(self, first: int, second: int, size_bytes: int) -> bool:
         """The size is a multiple of 8."""
