@@ -25,6 +25,19 @@ TUNER = Path(__file__).resolve().parents[1] / "examples" / "kernels" / "tuning_s
 TARGET, SHARE = 1.02, 1 / 3
 
 
+def mend_gpu_identity() -> None:
+    """CuPy reads a GPU's UUID as a C string, and Kernel Tuner fails on one that is then not 16 bytes long."""
+    from cupy.cuda import runtime
+
+    original = runtime.getDeviceProperties
+
+    def properties(device: int) -> dict:
+        found = original(device)
+        return found | {"uuid": found["uuid"][:16].ljust(16, b"\0")}
+
+    runtime.getDeviceProperties = properties
+
+
 def main() -> None:
     (kernel,) = load(TUNER)
     (case,) = kernel.cases
@@ -33,6 +46,8 @@ def main() -> None:
         os.environ |= {"CUPY_CACHE_DIR": f"{scratch}/cupy", "HOTSHAPE_CACHE": f"{scratch}/hotshape"}
         os.environ["CUDA_CACHE_DISABLE"] = "1"
         import kernel_tuner
+
+        mend_gpu_identity()
 
         def peer(parameters: dict, **options: object) -> list[dict]:
             results, _ = kernel_tuner.tune_kernel(
