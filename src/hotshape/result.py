@@ -111,6 +111,12 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     error: str | None = None  # why the run could not go on to its end
     other_models: tuple["Result", ...] = ()
 
+    def __repr__(self) -> str:
+        """A notebook prints it, and the rows may be thousands, with a compiled kernel in each."""
+        models = ", ".join(dict.fromkeys(device.model for device in self.devices)) or "no device"
+        improved = f"{self.count(Status.IMPROVED):,} of {len(self.problems):,} problems improved"
+        return f"<Result: {self.speedup:.3f}× on {models}, {improved}>"
+
     @property
     def tables(self) -> tuple["Result", ...]:
         """One for each kind of device, starting with this one's own."""

@@ -1,7 +1,6 @@
 """The main job: from a workload to verified winners in a folder."""
 
 import functools
-import importlib.util
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -13,7 +12,7 @@ import msgspec
 from hotshape import engine, ranges
 from hotshape.backends.options import AmdOptions, BackendOptions
 from hotshape.backends.registry import worker_specs
-from hotshape.errors import InputError, UnavailableError
+from hotshape.errors import InputError
 from hotshape.files import StrPath, as_paths
 from hotshape.report.page import writing
 from hotshape.report.progress import show_progress
@@ -140,12 +139,7 @@ def tune(
 def _cluster_pool(
     scheduler: StrPath | Cluster, backend: str, devices: str | None, options: BackendOptions
 ) -> Callable[[], Pool]:
-    if importlib.util.find_spec("distributed") is None:
-        raise UnavailableError(
-            "--scheduler needs Dask; install it with `pip install '.[cluster]'` in hotshape's folder."
-        )
-    cluster = scheduler if isinstance(scheduler, Cluster) else Cluster(os.fspath(scheduler))
-    cluster = msgspec.structs.replace(cluster, scheduler=cluster.address)
+    cluster = Cluster.resolved(scheduler)
     from hotshape.workers.cluster_pool import DaskPool
 
     arguments = {"backend": backend, "devices": devices, "options": options}

@@ -52,7 +52,7 @@ def choose_devices(backend: str, wanted: str | None, available: Sequence[str]) -
     """Ids for `--devices`, which is `all`, or numbers with or without the back end's name."""
     if wanted is None:
         return list(available[:1])
-    if wanted.strip().lower() == "all":
+    if wanted.strip().lower() in ("all", f"{backend}:all"):
         return list(available)
     chosen = []
     for word in wanted.split(","):

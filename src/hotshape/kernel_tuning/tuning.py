@@ -1,20 +1,20 @@
 """The job of `kernel tune`: each chosen tuner in turn, on the one engine."""
 
+import functools
 import re
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
 from hotshape import engine
-from hotshape.backends.source.discovery import worker_specs
+from hotshape.backends.source.discovery import cluster_request, worker_specs
 from hotshape.errors import HotshapeError, InputError
 from hotshape.files import StrPath, as_paths
 from hotshape.folders import make_folder
-from hotshape.job import WorkerSpec
 from hotshape.kernel_tuning.cache_files import write_caches
 from hotshape.kernel_tuning.simulation import kernel_for, simulate
 from hotshape.kernels import cases as kernel_cases
@@ -30,7 +30,8 @@ from hotshape.store.database import Store
 from hotshape.store.result_files import check_replaceable, write_results
 from hotshape.store.trust import remember_programs
 from hotshape.task import Task
-from hotshape.workers.pool import LocalPool
+from hotshape.workers.cluster_link import Cluster
+from hotshape.workers.pool import LocalPool, Pool
 
 _LEAST_BUDGET_S = 0.5  # in which a tuner can still say that it had no turn
 
@@ -50,7 +51,7 @@ class _Plan:
     run: TunerRun
     code: Code
     tasks: list[Task]
-    specs: list[WorkerSpec]
+    make_pool: Callable[[], Pool]
     notices: list[str]
 
 
@@ -70,6 +71,7 @@ def tune_kernels(
     seed: int = 0,
     budget: str | float = "10m",
     devices: str | None = None,
+    scheduler: StrPath | Cluster | None = None,
     report: bool = True,
     progress: bool = False,
     started: float | None = None,
@@ -96,6 +98,7 @@ def tune_kernels(
         strategy=strategy,
         max_trials=None if strategy == "brute_force" else max_fevals,
     )
+    cluster = None if scheduler is None else Cluster.resolved(scheduler)
     folder, size_bytes = Path(output_dir), parse_size(size or 0)
     kernel_cases.chosen([Case()], case_regex)  # a bad pattern is no one tuner's fault
 
@@ -111,12 +114,12 @@ def tune_kernels(
                 kernel = kernel_for(load(file), arch_name)
                 run.simulated = list(simulate(run.name, kernel, wanted(kernel), arch_name, folder, settings))
                 continue
-            kernel, specs = worker_specs(file, load(file), devices, iterations)
-            code, cases = Code(kernel, file), kernel_cases.resized(kernel, size_bytes)
+            code, make_pool = _workers(file, devices, iterations, cluster)
+            cases = kernel_cases.resized(code.kernel, size_bytes)
             unsized = size_bytes and BYTES not in cases[0].sizes
             notices = [f"{run.name} has no size named `bytes`, so --size does not affect it."] * bool(unsized)
-            tasks = kernel_cases.tasks_for(run.name, code, wanted(kernel), cases)
-            plans.append(_Plan(run, code, tasks, specs, notices))
+            tasks = kernel_cases.tasks_for(run.name, code, wanted(code.kernel), cases)
+            plans.append(_Plan(run, code, tasks, make_pool, notices))
         except HotshapeError as error:
             run.error = error
 
@@ -135,7 +138,8 @@ def tune_kernels(
         except HotshapeError as error:
             plan.run.error = error
         if (result := plan.run.result) and result.devices:
-            remember_programs(result)
+            if cluster is None:
+                remember_programs(result)
             if report:
                 writing.write_after_run(folder / plan.run.name, result, begins, progress)
         if result and result.interrupted:
@@ -143,12 +147,26 @@ def tune_kernels(
     return runs
 
 
+def _workers(
+    file: Path, devices: str | None, iterations: int | None, cluster: Cluster | None
+) -> tuple[Code, Callable[[], Pool]]:
+    if cluster is None:
+        code, specs = worker_specs(file, load(file), devices, iterations)
+        return code, functools.partial(LocalPool, specs)
+    from hotshape.workers.cluster_pool import DaskPool
+
+    code, request = cluster_request(file, load(file), devices, iterations)
+    return code, functools.partial(
+        DaskPool, cluster, "hotshape.backends.source.discovery:offered_specs", request
+    )
+
+
 def _tune(
     plan: _Plan, folder: Path, settings: Settings, started: float, with_default: bool, progress: bool
 ) -> Result:
     check_replaceable(folder / plan.run.name)
     with Store(folder / plan.run.name) as store, show_progress(settings.budget_s, progress) as display:
-        pool = LocalPool(plan.specs)
+        pool = plan.make_pool()
         result = engine.run(
             plan.tasks, pool, store, settings, started=started, progress=display, notices=plan.notices
         )

@@ -25,10 +25,13 @@ class Code:
         given = kernel.source or kernel.template or ""
         self._text, self.prelude = self._read(given), self._read(kernel.prelude)
         self._origin = given.name if isinstance(given, Path) else "source"
-        own = [(file.parent / part).parent for part in (given, kernel.prelude) if isinstance(part, Path)]
+        sources = [file.parent / part for part in (given, kernel.prelude) if isinstance(part, Path)]
+        own = [source.parent for source in sources]
         flags = re.findall(r"(?:^|\0)-I\0?([^\0]+)", "\0".join(kernel.flags))
         self.folders = list(dict.fromkeys([*own, file.parent, *(file.parent / flag for flag in flags)]))
-        self.included = digest(self._headers())
+        headers = self._headers()
+        self.included = digest(list(headers.values()))
+        self.files = [file, *sources, *headers]
         self._template = None if kernel.template is None else self._parsed()
 
     @property
@@ -71,7 +74,7 @@ class Code:
         except Exception as error:  # a template can calculate, and so fail in any way
             raise InputError(f"the template cannot be filled in: {error}") from error
 
-    def _headers(self) -> list[bytes]:
+    def _headers(self) -> dict[Path, bytes]:
         """Those that it includes from its own folders and those of -I, however deep."""
         found: dict[Path, bytes] = {}
         waiting = [(self.folders[0], f"{self.prelude}\n{self._text}".encode())]
@@ -82,4 +85,4 @@ class Code:
                 if (path := next((p.resolve() for p in places if p.is_file()), None)) and path not in found:
                     found[path] = path.read_bytes()
                     waiting.append((path.parent, found[path]))
-        return list(found.values())
+        return found

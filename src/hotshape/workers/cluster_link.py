@@ -1,11 +1,14 @@
 """Where a Dask scheduler is, and how to prove who we are to it."""
 
+import importlib.util
+import os
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from hotshape.errors import InputError
+from hotshape.errors import InputError, UnavailableError
+from hotshape.files import StrPath
 
 
 class Cluster(msgspec.Struct, frozen=True):
@@ -24,6 +27,16 @@ class Cluster(msgspec.Struct, frozen=True):
         for path in filter(None, (self.tls_ca_file, self.tls_cert, self.tls_key)):
             if not Path(path).is_file():
                 raise InputError(f"The TLS file {path} does not exist; check its path.")
+
+    @classmethod
+    def resolved(cls, given: "StrPath | Cluster") -> "Cluster":
+        """With an address in place of a scheduler's file. Raises InputError or UnavailableError."""
+        if importlib.util.find_spec("distributed") is None:
+            raise UnavailableError(
+                "--scheduler needs Dask; install it with `pip install '.[cluster]'` in hotshape's folder."
+            )
+        cluster = given if isinstance(given, Cluster) else cls(os.fspath(given))
+        return msgspec.structs.replace(cluster, scheduler=cluster.address)
 
     @property
     def address(self) -> str:

@@ -18,6 +18,7 @@ from hotshape.backends.source.rig import Rig
 from hotshape.backends.source.stock import MOST_AHEAD, Stock
 from hotshape.backends.source.toolchain import CompilePool, Toolchain
 from hotshape.device import Device
+from hotshape.errors import UnavailableError
 from hotshape.job import Batch
 from hotshape.kernels.code import Code
 from hotshape.kernels.tuners import load
@@ -36,10 +37,14 @@ class SourceBackend(BenchBackend):
     confirm_sample_us = 500.0
     max_launches = 5  # each is timed alone, from cold caches
 
-    def __init__(self, device: str, file: str, variant: int, cores: int, iterations: int | None) -> None:
+    def __init__(
+        self, device: str, file: str, variant: int, cores: int, iterations: int | None, fingerprint: str
+    ) -> None:
         super().__init__()
         kernel, index = load(Path(file))[variant], int(device.partition(":")[2])
         code = Code(kernel, Path(file))
+        if code.fingerprint != fingerprint:  # or its times would be kept as those of other code
+            raise UnavailableError(f"{file} or a file that it includes is not as it was where the run began.")
         toolchain: Toolchain
         if kernel.language in ("cuda", "triton"):
             processes = [CompilerProcess() for _ in range(cores)]  # they start while the GPU opens

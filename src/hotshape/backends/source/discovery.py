@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from hotshape.backends.cpu.discovery import cores
 from hotshape.backends.cuda import discovery as cuda
@@ -9,27 +12,68 @@ from hotshape.backends.hipblaslt.hardware import installed_architectures
 from hotshape.backends.options import BackendOptions, choose_devices
 from hotshape.errors import UnavailableError
 from hotshape.job import WorkerSpec
+from hotshape.kernels.code import Code
 from hotshape.kernels.definition import Kernel
+from hotshape.kernels.parcel import Parcel
 
 PLATFORMS = {"c": "cpu", "cuda": "cuda", "nvcc": "cuda", "triton": "cuda", "hipcc": "hip"}
 
 
 def worker_specs(
     file: Path, kernels: Sequence[Kernel], devices: str | None, iterations: int | None
-) -> tuple[Kernel, list[WorkerSpec]]:
-    """For the first kernel that has a device. Raises UnavailableError."""
+) -> tuple[Code, list[WorkerSpec]]:
+    """For the first kernel that has a device. Raises InputError or UnavailableError."""
     absences = []
-    for variant, kernel in enumerate(kernels):
-        platform = PLATFORMS[kernel.language]
-        available, absence = _devices(platform)
-        if available:
-            chosen = choose_devices(platform, devices, available)
-            share = max(1, len(cores()) // len(chosen))
-            options = {"file": str(file), "variant": variant, "cores": share, "iterations": iterations}
-            factory = "hotshape.backends.source.backend:SourceBackend"
-            return kernel, [WorkerSpec(factory, device, options) for device in chosen]
-        absences.append(absence)
+    for variant in _variants(kernels, devices):
+        try:
+            chosen = _chosen(kernels[variant].language, devices)
+        except UnavailableError as error:
+            absences.append(str(error))
+        else:
+            code = Code(kernels[variant], file)
+            return code, _specs(file, chosen, _options(code, variant, iterations))
     raise UnavailableError(" ".join(dict.fromkeys(absences)))
+
+
+def cluster_request(
+    file: Path, kernels: Sequence[Kernel], devices: str | None, iterations: int | None
+) -> tuple[Code, dict[str, Any]]:
+    """With the arguments of `offered_specs`. The cases are settled before any machine is known."""
+    variant = _variants(kernels, devices)[0]
+    code = Code(kernels[variant], file)
+    wanted = {"language": code.kernel.language, "devices": devices or "all"}
+    return code, {"parcel": Parcel.of(code), **wanted, "options": _options(code, variant, iterations)}
+
+
+def offered_specs(
+    parcel: dict[str, Any], language: str, devices: str, options: dict[str, Any]
+) -> list[WorkerSpec]:
+    """What a cluster asks of each of its machines. The tuner is a program, so only a worker loads it."""
+    chosen = _chosen(language, devices)
+    return _specs(msgspec.convert(parcel, Parcel).unpack(), chosen, options)
+
+
+def _variants(kernels: Sequence[Kernel], devices: str | None) -> list[int]:
+    """Those for the platform that `devices` names, or else all."""
+    platform = (devices or "").strip().lower().partition(":")[0]
+    named = [variant for variant, kernel in enumerate(kernels) if PLATFORMS[kernel.language] == platform]
+    return named or list(range(len(kernels)))
+
+
+def _options(code: Code, variant: int, iterations: int | None) -> dict[str, Any]:
+    return {"variant": variant, "iterations": iterations, "fingerprint": code.fingerprint}
+
+
+def _specs(file: Path, devices: Sequence[str], options: dict[str, Any]) -> list[WorkerSpec]:
+    options = {"file": str(file), "cores": max(1, len(cores()) // len(devices)), **options}
+    return [WorkerSpec("hotshape.backends.source.backend:SourceBackend", each, options) for each in devices]
+
+
+def _chosen(language: str, devices: str | None) -> list[str]:
+    available, absence = _devices(platform := PLATFORMS[language])
+    if not available:
+        raise UnavailableError(absence)
+    return choose_devices(platform, devices, available)
 
 
 def _devices(platform: str) -> tuple[list[str], str]:

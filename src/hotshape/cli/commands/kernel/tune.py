@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option, Typer
 
 from hotshape.cli import flags
+from hotshape.cli.cluster_flags import ClusterFlags
 from hotshape.cli.commands.kernel.listing import Tuners, list_tuners
 from hotshape.cli.inputs import EXAMPLES
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from hotshape.kernel_tuning.tuning import TunerRun
 
 
+@flags.grouped
 def tune(
     tuners: Tuners = None,
     example: Annotated[bool, Option("--example", help="Take the bundled example: a transpose in C.")] = False,
@@ -42,6 +44,8 @@ def tune(
     devices: flags.Devices = None,
     report: flags.Report = True,
     as_json: flags.Json = False,
+    *,
+    dask: ClusterFlags,
 ) -> None:
     """Tune your own C, CUDA, HIP and Triton kernels, or the primitives of CUB and rocPRIM.
 
@@ -74,6 +78,7 @@ def tune(
         seed=seed,
         budget=budget,
         devices=devices,
+        scheduler=dask.cluster(),
         report=report,
         progress=True,
         started=started,
