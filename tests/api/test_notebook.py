@@ -53,3 +53,13 @@ result = hotshape.tune(workload, "long", backend="cpu", budget="1h", strategy="b
 print(result.interrupted, result.problems[0].default_us > 0)
 """
     assert notebook(cell, interrupt_at="searching")[0] == "True True\n"
+
+
+def test_a_result_prints_as_one_line(notebook):
+    cell = """
+import hotshape
+workload = hotshape.read_workload(shapes="8x2x8", dtype="f16")
+print([hotshape.tune(workload, "short", backend="cpu", budget="10m", report=False)])
+"""
+    printed = notebook(cell)[0]
+    assert printed.startswith("[<Result: 1.000× on ") and printed.endswith(", 0 of 1 problems improved>]\n")
