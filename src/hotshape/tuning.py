@@ -23,7 +23,7 @@ from hotshape.store.database import Store
 from hotshape.store.result_files import JSON_NAME, write_results
 from hotshape.store.trust import remember_programs
 from hotshape.task import Gemm
-from hotshape.workers.cluster_link import Cluster
+from hotshape.workers.cluster_link import Cluster, resolve_cluster
 from hotshape.workers.pool import LocalPool, Pool
 from hotshape.workers.signals import uninterrupted
 from hotshape.workload.model import Workload
@@ -139,7 +139,7 @@ def tune(
 def _cluster_pool(
     scheduler: StrPath | Cluster, backend: str, devices: str | None, options: BackendOptions
 ) -> Callable[[], Pool]:
-    cluster = Cluster.resolved(scheduler)
+    cluster = resolve_cluster(scheduler)
     from hotshape.workers.cluster_pool import DaskPool
 
     arguments = {"backend": backend, "devices": devices, "options": options}

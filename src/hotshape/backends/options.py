@@ -48,6 +48,12 @@ class Presence(NamedTuple):
     missing: list[str]  # a sentence for each thing to install or mend
 
 
+def backend_named(devices: str | None) -> str | None:
+    """The `cuda` of `--devices cuda:0`."""
+    name, colon, _ = (devices or "").strip().lower().partition(":")
+    return name if colon else None
+
+
 def choose_devices(backend: str, wanted: str | None, available: Sequence[str]) -> list[str]:
     """Ids for `--devices`, which is `all`, or numbers with or without the back end's name."""
     if wanted is None:

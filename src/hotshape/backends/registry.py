@@ -6,7 +6,7 @@ from typing import Any, Protocol, cast
 
 import msgspec
 
-from hotshape.backends.options import BackendOptions, Presence, choose_devices
+from hotshape.backends.options import BackendOptions, Presence, backend_named, choose_devices
 from hotshape.errors import InputError, UnavailableError
 from hotshape.job import WorkerSpec
 
@@ -30,8 +30,8 @@ def worker_specs(
     backend: str, devices: str | None, options: BackendOptions, *, tuning: bool = True
 ) -> list[WorkerSpec]:
     """Raises UnavailableError if the hardware found cannot be used, rather than move on to other."""
-    if backend == "auto" and devices and ":" in devices:
-        backend = devices.strip().lower().partition(":")[0]
+    if backend == "auto" and (named := backend_named(devices)) is not None:
+        backend = named
     if backend == "auto" and options.amd.hipblaslt:
         backend = "hipblaslt"
     for name in BACKENDS if backend == "auto" else (backend,):

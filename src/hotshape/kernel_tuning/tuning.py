@@ -30,7 +30,7 @@ from hotshape.store.database import Store
 from hotshape.store.result_files import check_replaceable, write_results
 from hotshape.store.trust import remember_programs
 from hotshape.task import Task
-from hotshape.workers.cluster_link import Cluster
+from hotshape.workers.cluster_link import Cluster, resolve_cluster
 from hotshape.workers.pool import LocalPool, Pool
 
 _LEAST_BUDGET_S = 0.5  # in which a tuner can still say that it had no turn
@@ -98,7 +98,7 @@ def tune_kernels(
         strategy=strategy,
         max_trials=None if strategy == "brute_force" else max_fevals,
     )
-    cluster = None if scheduler is None else Cluster.resolved(scheduler)
+    cluster = None if scheduler is None else resolve_cluster(scheduler)
     folder, size_bytes = Path(output_dir), parse_size(size or 0)
     kernel_cases.chosen([Case()], case_regex)  # a bad pattern is no one tuner's fault
 

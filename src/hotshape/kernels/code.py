@@ -1,6 +1,7 @@
 """A kernel's text for one case and configuration, and the fingerprint of all that it is made from."""
 
 import ast
+import functools
 import inspect
 import re
 from collections.abc import Mapping
@@ -34,7 +35,7 @@ class Code:
         self.files = [file, *sources, *headers]
         self._template = None if kernel.template is None else self._parsed()
 
-    @property
+    @functools.cached_property
     def fingerprint(self) -> str:
         """Covers the tuner too, whose arguments and reference decide what a trial means; not its comments."""
         kernel, files = self.kernel, [self.file]

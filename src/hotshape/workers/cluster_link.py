@@ -28,16 +28,6 @@ class Cluster(msgspec.Struct, frozen=True):
             if not Path(path).is_file():
                 raise InputError(f"The TLS file {path} does not exist; check its path.")
 
-    @classmethod
-    def resolved(cls, given: "StrPath | Cluster") -> "Cluster":
-        """With an address in place of a scheduler's file. Raises InputError or UnavailableError."""
-        if importlib.util.find_spec("distributed") is None:
-            raise UnavailableError(
-                "--scheduler needs Dask; install it with `pip install '.[cluster]'` in hotshape's folder."
-            )
-        cluster = given if isinstance(given, Cluster) else cls(os.fspath(given))
-        return msgspec.structs.replace(cluster, scheduler=cluster.address)
-
     @property
     def address(self) -> str:
         address = self.scheduler
@@ -62,6 +52,16 @@ class Cluster(msgspec.Struct, frozen=True):
             "tls_client_key": self.tls_key,
         }
         return Security(require_encryption=True, **files)  # type: ignore[no-untyped-call]
+
+
+def resolve_cluster(given: StrPath | Cluster) -> Cluster:
+    """With an address in place of a scheduler's file. Raises InputError or UnavailableError."""
+    if importlib.util.find_spec("distributed") is None:
+        raise UnavailableError(
+            "--scheduler needs Dask; install it with `pip install '.[cluster]'` in hotshape's folder."
+        )
+    cluster = given if isinstance(given, Cluster) else Cluster(os.fspath(given))
+    return msgspec.structs.replace(cluster, scheduler=cluster.address)
 
 
 class _SchedulerFile(msgspec.Struct):

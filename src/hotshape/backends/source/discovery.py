@@ -9,7 +9,7 @@ import msgspec
 from hotshape.backends.cpu.discovery import cores
 from hotshape.backends.cuda import discovery as cuda
 from hotshape.backends.hipblaslt.hardware import installed_architectures
-from hotshape.backends.options import BackendOptions, choose_devices
+from hotshape.backends.options import BackendOptions, backend_named, choose_devices
 from hotshape.errors import UnavailableError
 from hotshape.job import WorkerSpec
 from hotshape.kernels.code import Code
@@ -55,7 +55,7 @@ def offered_specs(
 
 def _variants(kernels: Sequence[Kernel], devices: str | None) -> list[int]:
     """Those for the platform that `devices` names, or else all."""
-    platform = (devices or "").strip().lower().partition(":")[0]
+    platform = backend_named(devices)
     named = [variant for variant, kernel in enumerate(kernels) if PLATFORMS[kernel.language] == platform]
     return named or list(range(len(kernels)))
 

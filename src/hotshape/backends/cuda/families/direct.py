@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 
-from hotshape.backends.cuda.families.generated import Choice, GeneratedFamily, ceil_div
+from hotshape.backends.cuda.families.generated import Choice, GeneratedFamily, ceil_div, promising
 from hotshape.backends.cuda.families.repack import column_alignment
 from hotshape.backends.cuda.plans import DIRECT, DirectFields
 from hotshape.problem import FULL_ALIGNMENT
@@ -38,10 +38,7 @@ class DirectFamily(GeneratedFamily):
         return self._is_loadable and self.ground.problem.n <= _FEW_TOKENS
 
     def choices(self) -> Iterable[Choice]:
-        ranked = sorted(self._possible(), key=self._estimate_us)[:_MOST_CHOICES]
-        return (
-            each for each in ranked if self._estimate_us(each) <= _HOPELESS * self._estimate_us(ranked[0])
-        )
+        return promising(self._possible(), self._estimate_us, _HOPELESS)[:_MOST_CHOICES]
 
     def launch_fields(self, choice: Choice) -> DirectFields:
         if not self._is_loadable:

@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,14 @@ _SUGGESTIONS = 12
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
+
+
+def promising(
+    choices: Iterable[Choice], estimate_us: Callable[[Choice], float], hopeless: float
+) -> list[Choice]:
+    """The fastest first, up to `hopeless` times the best estimate."""
+    estimates = sorted(((estimate_us(choice), choice) for choice in choices), key=lambda pair: pair[0])
+    return [choice for us, choice in estimates if us <= hopeless * estimates[0][0]]
 
 
 class GeneratedFamily(GemmFamily):

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator
 
-from hotshape.backends.cuda.families.generated import Choice, ceil_div
+from hotshape.backends.cuda.families.generated import Choice, ceil_div, promising
 from hotshape.backends.cuda.families.hopper import (
     RING_OVERHEAD_BYTES,
     SHARED_BYTES,
@@ -29,9 +29,7 @@ class StreamedFamily(HopperFamily):
         return min(p.m, p.n) <= _FEW_TOKENS or p.m * p.n * p.batch <= 128 * 64 * self.ground.sm_count
 
     def tilings(self) -> Iterable[Choice]:
-        estimates = [(self._estimate_us(choice), choice) for choice in self._possible()]
-        estimates.sort(key=lambda pair: pair[0])
-        return (choice for us, choice in estimates if us <= _HOPELESS * estimates[0][0])
+        return promising(self._possible(), self._estimate_us, _HOPELESS)
 
     def launch_fields(self, choice: Choice) -> HopperFields:
         return HopperFields(
