@@ -45,7 +45,8 @@ def refusal(comparison: Comparison, min_gain: float) -> str | None:
     if low <= 1:
         return f"its speed-up, {low:.3f} to {high:.3f}, is not clearly above 1"
     if comparison.speedup < 1 + min_gain:
-        return f"its speed-up, {comparison.speedup:.3f}, is below the least gain of {min_gain:.1%}"
+        shown = math.floor(comparison.speedup * 1000) / 1000  # or it could be rounded up to the limit
+        return f"its speed-up, {shown:.3f}, is below the least gain of {min_gain:.1%}"
     return None
 
 

@@ -41,9 +41,7 @@ static int map_phases(hs_staged_arguments *q, const hs_hopper_step *s, const hs_
 
 int hs_run_hopper(hs_kernel *kernel, const hs_hopper_step *s, int staged, const hs_gemm *g, const hs_call *call) {
     int64_t tiles_m = hs_ceil_div(g->m, s->tile_m), tiles_n = hs_ceil_div(g->n, s->tile_n), steps = hs_ceil_div(g->k, STEP);
-    /* The kernels count in 32 bits, with room for a tile to overhang. */
-    if (g->m > MOST_SIZE || g->n > MOST_SIZE || g->k > MOST_SIZE || tiles_m * (tiles_n + MOST_PHASES) > MOST_SIZE / g->batch)
-        return STATUS_NOT_SUPPORTED;
+    if (!hs_is_countable(g) || tiles_m * (tiles_n + MOST_PHASES) > MOST_SIZE / g->batch) return STATUS_NOT_SUPPORTED;
     if (steps < s->split || !hs_is_aligned(g, call, D, s->store_bytes)) return STATUS_NOT_SUPPORTED;
     hs_staged_arguments q __attribute__((aligned(128))); /* the streamed kernel takes only its first member */
     hs_gemm_arguments *p = &q.gemm;
@@ -52,8 +50,7 @@ int hs_run_hopper(hs_kernel *kernel, const hs_hopper_step *s, int staged, const 
         .ldc = g->ld[C], .ldd = g->ld[D], .stride_c = g->stride[C], .stride_d = g->stride[D],
         .m = g->m, .n = g->n, .batch = g->batch, .tiles_m = tiles_m, .tiles_n = tiles_n, .steps = steps,
         .a_batched = g->stride[A] != 0, .b_batched = g->stride[B] != 0, .stages = s->stages, .split = s->split};
-    if (call->pointer_mode == POINTER_MODE_DEVICE) p->alpha_at = call->alpha, p->beta_at = call->beta;
-    else p->alpha = *(const float *)call->alpha, p->beta = *(const float *)call->beta;
+    PASS_SCALARS(p, call);
     TRY(map(&p->a, s, g, call, A, g->trans_a, s->tile_m));
     TRY(s->phased ? map_phases(&q, s, g, call) : map(&p->b, s, g, call, B, !g->trans_b, s->tile_n));
     p->band = s->band < p->tiles_n ? s->band : p->tiles_n;

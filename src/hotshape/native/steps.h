@@ -26,6 +26,16 @@ static inline int hs_is_aligned(const hs_gemm *g, const hs_call *call, int opera
     return ((uintptr_t)call->matrix[operand] | g->ld[operand] * size | g->stride[operand] * size) % bytes == 0;
 }
 
+/* Our kernels count in 32 bits, with room for a tile to overhang. */
+static inline int hs_is_countable(const hs_gemm *g) { return g->m <= MOST_SIZE && g->n <= MOST_SIZE && g->k <= MOST_SIZE; }
+
+/* The kernels' arguments name these members alike, but stored plans fix each one's layout. */
+#define PASS_SCALARS(to, call)                                                                                        \
+    do {                                                                                                              \
+        if ((call)->pointer_mode == POINTER_MODE_DEVICE) (to)->alpha_at = (call)->alpha, (to)->beta_at = (call)->beta; \
+        else (to)->alpha = *(const float *)(call)->alpha, (to)->beta = *(const float *)(call)->beta;                  \
+    } while (0)
+
 /* library.c: a call for one window of the output. */
 typedef struct {
     int64_t row, col, rows, cols; /* rows of 0 stand for all of the output */
