@@ -33,13 +33,14 @@ def direct(tile_m, tile_n, warps, ahead):
 DIRECT = [direct(16, 8, 32, 2), direct(32, 24, 6, 3), direct(64, 8, 4, 1), direct(16, 48, 10, 2)]
 NARROW = [streamed(64, 8, 1, 2), streamed(64, 8, 7, 4), streamed(128, 24, 16, 2), streamed(192, 80, 3, 3)]
 WIDE = [streamed(128, 64, 5, 3), streamed(64, 128, 1, 4), staged(256, 128, 2), staged(128, 256, 64)]
+OVERLAID = [streamed(192, 128, 3, 5), streamed(128, 192, 5, 2)]
 SMALL_TILES = [staged(128, 64, 4), staged(128, 128, 2)]
 TN = {"trans_a": "T"}
 CASES = {
     **{
         f"{a}{b} ragged": (
             Problem.of(523, 301, 1099, dtype, trans_a=a, trans_b=b),
-            WIDE + NARROW * (b == "N"),
+            WIDE + OVERLAID + NARROW * (b == "N"),
         )
         for a, b, dtype in (("T", "N", "bf16"), ("N", "N", "f16"), ("N", "T", "bf16"), ("T", "T", "f16"))
     },
@@ -56,8 +57,12 @@ CASES = {
         WIDE[:3] + DIRECT,
     ),
     "beta apart": (Problem.of(523, 77, 1096, "bf16", beta_zero=False, ldc=523, ldd=530), WIDE[::2]),
-    "four phases": (Problem.of(520, 2103, 1098, "bf16", bias_type="bf16", beta_zero=False), SMALL_TILES),
-    "one phase": (Problem.of(520, 77, 1096, "f16", align_b=4), SMALL_TILES),
+    "four phases": (
+        Problem.of(520, 2103, 1098, "bf16", bias_type="bf16", beta_zero=False),
+        SMALL_TILES + WIDE[:2],
+    ),
+    "eight phases": (Problem.of(200, 1027, 2049, "f16", ldc=203), WIDE[:3] + OVERLAID),
+    "one phase": (Problem.of(520, 101, 1096, "f16", align_b=4), SMALL_TILES + WIDE[:2]),
     "edge only": (Problem.of(523, 77, 1096, "f16", **TN, ldc=528, bias_type="f16", beta_zero=False), []),
     "relu": (
         Problem.of(264, 77, 520, "bf16", **TN, bias_type="bf16", activation="relu"),
@@ -70,6 +75,7 @@ CASES = {
     "batched": (Problem.of(200, 77, 520, "bf16", **TN, batch=3), WIDE + NARROW[:2] + DIRECT[:2]),
     "ragged batch": (Problem.of(201, 77, 521, "bf16", **TN, batch=3, stride_b=0), WIDE[::2]),
     "small split": (Problem.of(59, 13, 379, "f16", **TN), [streamed(64, 16, 1, 2), streamed(64, 16, 2, 2)]),
+    "small overlaid": (Problem.of(120, 13, 379, "f16", **TN), [streamed(128, 128, 2, 2)]),
     "shared weights": (
         Problem.of(200, 5, 520, "f16", batch=3, stride_a=0, beta_zero=False, ldc=203),
         DIRECT[1:3],

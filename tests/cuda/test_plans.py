@@ -197,6 +197,7 @@ def family_on_h100(kind, problem):
             Problem.of(3000, 19, 4104, "bf16", trans_a="T", bias_type="bf16", activation="gelu"),
         ),
         (StreamedFamily, Problem.of(200, 136, 9000, "f16", trans_b="T", **BETA)),
+        (StreamedFamily, Problem.of(1000, 1500, 9001, "bf16")),
         (DirectFamily, Problem.of(3001, 19, 4104, "f16", trans_a="T", bias_type="f16", activation="gelu")),
         (DirectFamily, Problem.of(3000, 1, 1000, "bf16", batch=3, **BETA)),
         (StagedFamily, Problem.of(9001, 1000, 520, "f16", trans_a="T")),

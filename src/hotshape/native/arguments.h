@@ -25,12 +25,12 @@ enum { MOST_PHASES = 8 };
 
 typedef struct {
     hs_gemm_arguments gemm;
-    /* For a misaligned B only: see staged.cu. */
+    /* For a misaligned B only: see phases.cuh. */
     hs_tensor_map phases[MOST_PHASES];
     const unsigned short *a, *b;
     long long lda, ldb;
     int head[MOST_PHASES];
-} hs_staged_arguments;
+} hs_phased_arguments;
 
 typedef struct {
     const unsigned short *a, *b, *c, *bias;

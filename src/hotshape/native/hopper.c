@@ -19,8 +19,8 @@ static int map(hs_tensor_map *out, const hs_hopper_step *s, const hs_gemm *g, co
     return error ? STATUS_NOT_SUPPORTED : STATUS_SUCCESS;
 }
 
-/* Turns the problem into a batch of phases, as staged.cu describes. */
-static int map_phases(hs_staged_arguments *q, const hs_hopper_step *s, const hs_gemm *g, const hs_call *call) {
+/* Turns the problem into a batch of phases, as phases.cuh describes. */
+static int map_phases(hs_phased_arguments *q, const hs_hopper_step *s, const hs_gemm *g, const hs_call *call) {
     hs_gemm_arguments *p = &q->gemm;
     int count = g->ld[B] % 2 ? 8 : g->ld[B] % 4 ? 4 : g->ld[B] % 8 ? 2 : 1;
     if (g->trans_a || g->trans_b || g->batch > 1 || g->n < count || g->k < STEP) return STATUS_NOT_SUPPORTED;
@@ -43,7 +43,7 @@ int hs_run_hopper(hs_kernel *kernel, const hs_hopper_step *s, int staged, const 
     int64_t tiles_m = hs_ceil_div(g->m, s->tile_m), tiles_n = hs_ceil_div(g->n, s->tile_n), steps = hs_ceil_div(g->k, STEP);
     if (!hs_is_countable(g) || tiles_m * (tiles_n + MOST_PHASES) > MOST_SIZE / g->batch) return STATUS_NOT_SUPPORTED;
     if (steps < s->split || !hs_is_aligned(g, call, D, s->store_bytes)) return STATUS_NOT_SUPPORTED;
-    hs_staged_arguments q __attribute__((aligned(128))); /* the streamed kernel takes only its first member */
+    hs_phased_arguments q __attribute__((aligned(128))); /* without phases, a kernel takes only its first member */
     hs_gemm_arguments *p = &q.gemm;
     *p = (hs_gemm_arguments){
         .c = (const void *)call->matrix[C], .d = (void *)call->matrix[D], .bias = call->bias,
@@ -55,7 +55,7 @@ int hs_run_hopper(hs_kernel *kernel, const hs_hopper_step *s, int staged, const 
     TRY(s->phased ? map_phases(&q, s, g, call) : map(&p->b, s, g, call, B, !g->trans_b, s->tile_n));
     p->band = s->band < p->tiles_n ? s->band : p->tiles_n;
 
-    hs_geometry geometry = {{s->split, tiles_m, tiles_n * g->batch}, s->threads, s->split};
+    hs_geometry geometry = {{s->split, tiles_m, (int64_t)p->tiles_n * p->batch}, s->threads, s->split};
     if (staged) {
         int64_t tiles = tiles_m * p->tiles_n * p->batch;
         geometry.grid[0] = tiles < s->most_blocks ? tiles : s->most_blocks, geometry.grid[1] = geometry.grid[2] = 1;

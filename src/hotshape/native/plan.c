@@ -5,7 +5,7 @@
 #include "arguments.h"
 #include "steps.h"
 
-_Static_assert(offsetof(hs_gemm_arguments, band) == 376 && offsetof(hs_staged_arguments, head) == 1440 &&
+_Static_assert(offsetof(hs_gemm_arguments, band) == 376 && offsetof(hs_phased_arguments, head) == 1440 &&
                    offsetof(hs_copy_arguments, chunks) == 64 && sizeof(hs_hopper_step) == 88 &&
                    offsetof(hs_direct_arguments, n) == 116 && sizeof(hs_direct_step) == 72,
                "stored plans were compiled for these layouts; add a kind of step instead of changing one");

@@ -69,7 +69,8 @@ typedef struct {
     int64_t store_bytes;               /* the alignment that D's columns need */
     int64_t fetch_bytes;               /* what the cache fetches for a miss */
     int64_t split;                     /* streamed only */
-    int64_t band, most_blocks, phased; /* staged only */
+    int64_t band, most_blocks;         /* staged only */
+    int64_t phased;                    /* whether B is read where it lies, although it is misaligned */
 } hs_hopper_step;
 
 int hs_run_hopper(hs_kernel *kernel, const hs_hopper_step *step, int staged, const hs_gemm *gemm, const hs_call *call);

@@ -1,9 +1,5 @@
 // For large outputs whose columns start at any address. Each block stays and takes tile after tile: one warp loads,
 // two warpgroups multiply and leave the result in shared memory, and three warps store it during the next tile.
-//
-// With PHASED, B's columns are misaligned and are still loaded where they lie. Every p.batch-th column has the same
-// alignment, so each such phase is a GEMM of its own. Its map starts at the first aligned element, A is read from the
-// same k on, and the few terms before that are added one by one.
 
 constexpr int STORE_WARPS = 3, MULTIPLY_WARPS = 8, BLOCKS = TILE_M / 128;
 constexpr int PITCH = TILE_M + 8;  // of a staged column, which spreads eight of them over all banks
@@ -17,31 +13,12 @@ template <> struct Units<1> {
 };
 
 // Tiles go across a band of columns and then down it, so that the band's part of B stays in the cache.
-INLINE Tile tile_at(const Arguments &p, int index) {
+INLINE Tile tile_at(const Launch &q, int index) {
+    const Arguments &p = q.gemm;
     int matrix = index / (p.tiles_m * p.tiles_n), rest = index - matrix * p.tiles_m * p.tiles_n;
     int first_col = rest / (p.tiles_m * p.band) * p.band, width = min(p.band, p.tiles_n - first_col);
     rest -= first_col * p.tiles_m;
-    int n = PHASED ? (p.n - matrix + p.batch - 1) / p.batch : p.n;
-    return {rest / width * TILE_M, (first_col + rest % width) * TILE_N, matrix, n};
-}
-
-// `at` is the corner of the warp's first 16 rows. Indices are clamped, since sums outside D are never stored.
-INLINE void add_head(float (&sums)[BLOCKS][SUMS], const hs_staged_arguments &q, Tile at) {
-#pragma unroll 1
-    for (int depth = 0; depth < q.head[at.matrix]; depth++) {
-        float a[BLOCKS][2];
-#pragma unroll
-        for (int i = 0; i < 2 * BLOCKS; i++)
-            a[i / 2][i % 2] = widen(q.a[depth * q.lda + min(at.row + i / 2 * 64 + row_of(2 * i), q.gemm.m - 1)]);
-        int first_col = at.col;
-        asm volatile("" : "+r"(first_col));  // or every column's address would be held in registers between turns
-#pragma unroll
-        for (int i = 0; i < SUMS; i++) {
-            float b = widen(q.b[(min(first_col + col_of(i), at.n - 1) * q.gemm.batch + at.matrix) * q.ldb + depth]);
-#pragma unroll
-            for (int block = 0; block < BLOCKS; block++) sums[block][i] += a[block][i / 2 % 2] * b;
-        }
-    }
+    return {rest / width * TILE_M, (first_col + rest % width) * TILE_N, matrix, q.cols(matrix)};
 }
 
 template <int UNITS, bool RAGGED> INLINE void store(const Arguments &p, const u16 *staged, Tile at, int warp, int lane) {
@@ -74,7 +51,7 @@ INLINE void stage(const float (&sums)[SUMS], u32 staged, int first_row, int lane
 }
 
 extern "C" __global__ void __launch_bounds__(32 * (1 + STORE_WARPS + MULTIPLY_WARPS), 1)
-hotshape_gemm_staged(const __grid_constant__ hs_staged_arguments q) {
+hotshape_gemm_staged(const __grid_constant__ Launch q) {
     const Arguments &p = q.gemm;
     Ring ring(p);
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
@@ -89,14 +66,11 @@ hotshape_gemm_staged(const __grid_constant__ hs_staged_arguments q) {
     __syncthreads();
 
     if (warp == 0) {
-        for (int index = blockIdx.x; index < count && lane == 0; index += gridDim.x) {
-            Tile at = tile_at(p, index);
-            ring.fill(p, PHASED ? q.phases[at.matrix] : p.b, PHASED ? q.head[at.matrix] : 0, at, 0, p.steps);
-        }
+        for (int index = blockIdx.x; index < count && lane == 0; index += gridDim.x) q.fill(ring, tile_at(q, index), 0, p.steps);
     } else if (warp <= STORE_WARPS) {
         const u16 *values = (const u16 *)__cvta_shared_to_generic(staged);
         for (int index = blockIdx.x, parity = 0; index < count; index += gridDim.x, parity ^= 1) {
-            Tile at = tile_at(p, index);
+            Tile at = tile_at(q, index);
             await(ready, parity);
             if (at.row + TILE_M <= p.m) store<STORE_UNITS, false>(p, values, at, warp - 1, lane);
             else store<1, true>(p, values, at, warp - 1, lane);
@@ -106,13 +80,13 @@ hotshape_gemm_staged(const __grid_constant__ hs_staged_arguments q) {
         const Epilogue epilogue(p);
         const int first_block = (warp / 4 - 1) * BLOCKS, first_row = 64 * first_block + 16 * (warp % 4);
         for (int index = blockIdx.x, parity = 0; index < count; index += gridDim.x, parity ^= 1) {
-            Tile at = tile_at(p, index);
+            Tile at = tile_at(q, index);
             at.row += first_row;
             float sums[BLOCKS][SUMS] = {}, bias[BLOCKS][2];
 #pragma unroll
             for (int i = 0; i < 2 * BLOCKS; i++) bias[i / 2][i % 2] = epilogue.bias(at.row + i / 2 * 64 + row_of(2 * i));
             ring.multiply(sums, first_block, p.steps);
-            if (PHASED) add_head(sums, q, at);
+            q.add_head(sums, at);
             await(drained, parity ^ 1);
 #pragma unroll
             for (int block = 0; block < BLOCKS; block++, at.row += 64) {

@@ -1,7 +1,5 @@
 """Large misaligned problems: aligned loads at full speed, and stores to any address (staged.cu)."""
 
-import functools
-import math
 from collections.abc import Iterable
 
 from hotshape.backends.cuda.families.generated import Choice, ceil_div
@@ -11,7 +9,7 @@ from hotshape.backends.cuda.families.hopper import (
     HopperFamily,
     stage_bytes,
 )
-from hotshape.backends.cuda.families.repack import Repacking, column_alignment
+from hotshape.backends.cuda.families.repack import column_alignment
 from hotshape.backends.cuda.plans import STAGED, HopperFields
 from hotshape.problem import FULL_ALIGNMENT
 
@@ -19,26 +17,14 @@ _TILES = ((128, 256), (256, 128), (128, 192), (128, 128), (128, 96), (128, 64))
 _BANDS = (2, 4, 8, 16, 64)
 _MOST_STAGES = 8
 _FEWEST_TOKENS = 48
-_LEAST_PHASED_K = 1024  # below this, adding the first terms one by one costs more than copying B
 
 
 class StagedFamily(HopperFamily):
     name = STAGED
 
-    @functools.cached_property
-    def repacking(self) -> Repacking:
-        return Repacking(self.ground.problem, "a" if self._phases else "ab")
-
-    @property
-    def _phases(self) -> int:
-        """The classes of equally aligned columns, if B is misaligned in the way that needs no copy."""
-        p = self.ground.problem
-        layout = p.trans_a == p.trans_b == "N" and p.batch == 1 and p.k >= _LEAST_PHASED_K
-        return 8 // math.gcd(p.ldb, 8) if layout and column_alignment(p.b) < FULL_ALIGNMENT else 0
-
     def suits(self) -> bool:
         p = self.ground.problem
-        misaligned = self.repacking.operands or self._phases or column_alignment(p.d) < FULL_ALIGNMENT
+        misaligned = self.repacking.operands or self.phases or column_alignment(p.d) < FULL_ALIGNMENT
         fills_the_gpu = p.m * p.n * p.batch >= 128 * 64 * self.ground.sm_count / 2
         return bool(misaligned) and fills_the_gpu and p.n >= _FEWEST_TOKENS
 
@@ -66,16 +52,14 @@ class StagedFamily(HopperFamily):
             fetch_bytes=choice["fetch_bytes"],
             band=choice["band"],
             most_blocks=self.ground.sm_count,
-            phased=int(self._phases > 0),
+            phased=int(self.phases > 0),
         )
 
     def macros(self, choice: Choice) -> dict[str, int | str]:
-        store_units = column_alignment(self.ground.problem.d) // 2
-        return super().macros(choice) | {"PHASED": self._phases > 0, "STORE_UNITS": store_units}
+        return super().macros(choice) | {"STORE_UNITS": column_alignment(self.ground.problem.d) // 2}
 
     def _slowness(self, choice: Choice) -> float:
         """The busiest multiprocessor's arithmetic and loads, with a preference for square waves of tiles."""
-        p, tile_m, tile_n, phases = self.ground.problem, choice["tile_m"], choice["tile_n"], self._phases or 1
-        tiles = ceil_div(p.m, tile_m) * ceil_div(p.n, tile_n * phases) * phases * p.batch
+        tiles, tile_m, tile_n = self.tile_count(choice), choice["tile_m"], choice["tile_n"]
         each = tile_m * tile_n + 40 * (tile_m + tile_n)
         return ceil_div(tiles, self.ground.sm_count) * each * (1 + 0.1 / min(choice["band"], 8))

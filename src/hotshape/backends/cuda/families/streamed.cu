@@ -1,6 +1,8 @@
 // For small outputs, where the time is that of reading the weights. A cluster shares one tile and divides k; each
 // block sends its partial sums straight into the shared memory of the block that adds them, always in rank order.
 //
+// With OVERLAID, that inbox takes the place of the ring once every block of the cluster has drained its own.
+//
 // The grid is (split, tiles along m, tiles along n × batch). The last warp loads, and the others multiply.
 
 constexpr u32 WARPS = TILE_M / 16;
@@ -12,7 +14,11 @@ INLINE u32 in_block(u32 address, u32 rank) {
 }
 
 INLINE void arrive_in_cluster() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
-INLINE void await_cluster() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+
+INLINE void meet_cluster() {
+    if (OVERLAID) arrive_in_cluster();  // otherwise the block has arrived at its start
+    asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
+}
 
 // All of C is read before any of D is written, so that the loads overlap although the two may be one matrix.
 template <int COUNT> INLINE void write(const Epilogue<Arguments> &epilogue, float (&sums)[COUNT], Tile at) {
@@ -24,18 +30,19 @@ template <int COUNT> INLINE void write(const Epilogue<Arguments> &epilogue, floa
 #pragma unroll
     for (int i = 0; i < COUNT; i++) {
         int row = at.row + row_of(i), col = at.col + col_of(i);
-        if (row < p.m && col < p.n) d[col * p.ldd + row] = pack(sums[i], 0);
+        if (row < p.m && col < at.n) d[col * p.ldd + row] = pack(sums[i], 0);
     }
 }
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS + 32) hotshape_gemm_streamed(const __grid_constant__ Arguments p) {
+extern "C" __global__ void __launch_bounds__(32 * WARPS + 32) hotshape_gemm_streamed(const __grid_constant__ Launch q) {
+    const Arguments &p = q.gemm;
     Ring ring(p);
     const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32, rank = blockIdx.x, split = p.split;
-    const u32 inbox = ring.spare_memory(), delivered = ring.spare_barrier(0);
+    const u32 inbox = OVERLAID ? ring.tile(0) : ring.spare_memory(), delivered = ring.spare_barrier(0);
     const u32 owned = (PIECES + split - 1 - rank) / split;  // piece i belongs to rank i % split
     const int first_step = rank * p.steps / split, end_step = (rank + 1) * p.steps / split;
     const int matrix = blockIdx.z / p.tiles_n;
-    const Tile tile{(int)blockIdx.y * TILE_M, ((int)blockIdx.z - matrix * p.tiles_n) * TILE_N, matrix, p.n};
+    const Tile tile{(int)blockIdx.y * TILE_M, ((int)blockIdx.z - matrix * p.tiles_n) * TILE_N, matrix, q.cols(matrix)};
 
     if (warp == WARPS) {
         ring.init(p, lane, WARPS);
@@ -43,21 +50,23 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS + 32) hotshape_gemm_stre
         publish_barriers();
     }
     __syncthreads();
-    if (split > 1) arrive_in_cluster();
+    if (split > 1 && !OVERLAID) arrive_in_cluster();
 
     if (warp == WARPS) {
-        if (lane == 0) ring.fill(p, p.b, 0, tile, first_step, end_step);
+        if (lane == 0) q.fill(ring, tile, first_step, end_step);
         __syncwarp();
-        if (split > 1) await_cluster();
+        if (split > 1) meet_cluster();
         return;
     }
     const Epilogue epilogue(p);
     if (BIAS && lane == 0 && tile.row + 16 * warp < p.m) asm volatile("prefetch.global.L2 [%0];" ::"l"(p.bias + tile.row + 16 * warp));
     float sums[1][SUMS] = {};
     ring.multiply(sums, warp / 4, end_step - first_step);
-    if (split == 1) return write(epilogue, sums[0], {tile.row + 16 * (int)warp, tile.col, matrix, p.n});
+    const Tile corner{tile.row + 16 * (int)warp, tile.col, matrix, tile.n};
+    if (rank == 0) q.add_head(sums, corner);
+    if (split == 1) return write(epilogue, sums[0], corner);
 
-    await_cluster();  // after which every inbox exists. Any earlier, racecheck would wait for the loading warp for ever
+    meet_cluster();  // after which every inbox exists. Any earlier, racecheck would wait for the loading warp for ever
     const u32 reciprocal = 0xffff / split + 1;
 #pragma unroll
     for (int i = 0; i < SUMS; i += 4) {
@@ -77,6 +86,6 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS + 32) hotshape_gemm_stre
             total[0] += part.x, total[1] += part.y, total[2] += part.z, total[3] += part.w;
         }
         u32 piece = slot * split + rank;
-        write(epilogue, total, {tile.row + 16 * (int)(piece % WARPS), tile.col + 8 * (int)(piece / WARPS), matrix, p.n});
+        write(epilogue, total, {tile.row + 16 * (int)(piece % WARPS), tile.col + 8 * (int)(piece / WARPS), matrix, tile.n});
     }
 }

@@ -16,17 +16,20 @@ from hotshape.backends.cuda.plans import STREAMED, HopperFields
 _TILES_M = (64, 128, 192)
 _WIDEST = 192
 _SPLITS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16)
-_STAGES = (2, 3, 4, 6, 8, 12, 16, 24)
+_STAGES = (2, 3, 4, 5, 6, 8, 12, 16, 24)
 _FEW_TOKENS = 256
 _HOPELESS = 2.0  # times the best estimate
 
 
 class StreamedFamily(HopperFamily):
     name = STREAMED
+    narrowest_phase = 96  # each phase reads all of A, which for fewer columns costs more than copying B
 
     def suits(self) -> bool:
         p = self.ground.problem
-        return min(p.m, p.n) <= _FEW_TOKENS or p.m * p.n * p.batch <= 128 * 64 * self.ground.sm_count
+        # The library divides k well for all but small outputs, but it would need a copy of a misaligned B.
+        most_for_each = 128 * (128 if self.phases else 64)
+        return min(p.m, p.n) <= _FEW_TOKENS or p.m * p.n * p.batch <= most_for_each * self.ground.sm_count
 
     def tilings(self) -> Iterable[Choice]:
         return promising(self._possible(), self._estimate_us, _HOPELESS)
@@ -41,19 +44,26 @@ class StreamedFamily(HopperFamily):
             split=choice["split"],
             fetch_bytes=choice["fetch_bytes"],
             store_bytes=2,
+            phased=int(self.phases > 0),
         )
 
+    def macros(self, choice: Choice) -> dict[str, int | str]:
+        return super().macros(choice) | {"OVERLAID": _is_overlaid(choice)}
+
     def features(self) -> tuple[str, ...]:
-        p = self.ground.problem
-        blocks = f"(ceil({p.m} / tile_m) * ceil({p.n} / tile_n) * split * {p.batch})"
+        p, phases = self.ground.problem, self.phases or 1
+        blocks = (
+            f"(ceil({p.m} / tile_m) * ceil({ceil_div(p.n, phases)} / tile_n) * split * {p.batch * phases})"
+        )
         busiest = f"ceil({blocks} / {self.ground.sm_count}) * (tile_m + tile_n) / split"
         return blocks, busiest, "stages * (tile_m + tile_n)", f"{blocks} * stages * tile_m"
 
     def _possible(self) -> Iterator[Choice]:
         p = self.ground.problem
         grain = 64 if p.trans_b == "T" else 8  # a contiguous n is loaded in whole rows of the swizzle
-        fewest = ceil_div(p.n, _WIDEST)
-        widths = sorted({grain * ceil_div(p.n, grain * fewest * parts) for parts in (1, 2, 3, 4, 8)})
+        cols = ceil_div(p.n, self.phases or 1)
+        fewest = ceil_div(cols, _WIDEST)
+        widths = sorted({grain * ceil_div(cols, grain * fewest * parts) for parts in (1, 2, 3, 4, 8)})
         for tile_m, tile_n, split in itertools.product(_TILES_M, widths, _SPLITS):
             if split > ceil_div(p.k, STEP) or tile_m - 64 >= p.m:
                 continue
@@ -68,7 +78,7 @@ class StreamedFamily(HopperFamily):
     def _estimate_us(self, choice: Choice) -> float:
         p, sms = self.ground.problem, self.ground.sm_count
         tile_m, tile_n, split = choice["tile_m"], choice["tile_n"], choice["split"]
-        blocks = ceil_div(p.m, tile_m) * ceil_div(p.n, tile_n) * p.batch * split
+        blocks = self.tile_count(choice) * split
         steps = ceil_div(p.k, STEP * split)
         waves = ceil_div(blocks, sms * min(4, SHARED_BYTES // _shared_bytes(choice)))
         turns = ceil_div(blocks, sms) * steps
@@ -84,4 +94,10 @@ class StreamedFamily(HopperFamily):
 def _shared_bytes(choice: Choice) -> int:
     pieces, split = choice["tile_m"] * choice["tile_n"] // 128, choice["split"]
     inbox_bytes = 512 * ceil_div(pieces, split) * split if split > 1 else 0
-    return RING_OVERHEAD_BYTES + choice["stages"] * stage_bytes(choice) + inbox_bytes
+    parts = choice["stages"] * stage_bytes(choice), inbox_bytes
+    return RING_OVERHEAD_BYTES + (max(parts) if _is_overlaid(choice) else sum(parts))
+
+
+def _is_overlaid(choice: Choice) -> bool:
+    """A large tile's inbox would leave room for few stages, which costs more than a later barrier does."""
+    return choice["tile_m"] * choice["tile_n"] >= 128 * 128
