@@ -22,7 +22,7 @@ def compare(result):
     print(f"\n{'problem':<28}{'default µs':>11}{'heuristic':>11}{'hotshape':>10}{'predicted':>11}")
     for row in result.problems:
         contest = stopwatch.Contest(backend, msgspec.convert(row.problem, Problem))
-        graphs = {"default": contest.candidate_graph(DEFAULT), "heuristic": contest.best_of_heuristic()}
+        graphs = {"default": contest.candidate_graph(DEFAULT), "heuristic": contest.best_of_heuristic()[0]}
         us = contest.time(graphs | {"hotshape": contest.winner_graph(row.winner)})
         rows.append(us)
         family = row.winner.family if row.winner else row.status

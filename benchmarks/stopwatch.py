@@ -5,6 +5,7 @@ A call's time is what it adds between two of PyTorch's own small kernels.
 
 import math
 import random
+import time
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from hotshape.space import DEFAULT, Candidate
 from hotshape.task import Gemm
 
 ROTATION_BYTES, FLUSH_BYTES = 300e6, 2**27
+SETTLING_MS, TURN_MS = 100, 1000  # the power controller swings with a period of one second
 TORCH_TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
 
 
@@ -82,13 +84,45 @@ class Contest:
         return self.candidate_graph(candidate)
 
     def best_of_heuristic(self):
-        """What nvmath-python and TunableOp find; chosen on samples of its own."""
+        """The most that nvmath-python or TunableOp could find, on samples of its own, and the seconds that
+        such a search takes. For a long GEMM the choice is better than they would make in that time.
+        """
+        started = time.monotonic()
         graphs = {choice: self.candidate_graph(choice) for choice in self._bench.heuristic_list()}
-        times = self.time(graphs, rounds=21)
-        return graphs[min(times, key=times.get)]
+        times, search_s = self._in_short_turns(graphs, rounds=21), time.monotonic() - started
+        if self._bench.runs_hot:
+            times = self._in_long_turns(graphs, list(graphs))
+        return graphs[min(times, key=times.get)], search_s
 
-    def time(self, graphs, rounds=101):
-        """µs a call for each graph, over interleaved rounds in random order.
+    def time(self, graphs):
+        """µs a call for each graph."""
+        if self._bench.runs_hot:
+            return self._in_long_turns(graphs, [*graphs, *reversed(graphs)])
+        return self._in_short_turns(graphs, rounds=101)
+
+    def _in_long_turns(self, graphs, order):
+        """Each graph runs alone at the power limit, so that it pays in clock speed for what it draws."""
+
+        def replay_ms(graph, count):
+            start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            start.record()
+            for _ in range(count):
+                graph.replay()
+            stop.record()
+            stop.synchronize()
+            return start.elapsed_time(stop) / count
+
+        spacers_ms, samples = replay_ms(self._spacers_alone, 100), {name: [] for name in graphs}
+        for name in order:
+            ms = replay_ms(graphs[name], 2)
+            for span_ms in (SETTLING_MS, TURN_MS):
+                ms = replay_ms(graphs[name], math.ceil(span_ms / ms))
+            samples[name].append((ms - spacers_ms) * 1e3 / len(self.operands))
+        time.sleep(TURN_MS / 1e3)  # so that the next problem finds the card cool
+        return {name: float(np.mean(each)) for name, each in samples.items()}
+
+    def _in_short_turns(self, graphs, rounds):
+        """Interleaved rounds in random order.
 
         The power limit moves the clock by a tenth within milliseconds, so each graph is set against the
         first within a round. Medians taken apart could each fall on another side of such a step.

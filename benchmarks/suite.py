@@ -48,9 +48,8 @@ def contend(backend, row, with_compile):
     problem = msgspec.convert(row.problem, Problem)
     contest = stopwatch.Contest(backend, problem)
     graphs = {"default": contest.candidate_graph(DEFAULT), "hotshape": contest.winner_graph(row.winner)}
-    started, keeps_strides = time.monotonic(), True
-    graphs["heuristic"] = contest.best_of_heuristic()
-    tuning_s = {"heuristic": time.monotonic() - started}
+    tuning_s, keeps_strides = {}, True
+    graphs["heuristic"], tuning_s["heuristic"] = contest.best_of_heuristic()
     if with_compile:
         started = time.monotonic()
         graphs["max-autotune"], keeps_strides = compiled_graph(contest)

@@ -93,26 +93,20 @@ def test_a_winner_that_loses_under_sustained_load_is_refused(tmp_path):
     assert "sustained" in problem.reason
 
 
-@pytest.mark.parametrize(("doubt", "winners"), [(0.0, [None, None]), (0.01, [{"x": 7}, None])])
-def test_a_tie_in_a_burst_may_win_where_it_is_raced(tmp_path, doubt, winners):
-    class RacesHot(SimulatedBackend):
-        noise, screening_doubt = 1e-4, doubt
+def test_a_raced_problem_is_weighed_by_its_time_in_the_race_even_without_a_winner(tmp_path):
+    class SlowsDown(SimulatedBackend):
+        noise = 1e-4
 
         def true_us(self, task, candidate, regime):
-            special = candidate.values.get("x") == 7
-            if regime == "hot":
-                return 110 if special and task.key == "wins" else 115
-            return 100 if candidate == DEFAULT else 100.5 if special else 105
+            if regime == "later":
+                return 115
+            return 100 if candidate == DEFAULT else 99
 
         def sample(self, task, rounds, regime, watch):
-            return super().sample(task, rounds, "hot", watch)
+            return super().sample(task, rounds, "later", watch)
 
-    problems = simulate([task("wins"), task("ties")], tmp_path, RacesHot()).problems
-    assert [problem.winner and problem.winner.params for problem in problems] == winners
-    # Whether or not they have a winner, raced problems are weighed by their time in the race.
-    assert [problem.default_us for problem in problems] == pytest.approx(
-        [115 if doubt else 100] * 2, rel=1e-3
-    )
+    (problem,) = simulate([task("t")], tmp_path, SlowsDown()).problems
+    assert (problem.winner, problem.default_us) == (None, pytest.approx(115, rel=1e-3))
 
 
 def test_a_default_is_not_called_kept_before_anything_was_tried(tmp_path):

@@ -36,7 +36,6 @@ class Baseline(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
     sample_s: float = 0.0  # wall time of one sample
     verify_s: float = 0.0  # estimated wall time of verifying one candidate
     other_regimes_s: float = 0.0  # and of a winner's rounds in the other regimes
-    screening_doubt: float = 0.0  # the share by which a finalist may have screened slower than the default
 
 
 class Trial(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):

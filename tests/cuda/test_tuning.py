@@ -35,6 +35,37 @@ def test_a_faulty_candidate_costs_only_itself(standin, tmp_path, fault, outcome)
     assert problem["speedup"] == pytest.approx(1 / 0.9, rel=1e-3)
 
 
+LONG_GEMM = "T,N,128,64,128,f64,1\n"  # which the stand-in runs at its roofline
+
+
+def test_a_long_gemm_that_wins_only_in_short_turns_keeps_its_default(standin, tmp_path):
+    (problem,) = tuned(standin, tmp_path, LONG_GEMM, "--budget", "60s", env={"STANDIN_THROTTLED": 1.25})[
+        "problems"
+    ]
+    assert problem["status"] == "default_kept"
+    assert "sustained regime, at 0.800" in problem["reason"]
+
+
+def test_the_lesser_gain_at_the_power_limit_is_told(standin, tmp_path):
+    (tmp_path / "shapes.csv").write_text(HEADER + LONG_GEMM)
+    flags = ("--out", tmp_path / "out", "--budget", "60s")
+    done = standin.tune(tmp_path / "shapes.csv", *flags, env={"STANDIN_THROTTLED": 0.8})
+    assert "power limit, as long GEMMs do, expect 1.250× in all.\n" in done.stdout
+    assert "Whole workload: 1.429×" in done.stdout
+
+
+def test_time_is_kept_for_heating_the_card_although_the_default_is_far_from_the_roofline(standin, tmp_path):
+    assert standin.scenario(time_for_other_regimes, dtype="f32") > 0.35
+
+
+def time_for_other_regimes(cublaslt, dtype):
+    from hotshape.problem import Problem
+    from hotshape.task import Gemm
+    from tests.cuda.machines import open_backend
+
+    return open_backend(cublaslt).open(Gemm(Problem.of(480, 480, 480, dtype)).task(1), None).other_regimes_s()
+
+
 def test_partial_sums_are_rounded_only_with_permission(standin, tmp_path):
     careful = tuned(standin, tmp_path, "T,N,48,8,256,bf16,3\n")["problems"][0]
     allowed = tuned(standin, tmp_path, "T,N,48,8,256,bf16,3\n", "--allow-reduced-precision")["problems"][0]

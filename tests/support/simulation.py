@@ -35,7 +35,6 @@ class SimulatedBackend(BenchBackend):
     size = 32
     noise = 0.01
     overhead_s = 1e-3  # of each sample
-    screening_doubt = 0.0
 
     def __init__(self, device="sim:0", seed=0):
         super().__init__()
@@ -89,9 +88,6 @@ class SimulatedBench(Bench):
 
     def other_regimes(self, candidate):
         return self.backend.regimes(self.task, candidate)
-
-    def screening_doubt(self):
-        return self.backend.screening_doubt
 
     def plan(self, candidate):
         return {}

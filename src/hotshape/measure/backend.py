@@ -14,6 +14,10 @@ from hotshape.trial import Baseline, Drift, Trial, Verification
 COLD = "cold"
 # Launched one by one from the host. A winner that loses only here is kept, for use inside graphs.
 EAGER = "eager"
+# Both sides in short turns, at the one low clock that a heated card leaves them.
+HEATED = "heated"
+# Each side alone for long, at the clock that its own draw of power leaves it.
+SUSTAINED = "sustained"
 
 
 class Backend(Protocol):

@@ -69,10 +69,6 @@ class Bench(abc.ABC):
         """Estimated wall time of the rounds in the other regimes."""
         return 0.0
 
-    def screening_doubt(self) -> float:
-        """How much slower than the default a candidate may screen, and still win where it is raced."""
-        return 0.0
-
     def close(self) -> None:  # noqa: B027 - most benches hold nothing
         pass
 
@@ -215,7 +211,6 @@ class BenchBackend(abc.ABC):
             sample_s=(watch.clock() - started) / count,
             verify_s=bench.verify_s,
             other_regimes_s=bench.other_regimes_s(),
-            screening_doubt=bench.screening_doubt(),
         )
 
     def _screen(self, batch: Batch, watch: Watch) -> Iterator[Trial | Drift]:

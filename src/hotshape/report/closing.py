@@ -5,7 +5,7 @@ from collections import Counter
 from rich import box
 from rich.table import Table
 
-from hotshape.measure.backend import EAGER
+from hotshape.measure.backend import EAGER, HEATED, SUSTAINED
 from hotshape.report.terminal import console, microseconds
 from hotshape.result import Result, Status, TaskResult
 from hotshape.text import plain
@@ -61,7 +61,24 @@ def caveats(result: Result) -> list[str]:
             f"Winners that are used only inside graphs: {len(in_graphs):,}, with "
             f"{sum(p.share or 0.0 for p in in_graphs):.1%} of the time."
         )
-    return lines + _interpolation_lines(result)
+    return lines + _interpolation_lines(result) + _power_lines(result)
+
+
+def _power_lines(result: Result) -> list[str]:
+    """The total again, with each winner at the lesser of its gains on a cool card and on a hot one."""
+    lost = sum(
+        p.share * max(0.0, 1 / hot - 1 / p.speedup)
+        for p in result.problems
+        if p.winner and p.share and p.speedup
+        for regime, hot in p.winner.other_regimes.items()
+        if regime in (HEATED, SUSTAINED)
+    )
+    hot_total = f"{1 / (1 / result.speedup + lost):.3f}"
+    if hot_total == f"{result.speedup:.3f}":
+        return []
+    return [
+        f"If the program holds the card at its power limit, as long GEMMs do, expect {hot_total}× in all."
+    ]
 
 
 def _interpolation_lines(result: Result) -> list[str]:

@@ -62,7 +62,6 @@ class Campaign:
         self._out_s: dict[int, float] = {}  # the likely length of each search job that is out, by its id
         self._postponed: set[str] = set()  # tasks whose next batch did not fit in the time
         self._at_limit = False  # whether the limit on trials has stopped a search
-        self._warmed_up = False  # whether the latest finish had a regime beside the usual one
         self._bets: dict[str, Bet] = {}  # of the tasks that can take a batch now
         self._finish_costs_s: dict[str, float] = {}  # of the tasks that still need a verdict
 
@@ -333,11 +332,7 @@ class Campaign:
         ]
         if not ready:
             return None
-        # While there is time for all, those that need sustained load follow each other and share its warm-up.
-        if self._warmed_up and sum(self._finish_costs_s.values()) <= remaining_s:
-            ready = [state for state in ready if state.has_other_regimes] or ready
         state = max(ready, key=operator.attrgetter("gain_us"))
-        self._warmed_up = state.has_other_regimes
         self._bets.pop(state.task.key, None)
         effort, winner = self._fitting_effort(state, remaining_s) or self._effort(state), state.winner
         state.wake()

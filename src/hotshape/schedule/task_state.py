@@ -95,7 +95,7 @@ class TaskState:
                 self.spent_s += record.cost_s
                 if (name := bytes(record.candidate)) in latest:
                     unjudged.discard(name)
-                elif record.us and record.default_us and record.us < record.default_us * self._finalist_limit:
+                elif record.us and record.default_us and record.us < record.default_us:
                     unjudged.add(name)
                 latest[name] = record
             elif isinstance(record, Verdict):
@@ -132,10 +132,6 @@ class TaskState:
         return self.task.calls * (self.default_us or 0.0)
 
     @property
-    def has_other_regimes(self) -> bool:
-        return bool(self.baseline and self.baseline.other_regimes_s)
-
-    @property
     def exhausted(self) -> bool:
         return self.search is not None and not (self.search.suggestions_left or self.search.open_families)
 
@@ -155,10 +151,6 @@ class TaskState:
     def finalist_count(self) -> int:
         return len(self._unjudged) + self._resting_finalists
 
-    @property
-    def _finalist_limit(self) -> float:
-        return 1 + (self.baseline.screening_doubt if self.baseline else 0.0)
-
     def _add_trial(self, trial: Trial) -> None:
         assert isinstance(self._trials, dict)
         replaces = self._trials.get(trial.candidate)
@@ -175,7 +167,7 @@ class TaskState:
         relative = trial.relative_time or 1.0
         if replaces:
             self.best_relative_time = min(1.0, *(t.relative_time or 1.0 for t in self.trials.values()))
-        elif trial.relative_time and relative < self._finalist_limit:
+        elif trial.relative_time and relative < 1:
             self._unjudged[trial.candidate] = relative
             self.best_relative_time = min(self.best_relative_time, relative)
         if self.search:

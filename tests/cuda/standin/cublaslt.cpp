@@ -181,7 +181,12 @@ int standin_matmul(const char *function, const Operation *op, const void *alpha_
     last_algo = algo, last_workspace = workspace, last_stream = stream;
     // The fast tile is fast only for few columns, so that a winner's range has an end.
     double relative = n > 64 && fast ? 1.3 : fastest ? 0.7 : fast ? 0.9 : algo.at[TILE] == TILE_128 && splits == 1 ? 1.0 : 1.1;
-    if (standin_spend(relative * (20 + m * n * k * D[BATCH] * 1e-4))) return 0;
+    double usual_us = 20 + m * n * k * D[BATCH] * 1e-4;
+    // The power limit catches up with the fastest only once it has had the card to itself for a while.
+    static thread_local double alone_us;
+    alone_us = fastest ? alone_us + relative * usual_us : 0;
+    if (alone_us > 5e4 && getenv("STANDIN_THROTTLED")) relative = atof(getenv("STANDIN_THROTTLED"));
+    if (standin_spend(relative * usual_us)) return 0;
 
     auto scale = [&](int operand, int64_t at) {
         return o[SCALES + operand] ? ((const float *)o[SCALES + operand])[o[SCALE_MODES + operand] ? at : 0] : 1.0;

@@ -13,13 +13,11 @@ from hotshape.backends.cuda.families.catalogue import GENERATED, source_digest
 from hotshape.backends.cuda.gemm_bench import GemmBench, Rig
 from hotshape.backends.cuda.nvrtc import Nvrtc
 from hotshape.backends.cuda.telemetry import Telemetry
-from hotshape.backends.cuda.timer import SUSTAINED, Timer
+from hotshape.backends.cuda.timer import Timer
 from hotshape.device import Device, Roofline
 from hotshape.errors import UnavailableError
-from hotshape.measure.backend import COLD
 from hotshape.measure.bench import Bench, BenchBackend
 from hotshape.measure.watch import Watch
-from hotshape.space import Candidate
 from hotshape.task import Gemm, Task, digest
 from hotshape.trial import Baseline, CandidateError, Outcome
 
@@ -101,14 +99,6 @@ class CudaBackend(BenchBackend):
             if baseline.us and isinstance(bench, GemmBench) and self._prepared < _PREPARED_EARLY:
                 self._prepared += 1
                 bench.prepare()
-
-    def sample(
-        self, task: Task, rounds: Sequence[Sequence[Candidate]], regime: str, watch: Watch
-    ) -> list[list[float]]:
-        """Screening is in bursts, but long GEMMs are raced and confirmed as they run in an application."""
-        bench = self._timed_bench(task, watch)
-        hot = regime == COLD and isinstance(bench, GemmBench) and bench.runs_hot
-        return super().sample(task, rounds, SUSTAINED if hot else regime, watch)
 
     def conditions(self) -> dict[str, str | int]:
         return self._telemetry.read()

@@ -21,15 +21,15 @@ from hotshape.backends.cuda.rotation import Rotation
 from hotshape.backends.cuda.space import Promise
 from hotshape.backends.cuda.timer import (
     EAGER_ROUNDS,
-    HEAT_S,
-    SUSTAINED,
+    HEATED_ROUNDS,
     SUSTAINED_ROUNDS,
-    SUSTAINED_SAMPLE_S,
     Timer,
+    heated_rounds_s,
+    sustained_rounds_s,
 )
 from hotshape.device import Roofline
 from hotshape.job import Survey
-from hotshape.measure.backend import COLD, EAGER
+from hotshape.measure.backend import COLD, EAGER, HEATED, SUSTAINED
 from hotshape.measure.bench import Bench
 from hotshape.measure.probes import exact_probes, verify_gemm
 from hotshape.problem import Problem
@@ -42,8 +42,6 @@ _ALL_REDUCTIONS = 7
 _HEAVY_SHARE = 0.5  # of the time spent on arithmetic at the peak rate, from which power limits the clock
 _LEAST_HEAVY_US = 8.0  # below this the host cannot keep the GPU loaded
 _LEAST_HOT_US = 50.0
-_BURST_DOUBT = 0.01
-_SAMPLES_A_FINISH = 200
 _MOST_LOADED = 64  # plans, each of which may hold a kernel in the GPU's memory
 
 
@@ -75,6 +73,7 @@ class GemmBench(Bench):
         self._problem = on_device(Gemm.of(task), self._context.gpu.sm_count)
         self._arithmetic_us = roofline.arithmetic_us(task)
         self._compute_bound = self._arithmetic_us >= max(roofline.memory_us(task), _LEAST_HEAVY_US)
+        self._is_long = self._compute_bound and self._arithmetic_us >= _LEAST_HOT_US
         self._rotation = Rotation(self._context, self._problem)
         self._descriptions: dict[Problem, Described] = {}
         self._described = self._describe(self._problem)
@@ -140,10 +139,14 @@ class GemmBench(Bench):
             self._us[candidate] = timer.once(*arguments)
         if regime == EAGER:
             return timer.eager(*arguments, launches, slot)
+        if regime == HEATED:
+            return timer.heated(*arguments, self._us[candidate], slot)
         if regime == SUSTAINED:
-            return timer.sustained(*arguments, self._us[candidate], slot)
-        self._us[candidate] = timer.cold(*arguments, launches, slot)
-        return self._us[candidate]
+            return timer.sustained(*arguments, self._us[candidate])
+        us = self._us[candidate] = timer.cold(*arguments, launches, slot)
+        if self._is_long and self._arithmetic_us >= _HEAVY_SHARE * us:
+            timer.rest(1e-6 * us * launches)  # at half duty the card stays below its power limit
+        return us
 
     def launch(self, candidate: Candidate, call: Call) -> None:
         loaded = self._loaded[candidate]
@@ -165,25 +168,26 @@ class GemmBench(Bench):
         return plan
 
     def other_regimes(self, candidate: Candidate) -> dict[str, int]:
-        regimes = {SUSTAINED: SUSTAINED_ROUNDS} if self._is_heavy and not self.runs_hot else {}
+        regimes = {}
+        if self.runs_hot:
+            regimes[SUSTAINED] = SUSTAINED_ROUNDS
+        elif self._is_heavy:
+            regimes[HEATED] = HEATED_ROUNDS
         # A program that waits on the host pays for each further launch.
         if plans.launches_several(self.plan(candidate)):
             regimes[EAGER] = EAGER_ROUNDS
         return regimes
 
     def other_regimes_s(self) -> float:
-        if self.runs_hot:  # one heating for the race, and one after verifying
-            return 2 * HEAT_S + _SAMPLES_A_FINISH * SUSTAINED_SAMPLE_S
-        return HEAT_S + 2 * SUSTAINED_ROUNDS * SUSTAINED_SAMPLE_S if self._is_heavy else 0.0
-
-    def screening_doubt(self) -> float:
-        return _BURST_DOUBT if self.runs_hot else 0.0
+        if self.runs_hot:
+            return sustained_rounds_s(self._default_us)
+        # A winner may be heavy although the default is not, and that is where most is to be gained.
+        return heated_rounds_s(self._default_us) if self._compute_bound else 0.0
 
     @property
     def runs_hot(self) -> bool:
         """Whether an application with such calls holds the card at its power limit."""
-        efficient = self._arithmetic_us >= _HEAVY_SHARE * self._default_us
-        return self._compute_bound and efficient and self._arithmetic_us >= _LEAST_HOT_US
+        return self._is_long and self._arithmetic_us >= _HEAVY_SHARE * self._default_us
 
     def close(self) -> None:
         for candidate in list(self._loaded):
