@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from hotshape.measure.bench import Bench
 from hotshape.result import Status
 from hotshape.space import DEFAULT
 from tests.support.simulation import SimulatedBackend, simulate, task
@@ -107,6 +108,13 @@ def test_a_raced_problem_is_weighed_by_its_time_in_the_race_even_without_a_winne
 
     (problem,) = simulate([task("t")], tmp_path, SlowsDown()).problems
     assert (problem.winner, problem.default_us) == (None, pytest.approx(115, rel=1e-3))
+
+
+def test_a_problem_whose_confirmation_could_not_fit_asks_for_more_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(Bench, "other_regimes_s", lambda self: 30.0)
+    (problem,) = simulate([task("t")], tmp_path, OneFastCandidate(), budget_s=20).problems
+    assert (problem.status, problem.trials) == (Status.OUT_OF_BUDGET, 0)
+    assert "raise --budget" in problem.reason
 
 
 def test_a_default_is_not_called_kept_before_anything_was_tried(tmp_path):

@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from hotshape.problem import Problem
+from hotshape.task import Gemm
+from tests.cuda.machines import open_backend
 from tests.support.cli import hotshape
 
 HEADER = "trans_a,trans_b,m,n,k,dtype,calls\n"
@@ -39,9 +42,8 @@ LONG_GEMM = "T,N,128,64,128,f64,1\n"  # which the stand-in runs at its roofline
 
 
 def test_a_long_gemm_that_wins_only_in_short_turns_keeps_its_default(standin, tmp_path):
-    (problem,) = tuned(standin, tmp_path, LONG_GEMM, "--budget", "60s", env={"STANDIN_THROTTLED": 1.25})[
-        "problems"
-    ]
+    result = tuned(standin, tmp_path, LONG_GEMM, "--budget", "60s", env={"STANDIN_THROTTLED": 1.25})
+    (problem,) = result["problems"]
     assert problem["status"] == "default_kept"
     assert "sustained regime, at 0.800" in problem["reason"]
 
@@ -55,15 +57,11 @@ def test_the_lesser_gain_at_the_power_limit_is_told(standin, tmp_path):
 
 
 def test_time_is_kept_for_heating_the_card_although_the_default_is_far_from_the_roofline(standin, tmp_path):
-    assert standin.scenario(time_for_other_regimes, dtype="f32") > 0.35
+    assert standin.scenario(time_for_other_regimes) > 0.35
 
 
-def time_for_other_regimes(cublaslt, dtype):
-    from hotshape.problem import Problem
-    from hotshape.task import Gemm
-    from tests.cuda.machines import open_backend
-
-    return open_backend(cublaslt).open(Gemm(Problem.of(480, 480, 480, dtype)).task(1), None).other_regimes_s()
+def time_for_other_regimes(cublaslt):
+    return open_backend(cublaslt).open(Gemm(Problem.of(480, 480, 480, "f32")).task(1), None).other_regimes_s()
 
 
 def test_partial_sums_are_rounded_only_with_permission(standin, tmp_path):

@@ -190,6 +190,9 @@ class Campaign:
         searched = any(state.selected and not self.given_up(state) for state in self.states.values())
         return searched and not unfinished and not self._busy
 
+    def is_postponed(self, state: TaskState) -> bool:
+        return state.task.key in self._postponed
+
     def given_up(self, state: TaskState) -> bool:
         return len(state.errors) >= _MOST_ERRORS
 

@@ -45,7 +45,7 @@ def _identity(task: Task) -> dict[str, Any]:
 
 
 def _default_us(state: TaskState) -> float | None:
-    """From the race where there was one, so that rows with and without a winner weigh alike on a hot card."""
+    """From the race where there was one, so that rows with and without a winner are weighed alike."""
     if (winner := state.winner) and winner.comparison:
         return winner.comparison.default_us
     return next((v.default_us for v in reversed(state.verdicts) if v.default_us), state.default_us)
@@ -118,4 +118,6 @@ def _status(campaign: Campaign, state: TaskState) -> tuple[Status, str | None]:
         return Status.OUT_OF_BUDGET, "the run ended before its finalists were confirmed"
     if state.trials or state.exhausted:
         return Status.DEFAULT_KEPT, None
+    if campaign.is_postponed(state):
+        return Status.OUT_OF_BUDGET, "too little time was left to search and then confirm; raise --budget"
     return Status.OUT_OF_BUDGET, "the run ended before its turn"

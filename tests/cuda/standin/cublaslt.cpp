@@ -1,8 +1,9 @@
 // A stand-in for libcublasLt, with one algorithm of a few configurations that really multiplies.
 //
 // The heuristic's first answer is tile 128x128 without a split; tile 64x64 split in two is the fastest.
-// STANDIN_FAULT plants a fault in that one. Like the real library it logs, wants aligned pointers for its
-// fast tile, and keeps partial sums in the workspace, so that two calls that share one go wrong.
+// STANDIN_FAULT plants a fault in that one, and STANDIN_THROTTLED gives its time, over the first answer's, at the
+// power limit. Like the real library it logs, wants aligned pointers for its fast tile, and keeps partial sums in
+// the workspace, so that two calls that share one go wrong.
 #include <unistd.h>
 
 #include <algorithm>
