@@ -16,7 +16,7 @@ from hotshape.schedule.campaign import Campaign
 from hotshape.schedule.summary import summarise, untouched
 from hotshape.schedule.team import Team, device_order
 from hotshape.schedule.transfer import Transfer
-from hotshape.settings import Settings
+from hotshape.settings import Settings, leeway_s
 from hotshape.store.database import Store
 from hotshape.store.history import own_history, read_history
 from hotshape.task import Task
@@ -106,7 +106,7 @@ class _Coordinator:
     def work(self, interrupted: threading.Event) -> None:
         budget_s = self._settings.budget_s
         # A job that overruns gets half of the tolerance that the budget promises, and is then cut off.
-        last_s = budget_s + max(2.0, 0.1 * budget_s) / 2 - self._writing_s
+        last_s = budget_s + leeway_s(budget_s) - self._writing_s
         while not interrupted.is_set() and self._elapsed_s < last_s:
             for team in self._teams.values():
                 for name, job in team.next_jobs(lambda: budget_s - self._writing_s - self._elapsed_s):

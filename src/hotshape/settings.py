@@ -31,6 +31,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             raise InputError(f"--seed is {self.seed}, but a seed cannot be negative.")
 
 
+def leeway_s(budget_s: float) -> float:
+    """Half of what a run may pass its budget by. The engine gets one half, and the report the other."""
+    return max(2.0, 0.1 * budget_s) / 2
+
+
 def parse_duration(text: str | float) -> float:
     """Seconds in `90`, `90s`, `2m` or `1h30m`."""
     if not isinstance(text, str):

@@ -131,7 +131,8 @@ class BenchBackend(abc.ABC):
     def sample(
         self, task: Task, rounds: Sequence[Sequence[Candidate]], regime: str, watch: Watch
     ) -> list[list[float]]:
-        self._timed_bench(task, watch)
+        if task.key not in self._default_us:
+            self._baseline(task, watch)
         candidates = list(dict.fromkeys(itertools.chain(*rounds)))
         self._build_ahead(task, candidates, watch)
         for candidate in candidates:
@@ -157,11 +158,6 @@ class BenchBackend(abc.ABC):
             self._benches[task.key] = self.open(task, watch)
         self._benches.move_to_end(task.key)
         return self._benches[task.key]
-
-    def _timed_bench(self, task: Task, watch: Watch) -> Bench:
-        if task.key not in self._default_us:
-            self._baseline(task, watch)
-        return self._bench(task, watch)
 
     def _built(self, task: Task, candidate: Candidate, watch: Watch) -> Bench:
         bench = self._bench(task, watch)

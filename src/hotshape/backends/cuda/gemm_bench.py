@@ -73,7 +73,6 @@ class GemmBench(Bench):
         self._problem = on_device(Gemm.of(task), self._context.gpu.sm_count)
         self._arithmetic_us = roofline.arithmetic_us(task)
         self._compute_bound = self._arithmetic_us >= max(roofline.memory_us(task), _LEAST_HEAVY_US)
-        self._is_long = self._compute_bound and self._arithmetic_us >= _LEAST_HOT_US
         self._rotation = Rotation(self._context, self._problem)
         self._descriptions: dict[Problem, Described] = {}
         self._described = self._describe(self._problem)
@@ -144,7 +143,7 @@ class GemmBench(Bench):
         if regime == SUSTAINED:
             return timer.sustained(*arguments, self._us[candidate])
         us = self._us[candidate] = timer.cold(*arguments, launches, slot)
-        if self._is_long and self._arithmetic_us >= _HEAVY_SHARE * us:
+        if self._reaches_power_limit(us):
             timer.rest(1e-6 * us * launches)  # at half duty the card stays below its power limit
         return us
 
@@ -187,7 +186,7 @@ class GemmBench(Bench):
     @property
     def runs_hot(self) -> bool:
         """Whether an application with such calls holds the card at its power limit."""
-        return self._is_long and self._arithmetic_us >= _HEAVY_SHARE * self._default_us
+        return self._reaches_power_limit(self._default_us)
 
     def close(self) -> None:
         for candidate in list(self._loaded):
@@ -197,6 +196,10 @@ class GemmBench(Bench):
     def _default_us(self) -> float:
         """Fixed, so that all decisions about the task agree."""
         return self._us.get(DEFAULT) or self.time(DEFAULT, 1, 0, COLD)
+
+    def _reaches_power_limit(self, us: float) -> bool:
+        """Whether a run of calls that each take `us` would."""
+        return self._compute_bound and self._arithmetic_us >= max(_LEAST_HOT_US, _HEAVY_SHARE * us)
 
     @property
     def _is_heavy(self) -> bool:

@@ -18,6 +18,7 @@ from hotshape.files import write_whole
 from hotshape.report.comparison import TableComparison
 from hotshape.report.terminal import warn
 from hotshape.result import Result
+from hotshape.settings import leeway_s
 from hotshape.store.result_files import REPORT_NAME
 from hotshape.workers.signals import uninterrupted
 
@@ -56,8 +57,7 @@ def _document() -> ModuleType:
 
 def reserve_s(problems: int, budget_s: float) -> float:
     """What a search has to leave of its budget. The page may use the leeway that the engine does not."""
-    leeway_s = max(2.0, 0.1 * budget_s) / 2
-    return min(budget_s / 2, max(0.0, _PAGE_S + _PROBLEM_S * problems - leeway_s))
+    return min(budget_s / 2, max(0.0, _PAGE_S + _PROBLEM_S * problems - leeway_s(budget_s)))
 
 
 def load_ahead() -> None:
