@@ -37,6 +37,7 @@ class BackendOptions(msgspec.Struct, frozen=True, kw_only=True):
     recorded_library: Library | None = None  # the one that the application loaded
     workspace_bytes: int = 256 * 2**20
     allow_reduced_precision: bool = False
+    same_bits: bool = False  # keep only winners whose output equals the default's bit for bit
     amd: AmdOptions = AmdOptions()
 
 
