@@ -1,10 +1,14 @@
 """Intervals for a speed-up, from paired rounds."""
 
 import math
+import random
 import statistics
 from collections.abc import Iterable, Sequence
+from typing import Generic, TypeVar
 
 from hotshape.trial import Comparison
+
+Side = TypeVar("Side")
 
 _Z = statistics.NormalDist().inv_cdf(0.975)
 _T_FOR_FEW_DEGREES = {1: 12.707, 2: 4.303, 3: 3.183, 4: 2.777}
@@ -22,6 +26,24 @@ def t_quantile(degrees: int) -> float:
         (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
     )
     return z + sum(term / degrees**power for power, term in enumerate(terms, start=1))
+
+
+class PairedRounds(Generic[Side]):
+    """An A/B test whose number of rounds is fixed beforehand. Each side goes first equally often, at random.
+
+    Time the sides of each of `orders` as they come, and give the times to `compare` in the same shape.
+    """
+
+    def __init__(self, default: Side, candidate: Side, count: int, rng: random.Random) -> None:
+        self._default_first = [index % 2 == 0 for index in range(count)]
+        rng.shuffle(self._default_first)
+        self.orders = [
+            [default, candidate] if first else [candidate, default] for first in self._default_first
+        ]
+
+    def compare(self, times: Iterable[Sequence[float]]) -> Comparison:
+        rounds = zip(self._default_first, times, strict=True)
+        return compare([(a, b) if default_first else (b, a) for default_first, (a, b) in rounds])
 
 
 def compare(rounds: Sequence[tuple[float, float]]) -> Comparison:
