@@ -7,8 +7,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hotshape.backends.cpu.loading import load as load
     from hotshape.backends.options import AmdOptions as AmdOptions
-    from hotshape.deploy.loading import load as load
+    from hotshape.deploy.capturing import capture as capture
+    from hotshape.deploy.running import run as run
+    from hotshape.deploy.running import run_environment as run_environment
     from hotshape.errors import HotshapeError as HotshapeError
     from hotshape.kernel_tuning.export import export_kernels as export_kernels
     from hotshape.kernel_tuning.tuning import tune_kernels as tune_kernels
@@ -34,10 +37,13 @@ _HOMES = {
     "Kernel": "kernels.definition",
     "Result": "result",
     "Workload": "workload.model",
+    "capture": "deploy.capturing",
     "export_kernels": "kernel_tuning.export",
-    "load": "deploy.loading",
+    "load": "backends.cpu.loading",
     "merge": "merging",
     "read_workload": "workload.reading",
+    "run": "deploy.running",
+    "run_environment": "deploy.running",
     "tune": "tuning",
     "tune_kernels": "kernel_tuning.tuning",
     "verify": "verifying.run",

@@ -1,7 +1,10 @@
 """Paths, and writing files so that a reader sees the old one or the new one, never a part."""
 
+import contextlib
 import os
+import re
 import secrets
+import stat
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,17 +19,48 @@ def as_paths(given: StrPath | Sequence[StrPath]) -> list[Path]:
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    """Follows a symbolic link, writes into a stream, and keeps the mode of a file that it replaces."""
+    data = content.encode() if isinstance(content, str) else content
     try:
+        if is_stream(path):
+            with path.open("ab") as stream:
+                stream.write(data)
+        else:
+            _replace(Path(os.path.realpath(path)), data)
+    except OSError as error:
+        raise HotshapeError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def is_stream(path: Path) -> bool:
+    """A FIFO, a device, or an open descriptor such as /dev/stdout, whatever that is redirected to."""
+    if re.fullmatch(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+", str(path)):
+        return True
+    try:
+        return stat.S_IFMT(path.stat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR)
+    except OSError:
+        return False
+
+
+def _replace(path: Path, data: bytes) -> None:
+    try:
+        old = path.stat()
+    except FileNotFoundError:
+        old = None
+    partial = path.parent / f".{path.name[:50]}.{secrets.token_hex(4)}.partial"
+    try:
+        partial.touch(0o600 if old else 0o666, exist_ok=False)
         with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            if old:
+                with contextlib.suppress(OSError):  # only root may give a file away
+                    os.fchown(file.fileno(), old.st_uid, old.st_gid)
+                with contextlib.suppress(OSError):  # some file systems have no modes
+                    os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+            file.write(data)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
-    except OSError as error:
-        raise HotshapeError(f"Cannot write {path}: {error.strerror}.") from error
     finally:
-        if partial.exists():
+        with contextlib.suppress(OSError):
             partial.unlink()
 
 

@@ -55,10 +55,11 @@ def test_an_amd_programs_log_is_recorded(calls):
 
 
 def test_when_nothing_is_recorded_the_reasons_are_given_and_the_file_is_kept(calls):
-    calls.write_text("earlier")
+    hotshape("capture", "-o", calls, "--", build_app(), "one")
+    earlier = calls.read_text()
     assert "loaded neither" in hotshape("capture", "-o", calls, "--", "true").stderr
     assert "but logged no GEMM" in hotshape("capture", "-o", calls, "--", build_app()).stderr
-    assert calls.read_text() == "earlier"
+    assert calls.read_text() == earlier
 
 
 def test_a_missing_program_has_a_shells_status(calls):

@@ -1,55 +1,73 @@
-"""The back ends by name. Each has a module `discovery` that looks at the machine without opening a device."""
+"""The back ends by name. Code outside this package asks a back end's plugin, and never tests its name."""
 
+import functools
 import importlib
-import os
-from typing import Any, Protocol, cast
+from typing import Any
 
 import msgspec
 
-from hotshape.backends.options import BackendOptions, Presence, backend_named, choose_devices
+from hotshape.backends.options import BackendOptions, backend_named
+from hotshape.backends.plugin import Plugin
 from hotshape.errors import InputError, UnavailableError
 from hotshape.job import WorkerSpec
+from hotshape.result import Result
 
-# In the order that `auto` prefers.
+# Those that `tune --backend` takes, in the order that `auto` prefers.
 BACKENDS = ("cuda", "hipblaslt", "cpu")
+ALL_BACKENDS = (*BACKENDS, "source", "replay")
 
 
-class Discovery(Protocol):
-    def presence(self, options: BackendOptions) -> Presence: ...
+@functools.cache
+def plugin(backend: str) -> Plugin:
+    """A name that is not known, as in a later release's result, gets a plugin that deploys nothing."""
+    if backend not in ALL_BACKENDS:
+        return Plugin(backend)
+    found: Plugin = importlib.import_module(f"hotshape.backends.{backend}.plugin").PLUGIN
+    return found
 
-    def worker_spec(self, device: str, options: BackendOptions) -> WorkerSpec: ...
+
+def plugin_of(table: Result) -> Plugin:
+    return plugin(table.devices[0].backend if table.devices else "")
 
 
-def discovery(backend: str) -> Discovery:
-    if backend not in BACKENDS:
-        raise InputError(f"There is no back end {backend!r}; choose from auto, {', '.join(BACKENDS)}.")
-    return cast(Discovery, importlib.import_module(f"hotshape.backends.{backend}.discovery"))
+def tables_by_plugin(result: Result) -> dict[Plugin, list[Result]]:
+    """Tables that name no device are left out."""
+    grouped: dict[Plugin, list[Result]] = {}
+    for table in result.tables:
+        if table.devices:
+            grouped.setdefault(plugin_of(table), []).append(table)
+    return grouped
+
+
+def derived_files(result: Result) -> dict[str, bytes | None]:
+    """Every file that any back end derives in a result folder. None says that it must not be there."""
+    files: dict[str, bytes | None] = {name: None for each in BACKENDS for name in plugin(each).file_headers}
+    for each, tables in tables_by_plugin(result).items():
+        files.update(each.derived_files(tables))
+    return files
+
+
+def is_derived(name: str, content: bytes) -> bool:
+    """Whether a file of this name and content is one that `derived_files` may replace or delete."""
+    headers = (plugin(each).file_headers.get(name) for each in BACKENDS)
+    return any(header is not None and content.startswith(header) for header in headers)
 
 
 def worker_specs(
     backend: str, devices: str | None, options: BackendOptions, *, tuning: bool = True
 ) -> list[WorkerSpec]:
     """Raises UnavailableError if the hardware found cannot be used, rather than move on to other."""
-    if backend == "auto" and (named := backend_named(devices)) is not None:
-        backend = named
-    if backend == "auto" and options.amd.hipblaslt:
-        backend = "hipblaslt"
+    if backend == "auto":
+        backend = backend_named(devices) or ("hipblaslt" if options.amd.hipblaslt else "auto")
+    if backend not in ("auto", *BACKENDS):
+        raise InputError(f"There is no back end {backend!r}; choose from auto, {', '.join(BACKENDS)}.")
     for name in BACKENDS if backend == "auto" else (backend,):
-        found = discovery(name).presence(options)
-        if found.devices or backend != "auto":
+        found = plugin(name).discovery.presence(options)
+        if found.devices:
             break
-    if found.missing:
-        way_out = (
-            " To tune for the processor instead, pass --backend cpu." if tuning and name != "cpu" else ""
-        )
-        raise UnavailableError(found.missing[0] + way_out)
-    chosen = choose_devices(name, devices, list(found.devices))
-    specs = [discovery(name).worker_spec(device, options) for device in chosen]
-    if name != "cpu":
-        return specs
-    cores = enumerate(sorted(os.sched_getaffinity(0)))
-    spare = tuple(core for index, core in cores if f"cpu:{index}" not in chosen)
-    return [msgspec.structs.replace(spec, build_cores=spare) for spec in specs]
+    if found.missing and tuning and name != "cpu":
+        raise UnavailableError(f"{found.missing[0]} To tune for the processor instead, pass --backend cpu.")
+    return plugin(name).worker_specs(found, devices, options)
 
 
 def offered_specs(backend: str, devices: str | None, options: dict[str, Any]) -> list[WorkerSpec]:

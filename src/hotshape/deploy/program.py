@@ -6,14 +6,16 @@ import resource
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn
 
-from hotshape.errors import HotshapeError
+from hotshape.errors import HotshapeError, InputError
+from hotshape.files import StrPath
 from hotshape.workers.signals import handled
 
 _FROM_TERMINAL = (signal.SIGINT, signal.SIGQUIT)
-_FORWARDED = (*_FROM_TERMINAL, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_STOPPING = (*_FROM_TERMINAL, signal.SIGTERM, signal.SIGHUP)
+_FORWARDED = (*_STOPPING, signal.SIGUSR1, signal.SIGUSR2)
 
 
 class LaunchError(HotshapeError):
@@ -22,6 +24,27 @@ class LaunchError(HotshapeError):
     def __init__(self, command: str, error: OSError) -> None:
         super().__init__(f"Cannot run {command}: {error.strerror}.")
         self.exit_status = 127 if isinstance(error, FileNotFoundError) else 126
+
+
+def as_command(command: Sequence[StrPath]) -> list[str]:
+    if isinstance(command, str) or not command:
+        raise InputError('Give the program and its arguments as a list, such as ["python", "serve.py"].')
+    return [os.fspath(word) for word in command]
+
+
+def applied(variables: Mapping[str, str | None]) -> dict[str, str]:
+    """Our environment with these changes; None unsets."""
+    return {name: value for name, value in {**os.environ, **variables}.items() if value is not None}
+
+
+def unstoppable(on_signal: Callable[[], object]) -> contextlib.AbstractContextManager[None]:
+    """For saving what a program did. The signals are handled, not ignored, which a child would inherit."""
+    return handled(_heeded(_STOPPING), lambda *_: on_signal())
+
+
+def _heeded(numbers: Sequence[signal.Signals]) -> list[signal.Signals]:
+    """A signal that is ignored here, as under nohup, stays ignored for the program."""
+    return [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
 
 
 def run_program(command: Sequence[str], environment: Mapping[str, str]) -> int:
@@ -34,8 +57,7 @@ def run_program(command: Sequence[str], environment: Mapping[str, str]) -> int:
         elif number not in _FROM_TERMINAL or not _in_foreground():  # a terminal signals the program itself
             process.send_signal(number)
 
-    # A signal that is ignored here, as under nohup, stays ignored for the program.
-    with handled([number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN], forward):
+    with handled(_heeded(_FORWARDED), forward):
         try:
             process = subprocess.Popen(command, env=environment, close_fds=False)
         except OSError as error:

@@ -1,112 +1,157 @@
-"""Run a program with a folder's winners, and find out what they did."""
+"""The job of `run`: start a program with a folder's winners, and find out what they did."""
 
 import contextlib
 import os
 import random
-import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from hotshape.deploy.counts import read_counts
-from hotshape.deploy.cuda_run import can_preload_from, cuda_environment, without_runtime
-from hotshape.deploy.program import run_program
-from hotshape.deploy.usage import Proof
-from hotshape.errors import InputError
-from hotshape.files import cache_dir
-from hotshape.measure.statistics import compare
-from hotshape.store.result_files import read_results
+import msgspec
+
+from hotshape.backends.plugin import Deployment, RunOptions, Variables
+from hotshape.backends.registry import tables_by_plugin
+from hotshape.backends.usage import Proof
+from hotshape.deploy.counts_folder import counts_folder
+from hotshape.deploy.outputs import RUN_REPORT, WORKLOAD, check_output
+from hotshape.deploy.program import applied, as_command, run_program, unstoppable
+from hotshape.errors import HotshapeError, InputError
+from hotshape.files import StrPath, is_stream, write_whole
+from hotshape.folders import make_folder
+from hotshape.measure import statistics
+from hotshape.settings import parse_size
+from hotshape.store.result_files import JSON_NAME, json_text, read_results
 from hotshape.trial import Comparison
 from hotshape.workload.model import Entry, Workload
 from hotshape.workload.own_format import write_workload
 
 MISSES_NAME = "misses.json"
+Warn = Callable[[str], object]
 
 
-class Deployment:
-    """Raises InputError, here or in `environment`, if the folder's winners cannot be used."""
+class RunResult(msgspec.Struct, frozen=True, kw_only=True):
+    status: int  # the program's; a signal's number is negated
+    proof: Proof | None = None  # None if the program had to run without the winners
+    comparison: Comparison | None = None
+    has_winners: bool = False
+    refusals: tuple[str, ...] = ()  # why winners were not deployed
+    notices: tuple[str, ...] = ()
 
-    def __init__(self, folder: Path, *, check: bool = False, scratch_limit_bytes: int | None = None) -> None:
-        self.folder = folder
-        self.result = read_results(folder)
-        self._check = check
-        self._scratch_limit_bytes = scratch_limit_bytes
-        self._amd = None
-        backends = {device.backend for table in self.result.tables for device in table.devices}
-        if backends == {"hipblaslt"}:
-            from hotshape.deploy.amd_run import AmdRun
 
-            if check:
-                raise InputError(f"--check is for NVIDIA GPUs, but {folder} is for AMD's; leave it out.")
-            self._amd = AmdRun(folder, self.result)
-        elif backends != {"cuda"}:
+def run(
+    folder: StrPath,
+    command: Sequence[StrPath] = (),
+    *,
+    check: bool = False,
+    compare: int | None = None,
+    counts: StrPath | None = None,
+    report: StrPath | None = None,
+    scratch_limit: str | int | None = None,
+    warn: Warn | None = None,
+) -> RunResult:
+    """Run a program with the winners in `folder`. Without a program, report on the counters in `counts`.
+
+    The arguments are the flags of `hotshape run`. `warn` is told each refusal before the program starts.
+    Raises HotshapeError only before then. Ctrl-C stops the program, and the result has its status.
+    """
+    folder, counts, report = Path(folder), counts and Path(counts), report and Path(report)
+    words = as_command(command) if command or not counts else []
+    if check and compare:
+        raise InputError("--check slows the program down, so it cannot go with --compare.")
+    if compare is not None and compare < 2:
+        raise InputError(f"--compare is {compare}, but an interval needs at least 2 pairs of runs.")
+    options = _options(check, scratch_limit, counts)
+    if report:
+        check_output(Path(report), RUN_REPORT)
+    try:
+        winners = _Winners(folder, options, warn)
+    except HotshapeError as error:
+        if check or compare or not words or not (folder / JSON_NAME).exists():
+            raise
+        refusal = f"{error} The program runs as before."
+        if warn:
+            warn(refusal)
+        return RunResult(status=run_program(words, os.environ), refusals=(refusal,))
+
+    with contextlib.nullcontext(Path(counts)) if counts else counts_folder() as counters:
+        environment = applied(winners.environment(counters))
+        status, comparison = 0, None
+        if compare:
+            with counts_folder() as aside:
+                status, comparison = _compare(words, applied(winners.baseline(aside)), environment, compare)
+        elif words:
+            status = run_program(words, environment)
+        proof, notices = winners.proof(counters)
+    result = RunResult(
+        status=status, proof=proof, comparison=comparison, has_winners=winners.any, refusals=winners.refusals
+    )
+    with unstoppable(lambda: None):
+        notices += _attempt(_save_misses, folder / MISSES_NAME, proof)
+    if report:
+        notices += _attempt(_save_report, Path(report), proof, comparison)
+    return msgspec.structs.replace(result, notices=tuple(notices))
+
+
+def run_environment(
+    folder: StrPath,
+    *,
+    check: bool = False,
+    counts: StrPath | None = None,
+    scratch_limit: str | int | None = None,
+    warn: Warn | None = None,
+) -> Variables:
+    """The variables that give any later program the winners; None says to unset one. Raises HotshapeError."""
+    options = _options(check, scratch_limit, counts, lasting=True)
+    return _Winners(Path(folder), options, warn).environment(Path(counts) if counts else None)
+
+
+def _options(
+    check: bool, limit: str | int | None, counts: StrPath | None, lasting: bool = False
+) -> RunOptions:
+    limit_bytes = None if limit is None else parse_size(limit)
+    if counts:
+        make_folder(Path(counts))
+    return RunOptions(check=check, scratch_limit_bytes=limit_bytes, lasting=lasting)
+
+
+class _Winners:
+    """Those of every back end in a folder that can run here. Raises HotshapeError if there is none."""
+
+    def __init__(self, folder: Path, options: RunOptions, warn: Warn | None) -> None:
+        self._deployments: list[Deployment] = []
+        self.any = False
+        errors = []
+        for plugin, tables in tables_by_plugin(read_results(folder)).items():
+            try:
+                if deployment := plugin.deployment(folder, tables, options):
+                    self._deployments.append(deployment)
+                    self.any |= any(row.winner for table in tables for row in table.problems)
+            except HotshapeError as error:
+                errors.append(error)
+        if errors and not self._deployments:
+            raise errors[0]
+        if not self._deployments:
             raise InputError(
                 f"{folder} holds no GPU winners; those for the CPU are used through hotshape.load."
             )
+        self.refusals = tuple(f"{error} The folder's other winners are used." for error in errors)
+        for refusal in self.refusals:
+            if warn:
+                warn(refusal)
 
-    def environment(self, home: Path, counts: Path | None) -> dict[str, str]:
-        """The variables to add. Files that they name are written into `home`."""
-        if self._amd is None:
-            limit = self._scratch_limit_bytes
-            return cuda_environment(self.result, home, counts, check=self._check, scratch_limit_bytes=limit)
-        if refusal := self._amd.check():
-            raise InputError(refusal)
-        return self._amd.environment(counts)
+    def environment(self, counts: Path | None) -> Variables:
+        return {name: value for each in self._deployments for name, value in each.environment(counts).items()}
 
-    @property
-    def unset(self) -> Sequence[str]:
-        """Variables that would keep the winners from running."""
-        return self._amd.unset if self._amd else ()
+    def baseline(self, counts: Path) -> Variables:
+        return {name: value for each in self._deployments for name, value in each.baseline(counts).items()}
 
-    def applied(self, variables: dict[str, str]) -> dict[str, str]:
-        return {name: value for name, value in os.environ.items() if name not in self.unset} | variables
-
-    def baseline(self, scratch: Path) -> dict[str, str]:
-        """The environment to compare with. Ours may hold the winners already, as after `--print-env`."""
-        ours = self.applied({})
-        return self._amd.without_winners(ours, scratch) if self._amd else without_runtime(ours)
-
-    def warnings(self, proof: Proof) -> list[str]:
-        if not (problems := self._amd.unverified(proof.problems) if self._amd else []):
-            return []
-        more = f" and {len(problems) - 1:,} more" if problems[1:] else ""
-        return [
-            f"hipBLASLt cannot tell {problems[0].label}{more} from a tuned problem of the same sizes, and "
-            f"may run its winner there UNVERIFIED. Tune again with {self.folder / MISSES_NAME} added."
-        ]
-
-    def proof(self, counts: Path) -> Proof:
-        return Proof.of(self._amd.counts(counts)) if self._amd else read_counts(counts)
-
-    def save_misses(self, proof: Proof) -> Path | None:
-        """Write the problems that had no winner as a workload, if there are any."""
-        missed = sorted(
-            (u for u in proof.problems if u.misses), key=lambda u: (u.problem.m, u.problem.n, u.problem.k)
-        )
-        path = self.folder / MISSES_NAME
-        if missed:
-            write_workload(path, Workload(tuple(Entry(u.problem, u.misses, u.origin) for u in missed)))
-            return path
-        if proof.calls:
-            with contextlib.suppress(OSError):
-                path.unlink()  # an earlier run's, which no longer holds
-        return None
+    def proof(self, counts: Path) -> tuple[Proof, list[str]]:
+        proofs = [(each, each.proof(counts)) for each in self._deployments]
+        warnings = [warning for each, proof in proofs for warning in each.warnings(proof)]
+        return Proof.joined([proof for _, proof in proofs]), warnings
 
 
-@contextlib.contextmanager
-def temporary_home() -> Iterator[Path]:
-    """In the cache if it can be, since /tmp is often mounted so that no library can be loaded from it."""
-    with contextlib.suppress(OSError):
-        cache_dir().mkdir(parents=True, exist_ok=True)
-    usable = os.access(cache_dir(), os.W_OK) and can_preload_from(cache_dir())
-    scratch = tempfile.TemporaryDirectory(
-        prefix="run-", dir=cache_dir() if usable else None, ignore_cleanup_errors=True
-    )
-    with scratch as name:
-        yield Path(name)
-
-
-def compare_runs(
+def _compare(
     command: Sequence[str], baseline: dict[str, str], environment: dict[str, str], pairs: int
 ) -> tuple[int, Comparison | None]:
     """Wall time without the winners and with them. A run that fails ends it, with its status."""
@@ -121,4 +166,40 @@ def compare_runs(
                 return status, None
             us[tuned] = (time.perf_counter() - started) * 1e6
         rounds.append((us[False], us[True]))
-    return 0, compare(rounds)
+    return 0, statistics.compare(rounds)
+
+
+def _attempt(step: Callable[..., list[str]], *arguments: object) -> list[str]:
+    """What a step has to say, its failure included: the status stays the program's."""
+    try:
+        return step(*arguments)
+    except HotshapeError as error:
+        return [str(error)]
+
+
+def _save_report(path: Path, proof: Proof, comparison: Comparison | None) -> list[str]:
+    document = proof.to_json()
+    if comparison:
+        document |= {"speedup": comparison.speedup, "speedup_ci": comparison.speedup_ci}
+    check_output(path, RUN_REPORT)  # the program may have written there meanwhile
+    write_whole(path, json_text(document))
+    return []
+
+
+def _save_misses(path: Path, proof: Proof) -> list[str]:
+    """Write the problems that had no winner as a workload, or delete an earlier run's list of them."""
+    missed = [Entry(usage.problem, usage.misses, usage.origin) for usage in proof.problems if usage.misses]
+    try:
+        if path.is_symlink() or is_stream(path):  # the folder may be someone else's
+            raise InputError(f"{path} is not a plain file, so it is left alone.")
+        check_output(path, WORKLOAD)
+    except InputError as error:
+        return [f"The calls without a winner were not saved. {error}"] if missed else []
+    if missed:
+        missed.sort(key=lambda entry: (entry.problem.m, entry.problem.n, entry.problem.k))
+        write_workload(path, Workload(tuple(missed)))
+        return [f"The calls without a winner are in {path}, which `tune` accepts."]
+    if proof.calls:
+        with contextlib.suppress(OSError):
+            path.unlink()
+    return []

@@ -3,7 +3,7 @@
 from rich import box
 from rich.table import Table
 
-from hotshape.deploy.usage import Proof
+from hotshape.backends.usage import Proof
 from hotshape.report.terminal import console
 from hotshape.text import plain
 from hotshape.trial import Comparison

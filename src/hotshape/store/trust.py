@@ -1,30 +1,43 @@
-"""Which programs a result may name. A result can come from anyone, and measuring it again runs them."""
+"""Which programs a result or a workload may name. Either can come from anyone, and measuring runs them."""
 
 import contextlib
 from pathlib import Path
 
+import msgspec
+
 from hotshape.errors import HotshapeError
 from hotshape.files import cache_dir, write_whole
+from hotshape.problem import Library
 from hotshape.result import Result
 from hotshape.task import digest
 
 _PROGRAMS = ("library", "bench", "tuner")  # among a device's details
 
 
+def remember_program(path: str) -> None:
+    """This user has just run it here."""
+    with contextlib.suppress(OSError, HotshapeError):  # a later command then asks for the path
+        _mark(path).parent.mkdir(parents=True, exist_ok=True)
+        write_whole(_mark(path), "")
+
+
 def remember_programs(result: Result) -> None:
-    """This user has just run them here."""
+    """Only for a result whose devices were all opened by this process, never for one that was read."""
     details = (device.details for table in result.tables for device in table.devices)
     for path in {str(each[name]) for each in details for name in _PROGRAMS if name in each}:
-        with contextlib.suppress(OSError, HotshapeError):  # `verify` then asks for the path
-            _mark(path).parent.mkdir(parents=True, exist_ok=True)
-            write_whole(_mark(path), "")
+        remember_program(path)
 
 
 def known_program(path: str | int | None) -> str | None:
-    """The path, if this user has tuned with it and it is still there."""
+    """The path, if this user has captured or tuned with it and it is still there."""
     if isinstance(path, str) and _mark(path).exists() and Path(path).is_absolute() and Path(path).is_file():
         return path
     return None
+
+
+def trusted(library: Library | None) -> Library | None:
+    """A workload's library keeps its version, which is checked, but its path only if that is known."""
+    return library and msgspec.structs.replace(library, path=known_program(library.path) or "")
 
 
 def _mark(path: str) -> Path:

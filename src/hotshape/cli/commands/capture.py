@@ -16,17 +16,19 @@ def capture(
     Example:
       hotshape capture -o calls.json -- python serve.py
     """
-    from hotshape.deploy import capture as recording
+    from hotshape.deploy import capturing
     from hotshape.deploy.program import exit_as
     from hotshape.report.terminal import warn
 
-    status, workload, notes = recording.capture(command, output)
-    if workload:
+    result = capturing.capture(command, output, warn=warn)
+    if workload := result.workload:
         library = f", made through {workload.library.path}" if workload.library else ""
         warn(f"Recorded {workload.calls:,} calls of {len(workload.entries):,} problems in {output}{library}.")
-    for note in notes:
-        warn(note)
-    exit_as(status)
+    for notice in result.notices:
+        warn(notice)
+    if result.error:
+        warn(result.error)
+    exit_as(result.status or (1 if result.error else 0))
 
 
 def register(app: Typer) -> None:

@@ -13,14 +13,14 @@ def devices(
       hotshape devices
     """
     from hotshape.backends.options import AmdOptions, BackendOptions
-    from hotshape.backends.registry import BACKENDS, discovery
+    from hotshape.backends.registry import BACKENDS, plugin
     from hotshape.store.result_files import json_text
 
     options = BackendOptions(
         cublas=str(cublas) if cublas else None,
         amd=AmdOptions(hipblaslt=str(hipblaslt) if hipblaslt else None),
     )
-    found = {name: discovery(name).presence(options) for name in BACKENDS}
+    found = {name: plugin(name).discovery.presence(options) for name in BACKENDS}
     if as_json:
         print(json_text({"schema": 1, "backends": {name: p._asdict() for name, p in found.items()}}), end="")
         return

@@ -1,0 +1,133 @@
+"""The environment in which an NVIDIA program runs with the winners."""
+
+import contextlib
+import os
+import re
+import struct
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from hotshape.backends.plugin import RunOptions, Variables
+from hotshape.backends.usage import Proof
+from hotshape.deploy.counts import read_counts
+from hotshape.deploy.plan_table import plan_table
+from hotshape.errors import HotshapeError, InputError
+from hotshape.files import cache_dir, write_whole
+from hotshape.folders import held, make_folder
+from hotshape.native.runtime import preload_library
+from hotshape.result import Result
+from hotshape.task import digest
+
+TABLE_NAME = "plans.bin"
+LIBRARY_NAME = "libhotshape.so"
+_CHECKED_HITS = 3
+_OUR_LIBRARY = re.compile(r"libhotshape(-[0-9a-f]+)?\.so")
+_SEPARATORS = re.compile(r"[\s:]")  # LD_PRELOAD is split at these, and has no way to escape them
+
+
+def table_bytes(tables: Sequence[Result]) -> bytes:
+    try:
+        return plan_table(msgspec.structs.replace(tables[0], other_models=tuple(tables[1:])))
+    except (LookupError, TypeError, ValueError, struct.error, msgspec.ValidationError) as error:
+        raise InputError(f"A winner in results.json is damaged ({error!r}); run `tune` again.") from error
+
+
+class CudaDeployment:
+    """The library and the table outlast the run: a server left in the background starts workers later."""
+
+    def __init__(self, folder: Path, tables: Sequence[Result], options: RunOptions) -> None:
+        self._options = options
+        table = table_bytes(tables)
+        self._library = _library_in(folder.absolute()) if options.lasting else runtime_library()
+        self._table = _table_file(folder.absolute(), table, options.lasting)
+
+    def environment(self, counts: Path | None) -> Variables:
+        limit = self._options.scratch_limit_bytes
+        optional = {
+            "HOTSHAPE_COUNTS": counts and counts.absolute(),
+            "HOTSHAPE_CHECK": _CHECKED_HITS if self._options.check else None,
+            "HOTSHAPE_SCRATCH_LIMIT": limit,
+        }
+        variables = {"LD_PRELOAD": preloading(self._library), "HOTSHAPE_PLANS": self._table, **optional}
+        return {name: str(value) for name, value in variables.items() if value is not None}
+
+    def baseline(self, counts: Path) -> Variables:
+        return {"LD_PRELOAD": preloading(None) or None}
+
+    def proof(self, counts: Path) -> Proof:
+        return read_counts(counts)
+
+    def warnings(self, proof: Proof) -> list[str]:
+        return []
+
+
+def preloading(library: Path | None) -> str:
+    """LD_PRELOAD. Others go first, since a sanitizer's runtime insists on it; an earlier one of ours goes."""
+    paths = _SEPARATORS.split(os.environ.get("LD_PRELOAD", ""))
+    others = [path for path in paths if path and not _OUR_LIBRARY.fullmatch(Path(path).name)]
+    return ":".join([*others, str(library)] if library else others)
+
+
+def runtime_library() -> Path:
+    """The one copy that all runs share, under a name that LD_PRELOAD can hold."""
+    library = preload_library()
+    if not _SEPARATORS.search(str(library)):
+        return library
+    folder = Path(tempfile.gettempdir(), f"hotshape-{os.getuid()}")
+    with contextlib.suppress(OSError):
+        folder.mkdir(mode=0o700, exist_ok=True)
+        found = folder.lstat()
+        if found.st_uid == os.getuid() and not found.st_mode & 0o077 and not _SEPARATORS.search(str(folder)):
+            if not (folder / library.name).exists():
+                write_whole(folder / library.name, library.read_bytes())
+            return folder / library.name
+    raise InputError(
+        f"LD_PRELOAD cannot name {library}; set HOTSHAPE_CACHE to a path without spaces and colons."
+    )
+
+
+def _library_in(folder: Path) -> Path:
+    """Printed variables may be used on another machine, or after the cache was emptied."""
+    if _SEPARATORS.search(str(folder)):
+        raise InputError(f"LD_PRELOAD cannot name a file in {folder}; use a path without spaces and colons.")
+    _write_ours(folder / LIBRARY_NAME, preload_library().read_bytes(), b"HOTSHAPE_PLANS")
+    return folder / LIBRARY_NAME
+
+
+def _table_file(folder: Path, table: bytes, lasting: bool) -> Path:
+    """The folder's own if it can be, since that one loses a winner as soon as the folder does."""
+    path = folder / TABLE_NAME
+    try:
+        if not _holds(path, table):
+            with held(folder):
+                _write_ours(path, table, b"hotshape")
+    except HotshapeError:
+        if lasting:
+            raise
+        path = cache_dir() / "plans" / f"{digest(os.fsencode(folder.resolve()).hex())}.bin"
+        make_folder(path.parent)
+        write_whole(path, table)
+    return path
+
+
+def _write_ours(path: Path, content: bytes, mark: bytes) -> None:
+    """Replaces only a file that holds `mark`, as each of ours does."""
+    if _holds(path, content):
+        return
+    if os.path.lexists(path) and not (path.is_file() and mark in _content(path)):
+        raise InputError(f"{path} was not written by hotshape; move it away.")
+    write_whole(path, content)
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    return path.is_file() and _content(path) == content
+
+
+def _content(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error

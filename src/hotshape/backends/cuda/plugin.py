@@ -1,0 +1,72 @@
+"""NVIDIA GPUs: captured through cuBLASLt's log, and deployed by the preloaded runtime."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import msgspec
+
+from hotshape.backends.options import BackendOptions
+from hotshape.backends.plugin import Captured, Choices, Deployment, Plugin, RunOptions, Variables
+from hotshape.device import Device
+from hotshape.errors import InputError
+from hotshape.problem import Library
+from hotshape.result import Result
+from hotshape.store.trust import known_program
+
+_PRINT_VERSION = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).cublasLtGetVersion())"
+
+
+class CudaPlugin(Plugin):
+    token_ranges = True
+    export_formats = ("tunableop",)
+    file_headers: ClassVar[Mapping[str, bytes]] = {"plans.bin": b"hotshape"}
+
+    def options_of(self, device: Device, choices: Choices) -> BackendOptions:
+        cublas = choices.cublas or known_program(device.details.get("library"))
+        return msgspec.structs.replace(super().options_of(device, choices), cublas=cublas)
+
+    def stored_plans(self, table: Result) -> dict[str, dict[str, Any]]:
+        from hotshape.backends.cuda.plans import with_binaries
+
+        plans = {row.key: row.winner.plan for row in table.problems if row.winner}
+        try:
+            return dict(zip(plans, with_binaries(list(plans.values())), strict=True))
+        except (KeyError, TypeError) as error:
+            raise ValueError(f"a plan lacks {error}") from error
+
+    def capture_environment(self, folder: Path) -> Variables:
+        return {
+            "CUBLASLT_LOG_LEVEL": None,  # a level, whatever its value, makes the library ignore the mask
+            "CUBLASLT_LOG_MASK": "18",  # calls, and heuristic queries, which tell the workspace offered
+            "CUBLASLT_LOG_FILE": str(folder / "cublaslt.%i.log"),
+        }
+
+    def captured(self, folder: Path, loaded: Sequence[Path]) -> Captured:
+        ours = [path for path in loaded if path.name.startswith(("libcublasLt.", "libcublasLt-"))]
+        return Captured(sorted(folder.glob("cublaslt.*.log")), [_library(path) for path in ours])
+
+    def derived_files(self, tables: Sequence[Result]) -> dict[str, bytes]:
+        from hotshape.backends.cuda.deployment import TABLE_NAME, table_bytes
+
+        try:
+            return {TABLE_NAME: table_bytes(tables)}
+        except InputError:  # `run` says which winner is damaged; until then no table serves
+            return {}
+
+    def deployment(self, folder: Path, tables: Sequence[Result], options: RunOptions) -> Deployment:
+        from hotshape.backends.cuda.deployment import CudaDeployment
+
+        return CudaDeployment(folder, tables, options)
+
+
+def _library(path: Path) -> Library:
+    command = [sys.executable, "-I", "-c", _PRINT_VERSION, os.fspath(path)]
+    version = subprocess.run(command, capture_output=True, start_new_session=True).stdout.strip()
+    return Library("cublasLt", str(path), version.decode() if version.isdigit() else "")
+
+
+PLUGIN = CudaPlugin("cuda")

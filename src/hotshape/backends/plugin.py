@@ -1,0 +1,174 @@
+"""What the rest of hotshape may ask of a back end, outside its workers (for those, see measure/backend.py).
+
+Each back end has a module `plugin` whose `PLUGIN` overrides what applies to it. These modules are imported
+by most commands, so they import the heavy parts only where used.
+"""
+
+import dataclasses
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, cast
+
+import msgspec
+
+from hotshape.backends.options import BackendOptions, Presence, choose_devices
+from hotshape.backends.usage import Proof
+from hotshape.device import Device
+from hotshape.errors import InputError, UnavailableError
+from hotshape.job import WorkerSpec
+from hotshape.problem import Library
+from hotshape.result import Result
+from hotshape.settings import Settings
+
+if TYPE_CHECKING:
+    from hotshape.engine import Progress
+    from hotshape.store.database import Store
+    from hotshape.workload.model import Workload
+
+Variables = dict[str, str | None]  # changes to a program's environment; None unsets
+
+
+class Discovery(Protocol):
+    """A back end's module `discovery`, which looks at the machine without opening a device."""
+
+    def presence(self, options: BackendOptions) -> Presence: ...
+
+    def worker_spec(self, device: str, options: BackendOptions) -> WorkerSpec: ...
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LocalRun:
+    """One `tune` on this machine's devices."""
+
+    search: Callable[["Workload", Settings], Result]  # the engine's own search
+    specs: Sequence[WorkerSpec]
+    options: BackendOptions
+    folder: Path
+    store: "Store"
+    progress: "Progress | None"
+    started: float  # on time.monotonic
+
+
+@dataclasses.dataclass(frozen=True)
+class Choices:
+    """What the user gave `verify`. Otherwise a program is the one that tuned here, or the one found."""
+
+    device: str | None = None
+    cublas: str | None = None
+    hipblaslt: str | None = None
+    tuners: tuple[Path, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    check: bool = False  # compute each winner's first calls both ways
+    scratch_limit_bytes: int | None = None
+    lasting: bool = False  # the variables are printed, to be used at any later time
+
+
+class Captured(NamedTuple):
+    files: Sequence[Path] = ()  # that `read_workload` reads
+    libraries: Sequence[Library] = ()  # that the calls went through, the most used first
+
+
+class Deployment(Protocol):
+    """One back end's winners, ready for a program. `counts` is a folder that all back ends share."""
+
+    def environment(self, counts: Path | None) -> Variables:
+        """Files that it names, other than in `counts`, outlast the run, as the program's children may."""
+
+    def baseline(self, counts: Path) -> Variables:
+        """Takes the winners out of an environment that may hold them, for `run --compare`."""
+
+    def proof(self, counts: Path) -> Proof: ...
+
+    def warnings(self, proof: Proof) -> list[str]: ...
+
+
+class Plugin:
+    tunes_kernels = False  # its subjects are cases of users' kernels, not GEMMs
+    token_ranges = False  # one winner may serve a range of token counts
+    export_formats: tuple[str, ...] = ()
+    file_headers: ClassVar[Mapping[str, bytes]] = {}  # how each file that it may derive begins, by name
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    # Tuning
+
+    @property
+    def discovery(self) -> Discovery:
+        try:
+            return cast(Discovery, importlib.import_module(f"hotshape.backends.{self.name}.discovery"))
+        except ModuleNotFoundError as error:
+            raise InputError(f"There is no back end {self.name!r} with devices to open.") from error
+
+    def worker_specs(self, found: Presence, devices: str | None, options: BackendOptions) -> list[WorkerSpec]:
+        if found.missing:
+            raise UnavailableError(found.missing[0])
+        chosen = choose_devices(self.name, devices, list(found.devices))
+        return [self.discovery.worker_spec(device, options) for device in chosen]
+
+    def check_options(self, options: BackendOptions, where: str) -> None:
+        """Raises InputError for an option that would be ignored."""
+        if options.amd.lock_clocks or options.amd.swizzle_a:
+            raise InputError(
+                f"--lock-clocks and --swizzle-a are for local AMD GPUs, but this run is on {where}."
+            )
+
+    def tune(self, run: LocalRun, workload: "Workload", settings: Settings) -> Result:
+        """Its policy round the engine's search."""
+        return run.search(workload, settings)
+
+    # Verifying
+
+    def reopen(self, table: Result, choices: Choices) -> list[WorkerSpec]:
+        """This machine's devices, set up as the table's were. Raises ValueError for foreign settings."""
+        options = self.options_of(table.devices[0], choices)
+        return self.worker_specs(self.discovery.presence(options), choices.device, options)
+
+    def options_of(self, device: Device, choices: Choices) -> BackendOptions:
+        versions = device.versions
+        options = BackendOptions(
+            allow_reduced_precision=versions.get("reduced_precision") == "true",
+            same_bits=versions.get("same_bits") == "true",
+        )
+        workspace_bytes = int(versions.get("workspace_bytes", options.workspace_bytes))
+        return msgspec.structs.replace(options, workspace_bytes=workspace_bytes)
+
+    def stored_plans(self, table: Result) -> dict[str, dict[str, Any]]:
+        """By key, where a stored plan runs as it is and is not built again. Raises ValueError."""
+        return {}
+
+    # Capturing
+
+    def capture_environment(self, folder: Path) -> Variables:
+        """Makes a program record its calls in `folder`, which all back ends share."""
+        return {}
+
+    def captured(self, folder: Path, loaded: Sequence[Path]) -> Captured:
+        """`loaded` has every shared library that the program loaded, the most used first."""
+        return Captured()
+
+    # Deploying
+
+    def derived_files(self, tables: Sequence[Result]) -> dict[str, bytes]:
+        """Its files in a result folder, by name. They depend on its tables alone, and none may be stale."""
+        return {}
+
+    def notices(self, tables: Sequence[Result]) -> list[str]:
+        """What the user must still do before these tables deploy, after a merge or a run on a cluster."""
+        return []
+
+    def deployment(self, folder: Path, tables: Sequence[Result], options: RunOptions) -> Deployment | None:
+        """None if `run` is not how its winners are used. Raises HotshapeError if they cannot run here."""
+        return None
+
+    def how_to_use(self, folder: Path, quote: Callable[[Path], str]) -> tuple[str, str] | None:
+        """A heading and a command to paste. `quote` makes one shell word of a path."""
+        return "Run your program with it", f"hotshape run {quote(folder)} -- python serve.py"
+
+    def exporter(self, format_name: str) -> Any:
+        """Its side of one of `export_formats`: its module of that name."""
+        return importlib.import_module(f"hotshape.backends.{self.name}.{format_name}")

@@ -1,0 +1,86 @@
+"""What a deployed program did with its winners."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from hotshape.problem import Origin, Problem
+
+
+class Usage(msgspec.Struct, frozen=True):
+    """One process's calls of one problem."""
+
+    problem: Problem
+    process: int
+    hits: int = 0
+    misses: int = 0  # calls with no winner
+    fallbacks: dict[str, int] = {}  # calls that had a winner and ran something else, by reason
+    checked: int = 0  # hits that `--check` also computed the original way
+    disagreed: int = 0
+    worst_error: float = 0.0  # among those, as a share of the tolerance
+    origin: Origin = Origin()
+
+    @property
+    def calls(self) -> int:
+        return self.hits + self.misses + sum(self.fallbacks.values())
+
+    def plus(self, other: "Usage") -> "Usage":
+        return msgspec.structs.replace(
+            self if self.calls >= other.calls else other,
+            hits=self.hits + other.hits,
+            misses=self.misses + other.misses,
+            fallbacks=dict(Counter(self.fallbacks) + Counter(other.fallbacks)),
+            checked=self.checked + other.checked,
+            disagreed=self.disagreed + other.disagreed,
+            worst_error=max(self.worst_error, other.worst_error),
+        )
+
+
+class Proof(msgspec.Struct, frozen=True):
+    """A whole run's calls, by problem, the most frequent first."""
+
+    problems: tuple[Usage, ...]
+    processes: int
+    # Calls that no problem describes, or that came after the counters were full.
+    undescribed_hits: int = 0
+    undescribed_others: int = 0
+
+    @classmethod
+    def of(cls, usages: Sequence[Usage], undescribed_hits: int = 0, undescribed_others: int = 0) -> "Proof":
+        merged: dict[Problem, Usage] = {}
+        for usage in usages:
+            merged[usage.problem] = merged[usage.problem].plus(usage) if usage.problem in merged else usage
+        ranked = tuple(sorted(merged.values(), key=lambda usage: -usage.calls))
+        return cls(ranked, len({usage.process for usage in usages}), undescribed_hits, undescribed_others)
+
+    @classmethod
+    def joined(cls, proofs: Sequence["Proof"]) -> "Proof":
+        """Those of several back ends, as one."""
+        usages = [usage for proof in proofs for usage in proof.problems]
+        hits = sum(proof.undescribed_hits for proof in proofs)
+        others = sum(proof.undescribed_others for proof in proofs)
+        processes = sum(proof.processes for proof in proofs)
+        return msgspec.structs.replace(cls.of(usages, hits, others), processes=processes)
+
+    @property
+    def hits(self) -> int:
+        return self.undescribed_hits + sum(usage.hits for usage in self.problems)
+
+    @property
+    def calls(self) -> int:
+        return self.undescribed_hits + self.undescribed_others + sum(usage.calls for usage in self.problems)
+
+    def to_json(self) -> dict[str, Any]:
+        names = ("calls", "hits", "misses", "fallbacks", "checked", "disagreed", "worst_error")
+        rows = [
+            msgspec.to_builtins(u.problem) | {name: getattr(u, name) for name in names} for u in self.problems
+        ]
+        return {
+            "schema": 1,
+            "calls": self.calls,
+            "hits": self.hits,
+            "processes": self.processes,
+            "problems": rows,
+        }
