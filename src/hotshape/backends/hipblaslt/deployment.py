@@ -167,7 +167,7 @@ class Deployment:
         apis = {request: api for request, (_, problem) in unchecked.items() if (api := _api(problem))}
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, override.FILE_NAME)
-            path.write_text(override.override_text(self._runner.installation, plans))
+            path.write_text(override.text_for(self._result.devices[0], plans))
             in_force = {override.VARIABLE: str(path)}
             for request, answer in self._runner.answers([r for r in unchecked if r not in apis], in_force):
                 self._drop_unless_picked(*unchecked.pop(request), answer)

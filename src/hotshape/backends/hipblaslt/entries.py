@@ -2,12 +2,14 @@
 
 import bisect
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from hotshape.backends.hipblaslt import spelling
 from hotshape.backends.hipblaslt.spelling import OverrideKey
+from hotshape.device import Device
 from hotshape.problem import Problem
-from hotshape.result import Status, TaskResult, gemm_of
+from hotshape.result import Result, Status, TaskResult, Winner, gemm_of
+from hotshape.trial import Outcome
 
 # The sizes that follow the token count: n, or k in a weight's gradient.
 _TOKEN_SIZES = ("n", "k")
@@ -32,6 +34,47 @@ class FileEntry:
 
 def key_of(problem: Problem, layout: str) -> OverrideKey:
     return OverrideKey.of(spelling.cells(problem), with_b_type=layout != "rows")
+
+
+def layout_of(device: Device) -> str:
+    return str(device.details.get("override_layout", ""))
+
+
+def by_entry(table: Result) -> dict[OverrideKey, list[TaskResult]]:
+    """The table's problems, by the row of the override file that would serve them."""
+    entries: dict[OverrideKey, list[TaskResult]] = {}
+    for row in table.problems:
+        entries.setdefault(key_of(gemm_of(row).problem, layout_of(table.devices[0])), []).append(row)
+    return entries
+
+
+def settled_winner(table: Result, members: Sequence[TaskResult]) -> Winner | None:
+    """The entry's solution, if each of its problems verified it or is known not to be changed by it."""
+    winner = next((member.winner for member in members if member.winner), None)
+    if winner is None:
+        return None
+    for member in members:
+        if member.winner:
+            agrees = member.verified and member.winner.params == winner.params
+            agrees = agrees and not member.winner.plan.get("not_picked")
+        else:
+            agrees = _is_unaffected(table, member, winner)
+        if not agrees:
+            return None
+    return winner
+
+
+def _is_unaffected(table: Result, member: TaskResult, winner: Winner) -> bool:
+    """Whether the solution is the problem's default anyway, or the library refuses it for the problem."""
+    if member.default == f"solution {winner.params['index']}":
+        return True
+    if "unaffected" in winner.plan or "variants" in winner.plan:
+        return member.key in winner.plan.get("unaffected", ())
+    # Earlier releases kept no such list, but their `tune` left a winner only in a settled entry.
+    if (member.reason or "").endswith("leaves it as it was"):
+        return True
+    on_cluster = any("without --scheduler" in notice for notice in table.notices)
+    return not (table.merged or on_cluster or member.failures.keys() - {Outcome.UNSUPPORTED})
 
 
 def file_entries(results: Iterable[TaskResult], layout: str) -> list[FileEntry]:

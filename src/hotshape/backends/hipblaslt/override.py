@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from hotshape.backends.hipblaslt.entries import by_entry, layout_of, settled_winner
 from hotshape.backends.hipblaslt.output import split_cells
-from hotshape.backends.hipblaslt.program import Installation
 from hotshape.backends.hipblaslt.spelling import OverrideKey
+from hotshape.device import Device
+from hotshape.result import Result
 
 FILE_NAME = "tuning.txt"
 VARIABLE = "HIPBLASLT_TUNING_OVERRIDE_FILE"
@@ -21,24 +23,29 @@ _FIXED_COLUMNS = tuple(
 )
 
 
-def override_text(installation: Installation, plans: Iterable[Mapping[str, Any]]) -> str:
-    """A record for each key; plans that share a key name the same solution."""
-    headed = installation.layout == "headed"
-    columns = installation.record_columns or _FIXED_COLUMNS
-    records: dict[OverrideKey, str] = {}
+def override_text(table: Result) -> str | None:
+    """The file for one table of results, or None if its library reads no such file."""
+    if not layout_of(table.devices[0]):
+        return None
+    winners = (settled_winner(table, members) for members in by_entry(table).values())
+    return text_for(table.devices[0], [winner.plan for winner in winners if winner])
+
+
+def text_for(device: Device, plans: Iterable[Mapping[str, Any]]) -> str:
+    lines = []
     for plan in plans:
         cells = {
             **plan["row"],
-            **dict.fromkeys(("solution_index", "soulution_index"), plan["solution_index"]),
-            "kernel_name": plan["kernel_name"],
-            "gcnArchName": installation.target,
-            "CUs": installation.compute_units,
+            "solution_index": plan["solution_index"],
+            "gcnArchName": device.details["target"],
+            "CUs": device.versions["compute_units"],
         }
-        row = [str(cells.get(column, 0)) for column in columns]
-        lines = (columns, row) if headed else (row,)  # a header serves only the one row after it
-        record = "".join(f"{_INDENT}{','.join(line)}\n" for line in lines)
-        records.setdefault(OverrideKey.of(plan["row"], headed), record)
-    return f"{_VERSION_PREFIX}{installation.revision}\n" + "".join(records.values())
+        if layout_of(device) == "headed":  # a header serves only the one row after it
+            lines += [list(cells), list(cells.values())]
+        else:
+            lines.append([cells.get(column, 0) for column in _FIXED_COLUMNS])
+    records = "".join(f"{_INDENT}{','.join(map(str, line))}\n" for line in lines)
+    return f"{_VERSION_PREFIX}{device.versions['revision']}\n{records}"
 
 
 def revision_of(text: str) -> str | None:

@@ -107,11 +107,9 @@ class Session:
         return None if ours else (path, text)
 
     def _write(self, result: Result) -> None:
-        installation = self._runner.installation
-        if not installation.layout:
+        if (text := override.override_text(result)) is None:
             self._notice("This hipBLASLt reads no override file; that takes ROCm 6.4 or later.")
             return
-        text = override.override_text(installation, (p.winner.plan for p in result.problems if p.winner))
         write_whole(self._folder / override.FILE_NAME, text)
         if earlier := self._earlier_records():
             write_whole(earlier[0], override.merged_text(earlier[1], text))
