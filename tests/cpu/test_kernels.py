@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from hotshape.backends.cpu import space
-from hotshape.backends.cpu.kernel import Kernel
+from hotshape.backends.cpu.kernel import CpuKernel
 from hotshape.measure.host_check import HostCheck
 from hotshape.measure.probes import verify_gemm
 from hotshape.problem import Problem
@@ -20,7 +20,7 @@ BLOCKS = [
 
 
 def assert_correct(problem, family, params):
-    kernel = Kernel(problem, family, params)
+    kernel = CpuKernel(problem, family, params)
 
     def launch(call):
         kernel(call.a.ctypes.data, call.b.ctypes.data, call.d.ctypes.data)

@@ -65,7 +65,7 @@ def worker_specs(
         found = plugin(name).discovery.presence(options)
         if found.devices:
             break
-    if found.missing and tuning and name != "cpu":
+    if found.missing and tuning and not plugin(name).last_resort:
         raise UnavailableError(f"{found.missing[0]} To tune for the processor instead, pass --backend cpu.")
     return plugin(name).worker_specs(found, devices, options)
 

@@ -18,7 +18,7 @@ from hotshape.deploy.program import applied, as_command, run_program, unstoppabl
 from hotshape.errors import HotshapeError, InputError
 from hotshape.files import StrPath, is_stream, write_whole
 from hotshape.folders import make_folder
-from hotshape.measure import statistics
+from hotshape.measure.statistics import PairedRounds
 from hotshape.settings import parse_size
 from hotshape.store.result_files import JSON_NAME, json_text, read_results
 from hotshape.trial import Comparison
@@ -155,18 +155,16 @@ def _compare(
     command: Sequence[str], baseline: dict[str, str], environment: dict[str, str], pairs: int
 ) -> tuple[int, Comparison | None]:
     """Wall time without the winners and with them. A run that fails ends it, with its status."""
-    tuned_first = [index % 2 == 0 for index in range(pairs)]
-    random.shuffle(tuned_first)
-    rounds = []
-    for first in tuned_first:
-        us = {}
-        for tuned in (first, not first):
+    rounds = PairedRounds(baseline, environment, pairs, random.Random())
+    times: list[list[float]] = []
+    for order in rounds.orders:
+        times.append([])
+        for side in order:
             started = time.perf_counter()
-            if status := run_program(command, environment if tuned else baseline):
+            if status := run_program(command, side):
                 return status, None
-            us[tuned] = (time.perf_counter() - started) * 1e6
-        rounds.append((us[False], us[True]))
-    return 0, statistics.compare(rounds)
+            times[-1].append((time.perf_counter() - started) * 1e6)
+    return 0, rounds.compare(times)
 
 
 def _attempt(step: Callable[..., list[str]], *arguments: object) -> list[str]:

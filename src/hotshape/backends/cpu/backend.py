@@ -13,7 +13,7 @@ import numpy as np
 import threadpoolctl
 
 from hotshape.backends.cpu import discovery, space
-from hotshape.backends.cpu.kernel import Kernel, build_native, plain_product, template_digest
+from hotshape.backends.cpu.kernel import CpuKernel, build_native, plain_product, template_digest
 from hotshape.backends.cpu.numpy_table import NumpyTable
 from hotshape.device import Device, Roofline
 from hotshape.dtypes import size_bytes
@@ -33,6 +33,7 @@ _ROTATION_BYTES = 64 * 2**20  # beyond this, operands get no second copy
 # Verification holds the operands, their squares and the reference in f64.
 _VERIFY_MEMORY_FACTOR = 12
 _VERIFY_BYTES_PER_S = 6e7
+_SAME_BITS_OUTPUTS = 1000  # at least: on a few, two orders of summation may agree by chance
 
 
 class CpuBackend(BenchBackend):
@@ -40,8 +41,9 @@ class CpuBackend(BenchBackend):
     confirm_sample_us = 1000.0
     patience_s = 3.0
 
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str, same_bits: bool = False) -> None:
         super().__init__()
+        self.same_bits = same_bits
         core = discovery.cores()[int(device.partition(":")[2])]
         os.sched_setaffinity(0, {core})
         self._evict = build_native("evict", Path(__file__).with_name("evict.c")).hs_evict
@@ -64,6 +66,7 @@ class CpuBackend(BenchBackend):
                 "template": template_digest(),
                 "vector_bytes": str(space.vector_unit()[0]),
                 "method": "2",
+                **({"same_bits": "true"} if same_bits else {}),
             },
             details={"core": core, "threads": blas.get("num_threads", 1)},
             roofline=_roofline(),
@@ -109,7 +112,7 @@ class _CpuBench(Bench):
         self._backend = backend
         self._task = task
         self._problem = problem
-        self._kernels: dict[Candidate, Kernel] = {}
+        self._kernels: dict[Candidate, CpuKernel] = {}
         self._warm: set[Candidate] = set()
         self.verify_s = (
             0.002 + problem.data_bytes / _VERIFY_BYTES_PER_S + 12e-6 * backend.device.floor_us(task)
@@ -122,12 +125,12 @@ class _CpuBench(Bench):
         return candidate != DEFAULT and candidate not in self._kernels
 
     def build_ahead(self, candidate: Candidate) -> None:
-        Kernel(self._problem, candidate.family, candidate.values)
+        CpuKernel(self._problem, candidate.family, candidate.values)
 
     def build(self, candidate: Candidate) -> None:
         if candidate != DEFAULT and candidate not in self._kernels:
             try:
-                self._kernels[candidate] = Kernel(self._problem, candidate.family, candidate.values)
+                self._kernels[candidate] = CpuKernel(self._problem, candidate.family, candidate.values)
             except CompileError as error:
                 raise CandidateError(Outcome.BUILD_FAILED, str(error)) from error
             except ValueError as error:
@@ -136,6 +139,8 @@ class _CpuBench(Bench):
                 self._backend.dispatch_us = _dispatch_us(self._problem.a_type, candidate)
 
     def time(self, candidate: Candidate, launches: int, slot: int, regime: str) -> float:
+        if candidate not in self._warm:
+            self._require_same_bits(candidate)
         # A first call pages code and scratch in, which shows only beside a short call.
         if candidate not in self._warm and self._backend.device.floor_us(self._task) < 20_000:
             self._time(candidate, 1, slot)
@@ -145,16 +150,35 @@ class _CpuBench(Bench):
 
     def verify(self, candidate: Candidate) -> Verification:
         def launch(call: HostCall) -> None:
-            if candidate == DEFAULT:
-                np.matmul(*self._numpy_operands(call.a, call.b), out=call.d.swapaxes(-1, -2))
-            else:
-                self._kernels[candidate](call.a.ctypes.data, call.b.ctypes.data, call.d.ctypes.data)
+            self._multiply(candidate, call.a, call.b, call.d)
             np.multiply(call.d, call.alpha, out=call.d)
 
+        self._require_same_bits(candidate)
         return verify_gemm(self._problem, HostCheck(self._problem, launch, secrets.randbits(32)))
 
     def plan(self, candidate: Candidate) -> dict[str, Any]:
         return {"backend": "cpu", "template": template_digest()}
+
+    def _multiply(self, candidate: Candidate, a: Array, b: Array, d: Array) -> None:
+        if candidate == DEFAULT:
+            np.matmul(*self._numpy_operands(a, b), out=d.swapaxes(-1, -2))
+        else:
+            self._kernels[candidate](a.ctypes.data, b.ctypes.data, d.ctypes.data)
+
+    def _require_same_bits(self, candidate: Candidate) -> None:
+        """Asked before a candidate is first timed, so that the search spends nothing on the others."""
+        if not self._backend.same_bits or candidate == DEFAULT:
+            return
+        problem, rng = self._problem, np.random.default_rng()
+        for _ in range(-(-_SAME_BITS_OUTPUTS // (problem.m * problem.n * problem.batch))):
+            a, b, ours, numpys = (
+                matrix_view(rng.standard_normal(matrix.extent, numpy_type(matrix.dtype)), matrix)
+                for matrix in (problem.a, problem.b, problem.d, problem.d)
+            )
+            self._multiply(candidate, a, b, ours)
+            self._multiply(DEFAULT, a, b, numpys)
+            if ours.tobytes() != numpys.tobytes():
+                raise CandidateError(Outcome.UNSUPPORTED, "its bits differ from NumPy's (--same-bits)")
 
     def _numpy_operands(self, a: Array, b: Array) -> tuple[Array, Array]:
         """Row-major NumPy computes the transposed product, with the operands exchanged."""
@@ -184,7 +208,7 @@ class _CpuBench(Bench):
 def _dispatch_us(dtype: str, candidate: Candidate) -> float:
     """What a call through `load` costs beyond one of `numpy.matmul`. A winner has to make up for it."""
     problem, one = Problem.of(1, 1, 1, dtype, trans_a="T"), np.ones((1, 1), numpy_type(dtype))
-    table = NumpyTable({problem: Kernel(problem, candidate.family, candidate.values)})
+    table = NumpyTable({problem: CpuKernel(problem, candidate.family, candidate.values)})
 
     def call_us(matmul: Callable[[Array, Array], Array]) -> float:
         return min(timeit.repeat(lambda: matmul(one, one), number=20, repeat=20)) / 20 * 1e6

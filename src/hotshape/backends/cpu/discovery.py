@@ -17,7 +17,7 @@ ONE_THREAD = dict.fromkeys(_THREAD_SETTINGS, "1")
 @functools.cache
 def _cpu_info() -> dict[str, str]:
     path = Path("/proc/cpuinfo")
-    first = path.read_text().partition("\n\n")[0] if path.exists() else ""
+    first = path.read_text(encoding="utf-8").partition("\n\n")[0] if path.exists() else ""
     return {
         name.strip(): value.strip() for name, _, value in (line.partition(":") for line in first.splitlines())
     }
@@ -46,4 +46,5 @@ def presence(options: BackendOptions) -> Presence:
 
 
 def worker_spec(device: str, options: BackendOptions) -> WorkerSpec:
-    return WorkerSpec("hotshape.backends.cpu.backend:CpuBackend", device, environment=ONE_THREAD)
+    factory = "hotshape.backends.cpu.backend:CpuBackend"
+    return WorkerSpec(factory, device, options={"same_bits": options.same_bits}, environment=ONE_THREAD)

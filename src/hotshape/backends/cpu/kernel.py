@@ -56,7 +56,7 @@ def _library(dtype: str, dot: bool, vector_bytes: int, tile_m: int, tile_n: int)
     return library
 
 
-class Kernel:
+class CpuKernel:
     """Raises CompileError if the compiler refuses it, and ValueError for parameters that make no sense."""
 
     def __init__(self, problem: Problem, family: str, params: Mapping[str, Any]) -> None:

@@ -3,10 +3,11 @@
 import warnings
 from pathlib import Path
 
+import numpy as np
 import threadpoolctl
 
 from hotshape.backends.cpu.discovery import processor_model
-from hotshape.backends.cpu.kernel import Kernel, plain_product, template_digest
+from hotshape.backends.cpu.kernel import CpuKernel, plain_product, template_digest
 from hotshape.backends.cpu.numpy_table import NumpyTable
 from hotshape.backends.cpu.space import vector_unit
 from hotshape.errors import HotshapeError, InputError
@@ -23,14 +24,13 @@ def load(folder: StrPath) -> NumpyTable:
 
     Where the winners cannot run as they were verified, it warns and leaves every call to NumPy.
     """
-    result = read_results(Path(folder))
-    result = result.for_model(processor_model()) or result
-    if any(device.backend != "cpu" for device in result.devices):
+    tables = read_results(Path(folder)).tables
+    if not (ours := [table for table in tables if all(device.backend == "cpu" for device in table.devices)]):
         raise InputError(
             f"{folder} was not tuned with --backend cpu, so its winners cannot run on NumPy arrays."
         )
     try:
-        kernels = _kernels(result)
+        kernels = _kernels(ours)
     except ValueError as error:
         raise InputError(f"A winner in {folder} is damaged ({error}); tune again.") from error
     except HotshapeError as error:
@@ -43,24 +43,31 @@ def load(folder: StrPath) -> NumpyTable:
     return NumpyTable(kernels)
 
 
-def _kernels(result: Result) -> dict[Problem, Kernel]:
+def _kernels(tables: list[Result]) -> dict[Problem, CpuKernel]:
     """Raises ValueError for a damaged winner, and HotshapeError if they cannot be built as they were."""
-    winners = [(row.problem, row.winner) for row in result.problems if row.winner]
-    if not winners:
+    if not any(row.winner for table in tables for row in table.problems):
         return {}
-    if not result.devices:
+    table = min(tables, key=lambda table: len(_differences(table)))
+    if not table.devices:
         raise ValueError("it names no device")
-    there = {"processor": result.devices[0].model, **result.devices[0].versions}
+    if differences := _differences(table):
+        raise HotshapeError(f"It was tuned with {differences[0]}; tune again.")
+    winners = ((plain_product(problem_from(row.problem)), row.winner) for row in table.problems if row.winner)
+    return {problem: CpuKernel(problem, winner.family, winner.params) for problem, winner in winners}
+
+
+def _differences(table: Result) -> list[str]:
+    there = {"processor": table.devices[0].model, **table.devices[0].versions} if table.devices else {}
     here = {
         "processor": processor_model(),
         "vector_bytes": str(vector_unit()[0]),
         "compiler": compiler_version(),
         "template": template_digest(),
     }
-    for name, value in here.items():
-        if there.get(name) != value:
-            raise HotshapeError(
-                f"It was tuned with {name} {there.get(name)}, but here it is {value}; tune again."
-            )
-    problems = ((plain_product(problem_from(fields)), winner) for fields, winner in winners)
-    return {problem: Kernel(problem, winner.family, winner.params) for problem, winner in problems}
+    if there.get("same_bits"):  # another BLAS may sum in another order
+        here["numpy"] = np.__version__
+    return [
+        f"{name} {there.get(name)}, but here it is {value}"
+        for name, value in here.items()
+        if there.get(name) != value
+    ]

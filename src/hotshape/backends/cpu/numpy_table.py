@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hotshape.backends.cpu.kernel import Kernel
+from hotshape.backends.cpu.kernel import CpuKernel
 from hotshape.problem import Matrix, Problem
 
 Array = NDArray[Any]
@@ -17,9 +17,9 @@ _TYPES: dict[str, np.dtype[Any]] = {"f32": np.dtype(np.float32), "f64": np.dtype
 class NumpyTable:
     """`hits` and `misses` count the calls that did and did not run a winner."""
 
-    def __init__(self, kernels: dict[Problem, Kernel]) -> None:
+    def __init__(self, kernels: dict[Problem, CpuKernel]) -> None:
         """The problems have packed outputs."""
-        self._calls: dict[tuple[Any, ...], tuple[Kernel, tuple[int, ...]]] = {}
+        self._calls: dict[tuple[Any, ...], tuple[CpuKernel, tuple[int, ...]]] = {}
         for problem, kernel in kernels.items():
             dtype = _TYPES[problem.a_type]
             for left, right, shape in _spellings(problem):

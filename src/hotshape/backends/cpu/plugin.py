@@ -12,6 +12,8 @@ from hotshape.job import WorkerSpec
 
 
 class CpuPlugin(Plugin):
+    last_resort = True
+
     def worker_specs(self, found: Presence, devices: str | None, options: BackendOptions) -> list[WorkerSpec]:
         """Compilers get the cores that do not measure."""
         specs = super().worker_specs(found, devices, options)
