@@ -9,6 +9,8 @@ import hotshape
 if TYPE_CHECKING:
     hotshape.tunes("calls.log", "tuned")  # type: ignore[attr-defined]
     hotshape.tune("calls.log", "tuned", seed="1")  # type: ignore[arg-type]
+    assert_type(hotshape.capture(["python", "serve.py"], "calls.json").workload, hotshape.Workload | None)
+    assert_type(hotshape.run("tuned", ["python", "serve.py"], check=True).status, int)
 
 print("started")
 workload = assert_type(hotshape.read_workload(shapes="8x2x8", dtype="f32"), hotshape.Workload)

@@ -17,8 +17,8 @@ from hotshape.backends.usage import Proof
 from hotshape.device import Device
 from hotshape.errors import InputError, UnavailableError
 from hotshape.job import WorkerSpec
-from hotshape.problem import Library
-from hotshape.result import Result
+from hotshape.problem import Library, Problem
+from hotshape.result import Result, TaskResult
 from hotshape.settings import Settings
 
 if TYPE_CHECKING:
@@ -122,6 +122,14 @@ class Plugin:
         """Its policy round the engine's search."""
         return run.search(workload, settings)
 
+    def may_serve_a_range(self, plan: dict[str, Any], problem: Problem, device: Device) -> bool:
+        """Whether this plan can run at other token counts than its problem's."""
+        return False
+
+    def without_binaries(self, plan: dict[str, Any]) -> dict[str, Any]:
+        """For a row whose compiled kernels another row of its table holds."""
+        return plan
+
     # Verifying
 
     def reopen(self, table: Result, choices: Choices) -> list[WorkerSpec]:
@@ -165,6 +173,10 @@ class Plugin:
     def deployment(self, folder: Path, tables: Sequence[Result], options: RunOptions) -> Deployment | None:
         """None if `run` is not how its winners are used. Raises HotshapeError if they cannot run here."""
         return None
+
+    def rows_run_for(self, table: Result, call: Problem) -> list[TaskResult]:
+        """Those whose winner a deployment runs for this call. Only asked where `RunOptions.check` works."""
+        return []
 
     def how_to_use(self, folder: Path, quote: Callable[[Path], str]) -> tuple[str, str] | None:
         """A heading and a command to paste. `quote` makes one shell word of a path."""

@@ -117,7 +117,8 @@ def _written(folder: Path, output: Path, status: int, disk_filled: bool) -> Capt
 
 def _loaded_libraries(folder: Path) -> list[Path]:
     paths = (path for log in folder.glob("loader.*") for path in _LOADED.findall(log.read_bytes()))
-    counted = Counter(os.path.normpath(Path(os.fsdecode(path)).absolute()) for path in paths)
+    texts = (os.fsdecode(path).encode(errors="replace").decode() for path in paths)  # fit for JSON
+    counted = Counter(os.path.normpath(Path(text).absolute()) for text in texts)
     return [Path(path) for path, _ in counted.most_common()]
 
 

@@ -1,4 +1,4 @@
-"""A folder for one run's counters. It goes when the run ends or, if that was killed, when the next starts."""
+"""A folder for one run's counters. Whoever still writes there holds its lock shared, and then it stays."""
 
 import contextlib
 import fcntl
@@ -12,28 +12,29 @@ from hotshape.files import cache_dir
 
 @contextlib.contextmanager
 def counts_folder() -> Iterator[Path]:
+    """It goes when the run ends. What a killed run or a background server leaves, a later run removes."""
     with contextlib.ExitStack() as stack:
         try:
-            folder = _claimed(cache_dir() / "runs", stack)
+            (runs := cache_dir() / "runs").mkdir(parents=True, exist_ok=True)
+            with (runs / ".lock").open("ab") as turn:
+                fcntl.flock(turn, fcntl.LOCK_EX)  # or a new folder could be removed before it is locked
+                for other in runs.glob("run-*"):
+                    _remove_if_unused(other)
+                folder = _new_folder(runs, stack)
         except OSError:
-            folder = Path(tempfile.mkdtemp(prefix="hotshape-run-"))
-        try:
-            yield folder
-        finally:
-            stack.close()
-            shutil.rmtree(folder, ignore_errors=True)
+            folder = _new_folder(None, stack)
+        yield folder
 
 
-def _claimed(runs: Path, stack: contextlib.ExitStack) -> Path:
-    """A run holds its folder's lock, which the kernel frees however the run ends."""
-    runs.mkdir(parents=True, exist_ok=True)
-    with (runs / ".lock").open("ab") as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)  # or a folder could be swept before it is locked
-        for other in runs.glob("run-*"):
-            with contextlib.suppress(OSError):
-                with (other / ".lock").open("ab") as lock:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                shutil.rmtree(other)
-        folder = Path(tempfile.mkdtemp(prefix="run-", dir=runs))
-        fcntl.flock(stack.enter_context((folder / ".lock").open("ab")), fcntl.LOCK_EX)
+def _new_folder(parent: Path | None, stack: contextlib.ExitStack) -> Path:
+    folder = Path(tempfile.mkdtemp(prefix="run-", dir=parent))
+    stack.callback(_remove_if_unused, folder)
+    fcntl.flock(stack.enter_context((folder / ".lock").open("a+b")), fcntl.LOCK_SH)
     return folder
+
+
+def _remove_if_unused(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        with (folder / ".lock").open("ab") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        shutil.rmtree(folder)

@@ -64,7 +64,7 @@ def _findings(proof: Proof) -> list[str]:
 def _alarms(proof: Proof, has_winners: bool) -> list[str]:
     lines = [
         f"the winner of {usage.problem.label} DISAGREES with the library, by {usage.worst_error:.3g} times "
-        "the tolerance, and was switched off. Do not deploy this folder."
+        "the tolerance, and was switched off."
         for usage in proof.problems
         if usage.disagreed
     ]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from hotshape.search.encoding import Encoding, Floats
-from hotshape.search.gaussian_process import Kernel
+from hotshape.search.gaussian_process import Covariance
 from hotshape.search.grid import Grid
 from hotshape.search.key_set import Keys, locate
 from hotshape.space import Config
@@ -25,7 +25,7 @@ class Advice:
         self._keys, self._scores = keys[by_key], scores[by_key]
         rows = np.concatenate([by_standing[:_FASTEST], rng.permutation(by_standing[_FASTEST:])[:_OTHERS]])
         self._points = encoding.points(keys[rows])
-        self._kernel = Kernel(encoding.groups, encoding.weights)
+        self._kernel = Covariance(encoding.groups, encoding.weights)
         covariance = self._kernel(self._points, self._points) + _MISMATCH * np.eye(len(rows))
         # Searches dwell where it is fast, so what is far from all their trials is probably slow.
         self._elsewhere = float(scores.mean()) + 0.5

@@ -11,7 +11,7 @@ _STEP = 0.3
 _TREND_SPREAD = 0.5  # of a trend's coefficient about 1
 
 
-class Kernel:
+class Covariance:
     """Matérn 3/2, with a weight for each group of coordinates."""
 
     def __init__(self, groups: NDArray[np.intp], weights: Floats) -> None:
@@ -58,7 +58,7 @@ class Kernel:
 class Posterior:
     """`trends` has a column for each outside opinion of the values; the data decide its weight."""
 
-    def __init__(self, kernel: Kernel, points: Floats, trends: Floats, values: Floats) -> None:
+    def __init__(self, kernel: Covariance, points: Floats, trends: Floats, values: Floats) -> None:
         self._kernel, self._points, self._trends = kernel, points, trends
         covariance = self._covariance(points, trends, points, trends) + kernel.noise * np.eye(len(points))
         try:

@@ -13,7 +13,7 @@ from threadpoolctl import ThreadpoolController
 from hotshape.search.advice import Advice
 from hotshape.search.costs import Costs
 from hotshape.search.encoding import Encoding, Floats
-from hotshape.search.gaussian_process import Kernel, Posterior
+from hotshape.search.gaussian_process import Covariance, Posterior
 from hotshape.search.grid_strategy import GridStrategy
 from hotshape.search.key_set import Keys, distinct
 from hotshape.space import Config, Space
@@ -33,7 +33,7 @@ class Surrogate(GridStrategy):
     def __init__(self, space: Space, seed: int) -> None:
         super().__init__(space, seed)
         self._encoding = Encoding(space, self.grid, self.rng)
-        self._kernel = Kernel(self._encoding.groups, self._encoding.weights)
+        self._kernel = Covariance(self._encoding.groups, self._encoding.weights)
         self._costs = Costs(space, self.grid)
         self._advice: Advice | None = None
         self._planned: deque[int] = deque()

@@ -12,7 +12,7 @@ from hotshape.space import Candidate, Family
 from hotshape.trial import Outcome, Trial
 
 
-class Progress:
+class SearchProgress:
     """How a search has gone so far. Times are multiples of the default's."""
 
     def __init__(self) -> None:
@@ -49,7 +49,7 @@ class FamilySearch:
         # The strategy keeps the listed rows in a far smaller form.
         self.family = Family(family.name, msgspec.structs.replace(family.space, listed=None))
         self.size = family.space.size_bound
-        self.progress = Progress()
+        self.progress = SearchProgress()
         self.waiting: deque[Candidate] = deque()
         self.spent = False
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from hotshape.backends.cuda.encoding import gemm_words, on_device
 from hotshape.backends.plugin import RunOptions, Variables
 from hotshape.backends.usage import Proof
 from hotshape.deploy.counts import read_counts
@@ -18,8 +19,10 @@ from hotshape.errors import HotshapeError, InputError
 from hotshape.files import cache_dir, write_whole
 from hotshape.folders import held, make_folder
 from hotshape.native.runtime import preload_library
-from hotshape.result import Result
-from hotshape.task import digest
+from hotshape.problem import Problem
+from hotshape.result import Result, TaskResult, gemm_of
+from hotshape.task import Gemm, digest
+from hotshape.workload.token_groups import with_tokens
 
 TABLE_NAME = "plans.bin"
 LIBRARY_NAME = "libhotshape.so"
@@ -33,6 +36,24 @@ def table_bytes(tables: Sequence[Result]) -> bytes:
         return plan_table(msgspec.structs.replace(tables[0], other_models=tuple(tables[1:])))
     except (LookupError, TypeError, ValueError, struct.error, msgspec.ValidationError) as error:
         raise InputError(f"A winner in results.json is damaged ({error!r}); run `tune` again.") from error
+
+
+def rows_run_for(table: Result, call: Problem) -> list[TaskResult]:
+    """As the runtime chooses (native/preload/table.c): the call's own row, or else a token range's."""
+    sm_count = int(table.devices[0].versions["sm_count"])
+
+    def identity(problem: Problem) -> list[int]:
+        return [*gemm_words(problem), problem.align_a, problem.align_b, problem.align_c, problem.align_d]
+
+    wanted = identity(on_device(Gemm(call), sm_count))
+    own, in_range = [], []
+    for row in (row for row in table.problems if row.winner):
+        problem, span = on_device(gemm_of(row), sm_count), row.token_range
+        if not row.interpolated and identity(problem) == wanted:
+            own.append(row)
+        elif span and span.low <= (tokens := getattr(call, span.axis)) <= span.high:
+            in_range += [row] if identity(with_tokens(problem, tokens)) == wanted else []
+    return own or in_range
 
 
 class CudaDeployment:

@@ -13,8 +13,8 @@ from hotshape.backends.options import BackendOptions
 from hotshape.backends.plugin import Captured, Choices, Deployment, Plugin, RunOptions, Variables
 from hotshape.device import Device
 from hotshape.errors import InputError
-from hotshape.problem import Library
-from hotshape.result import Result
+from hotshape.problem import Library, Problem
+from hotshape.result import Result, TaskResult
 from hotshape.store.trust import known_program
 
 _PRINT_VERSION = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).cublasLtGetVersion())"
@@ -24,6 +24,16 @@ class CudaPlugin(Plugin):
     token_ranges = True
     export_formats = ("tunableop",)
     file_headers: ClassVar[Mapping[str, bytes]] = {"plans.bin": b"hotshape"}
+
+    def may_serve_a_range(self, plan: dict[str, Any], problem: Problem, device: Device) -> bool:
+        from hotshape.backends.cuda.plans import may_serve_a_range
+
+        return may_serve_a_range(plan, problem, device)
+
+    def without_binaries(self, plan: dict[str, Any]) -> dict[str, Any]:
+        from hotshape.backends.cuda.plans import without_binaries
+
+        return without_binaries(plan)
 
     def options_of(self, device: Device, choices: Choices) -> BackendOptions:
         cublas = choices.cublas or known_program(device.details.get("library"))
@@ -61,6 +71,11 @@ class CudaPlugin(Plugin):
         from hotshape.backends.cuda.deployment import CudaDeployment
 
         return CudaDeployment(folder, tables, options)
+
+    def rows_run_for(self, table: Result, call: Problem) -> list[TaskResult]:
+        from hotshape.backends.cuda.deployment import rows_run_for
+
+        return rows_run_for(table, call)
 
 
 def _library(path: Path) -> Library:

@@ -1,0 +1,8 @@
+import pytest
+
+from tests.cuda.test_run import winners
+
+
+@pytest.fixture
+def tuned(tmp_path):
+    return winners(tmp_path / "tuned")
