@@ -4,6 +4,23 @@ import msgspec
 
 from hotshape.task import Task, digest
 
+# Entries of `Device.versions` that say how winners were built and timed. A stored winner outlives a change.
+_MEASURING = frozenset(
+    {
+        "method",
+        "kernels",
+        "driver",
+        "nvrtc",
+        "iterations",
+        "iters",
+        "cold_iters",
+        "rotating_mib",
+        "clock_cap_mhz",
+    }
+)
+# And those that say what the user allows a winner to do. All others name what it runs on.
+_LIMITS = frozenset({"workspace_bytes", "reduced_precision", "same_bits"})
+
 
 class Roofline(msgspec.Struct, frozen=True):
     """Rates that no kernel on the device will pass by much."""
@@ -29,15 +46,38 @@ class Device(msgspec.Struct, frozen=True, kw_only=True):
     model: str
     # Libraries, compilers, source hashes and measuring settings: a change in any retires old timings.
     versions: dict[str, str]
+    # A digest of each family's kernel source. A change retires only that family's timings.
+    families: dict[str, str] = {}
     details: dict[str, str | int] = {}  # for people and for deployment; no part of the key
     roofline: Roofline | None = None
     startup_s: float = 0.0  # what each batch costs before it measures anything
+    batch_s: float = 0.0  # how long a batch of trials must last to keep the compilers' cores busy
     verification: str = "exact probes and random inputs"
 
     @property
     def key(self) -> str:
         """Equal for devices whose timings may be pooled."""
         return digest([self.backend, self.model, self.versions])
+
+    @property
+    def platform(self) -> str:
+        """Equal for devices of one model and library, on which the same winners are right or wrong."""
+        libraries = {name: value for name, value in self.versions.items() if name not in _MEASURING | _LIMITS}
+        return digest(["platform", self.backend, self.model, libraries])
+
+    def allows_winners_of(self, other: "Device") -> bool:
+        """Whether the other was tuned under limits at least as strict as this one's."""
+        return all(theirs <= ours for theirs, ours in zip(other.limits, self.limits, strict=True))
+
+    @property
+    def limits(self) -> tuple[int, bool, bool]:
+        """What a winner may do: bytes of workspace, round partial sums, and change the output's bits."""
+        workspace = self.versions.get("workspace_bytes", "")
+        return (
+            int(workspace) if workspace.isdecimal() else 0,
+            self.versions.get("reduced_precision") == "true",
+            self.versions.get("same_bits") != "true",
+        )
 
     def differences_from(self, other: "Device") -> dict[str, tuple[str, str]]:
         """Of the model and the versions, each as the other's and then this one's."""

@@ -21,7 +21,7 @@ def held(folder: Path) -> Iterator[None]:
     make_folder(folder)
     with contextlib.ExitStack() as opened:
         try:
-            fcntl.flock(opened.enter_context((folder / ".lock").open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(opened.enter_context((folder / ".lock").open("ab")), fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(f"Another run is writing to {folder}; wait for it or choose another.") from None
         except OSError as error:

@@ -9,15 +9,18 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from hotshape.backends.registry import tables_by_plugin
+from hotshape.carry_over import with_whole_plans
 from hotshape.device import Device
 from hotshape.errors import InputError
 from hotshape.files import StrPath, as_paths
-from hotshape.ranges.rows import totals
+from hotshape.measure.totals import totalled
+from hotshape.publishing import check_folder, publish, retire_faulty, standing
 from hotshape.result import Result, Status, TaskResult
-from hotshape.space import Candidate
 from hotshape.store import database
 from hotshape.store.history import read_only
-from hotshape.store.result_files import JSON_NAME, read_results, write_results
+from hotshape.store.result_files import JSON_NAME, read_results
+from hotshape.store.retirements import read_retirements
 from hotshape.task import Task
 from hotshape.trial import Baseline, Outcome, Record, Trial, Verdict
 
@@ -30,10 +33,13 @@ _KNOWLEDGE = (
     Status.DEFAULT_KEPT,
     Status.IMPROVED,
 )
-_DISQUALIFYING = (Outcome.WRONG, Outcome.CRASHED, Outcome.TIMED_OUT)
 _CHOSEN = (
     "Where several folders had a winner, the one with the highest lower bound on its speed-up was kept; "
     "between near equals that choice can flatter, by about the width of the interval."
+)
+_SHADOWED = (
+    "Equal devices were tuned under different limits (--workspace, --allow-reduced-precision or "
+    "--same-bits). Each has a table, and only the first is deployed."
 )
 
 
@@ -52,14 +58,18 @@ def merge(folders: StrPath | Sequence[StrPath], out: StrPath) -> Result:
     others = [path for path in given if path.resolve() != target.resolve()]
     with contextlib.ExitStack() as opened:
         sources = [_Source(path, read_results(path), opened.enter_context(_stored(path))) for path in others]
+        backends = {
+            device.backend for source in sources for t in source.result.tables for device in t.devices
+        }
+        check_folder(target, backends)
         has_own = len(others) < len(given) or (target / JSON_NAME).exists()
         own = [read_results(target)] if has_own else []
         if not any(result.devices for result in (*own, *(source.result for source in sources))):
             raise InputError("None of the folders has measurements; give some that `tune` wrote.")
         store = opened.enter_context(database.Store(target))
-        result = _merged([*(_Source(target, each, None) for each in own), *sources], store)
-        write_results(target, result)
-    return result
+        if own:  # again, now that no other run can change it
+            sources.insert(0, _Source(target, read_results(target), None))
+        return publish(store, _merged(sources, store))
 
 
 @contextlib.contextmanager
@@ -77,23 +87,31 @@ def _stored(folder: Path) -> Iterator[sqlite3.Connection | None]:
 
 
 def _merged(sources: Sequence[_Source], store: database.Store) -> Result:
-    kinds: dict[str, list[tuple[Path, Result]]] = defaultdict(list)
+    # Tables that differ only in how they were measured become one, since a program uses only one of them.
+    kinds: dict[object, list[tuple[Path, Result]]] = defaultdict(list)
     for source in sources:
         if source.db:
             with database.explained(source.folder / database.FILE_NAME, InputError):
                 _copy(source.db, store)
+        store.retire(read_retirements(source.folder))
         for table in source.result.tables:
             if table.devices:
-                kinds[table.devices[0].key].append((source.folder, table))
+                kinds[table.devices[0].platform, table.devices[0].limits].append((source.folder, table))
+    for tables in kinds.values():
+        for _, table in tables:
+            retire_faulty(store, table, {each.devices[0].key for _, each in tables})
     notices = list(store.notices)
-    first, *others = (_table(key, tables, store, notices) for key, tables in kinds.items())
-    return replace(first, notices=tuple(dict.fromkeys(notices)), other_models=tuple(others))
+    result = Result.of([_table(tables, store, notices) for tables in kinds.values()])
+    notices += [text for each, tables in tables_by_plugin(result).items() for text in each.notices(tables)]
+    if len({table.devices[0].platform for table in result.tables}) < len(kinds):
+        notices.append(_SHADOWED)
+    return replace(result, notices=tuple(dict.fromkeys(notices)))
 
 
 def _copy(db: sqlite3.Connection, store: database.Store) -> None:
     tasks = list(database.stored(db, "tasks", Task))
-    for device in database.stored(db, "devices", Device):
-        store.register(device, tasks)
+    for device in list(database.stored(db, "devices", Device)):
+        store.register(replace(device, families=database.families(db, device.key)), tasks)
         tasks = []
     for device_key, task_key in db.execute("SELECT DISTINCT device, task FROM records").fetchall():
         known = list(store.records(device_key, task_key))
@@ -108,85 +126,68 @@ def _news(known: Sequence[Record], offered: Sequence[Record]) -> Iterator[Record
     for record in offered:
         if isinstance(record, Trial):
             earlier = tried.get(record.candidate)
-            if earlier is None or (earlier is Outcome.OK and record.outcome in _DISQUALIFYING):
+            if earlier is None or (earlier is Outcome.OK and record.outcome in database.FAULTS):
                 yield record
         elif record not in others and not (timed and isinstance(record, Baseline)):
             yield record
 
 
-def _table(
-    key: str, tables: Sequence[tuple[Path, Result]], store: database.Store, notices: list[str]
-) -> Result:
-    devices: dict[str, Device] = {}
-    offers: dict[str, list[TaskResult]] = defaultdict(list)
-    for folder, table in tables:
-        names = {device.id: _admit(device, folder, devices) for device in table.devices}
+def _table(tables: Sequence[tuple[Path, Result]], store: database.Store, notices: list[str]) -> Result:
+    sound = [standing(store, table) for _, table in tables]
+    offers: dict[str, list[tuple[int, TaskResult]]] = defaultdict(list)
+    for number, table in enumerate(sound):
         for row in table.problems:
+            offers[row.key].append((number, row))
+    chosen: dict[int, list[TaskResult]] = defaultdict(list)
+    for each in offers.values():
+        number, best = max(each, key=lambda offer: _rank(offer[1]))
+        if len({row.speedup_ci for _, row in each if row.winner}) > 1:
+            notices.append(_CHOSEN)
+        best = replace(best, calls=max(row.calls for _, row in each))
+        chosen[number].append(_as_stored(sound[number].devices[0].key, best, store))
+    devices: dict[str, Device] = {}
+    rows = {}
+    for number, (folder, _) in enumerate(tables):
+        names = {device.id: _admit(device, folder, devices) for device in sound[number].devices}
+        for row in with_whole_plans(chosen[number], sound[number]):
             winner = row.winner and replace(
                 row.winner, device=names.get(row.winner.device, row.winner.device)
             )
-            offers[row.key].append(replace(row, winner=winner))
-    rows = [_best(key, each, store, notices) for each in offers.values()]
-    weights_us = [row.before_us for row in rows]
-    total_us, (speedup, speedup_ci) = sum(weights_us), totals(rows)
-    shared = (
-        replace(row, share=us / total_us if us else None) for row, us in zip(rows, weights_us, strict=True)
-    )
-    if tables[0][1].devices[0].backend == "hipblaslt":
-        notices.append("No override file was written; `tune` into this folder settles and writes one.")
-    return Result(
+            rows[row.key] = replace(row, winner=winner)
+    table = Result(
         devices=tuple(devices.values()),
-        elapsed_s=max(table.elapsed_s for _, table in tables),
-        budget_s=max(table.budget_s for _, table in tables),
-        speedup=speedup,
-        speedup_ci=speedup_ci,
+        elapsed_s=max(table.elapsed_s for table in sound),
+        budget_s=max(table.budget_s for table in sound),
+        speedup=1.0,
+        speedup_ci=(1.0, 1.0),
         merged=True,
-        problems=tuple(shared),
+        problems=tuple(rows[key] for key in offers),
     )
+    return totalled(table)
+
+
+def _rank(row: TaskResult) -> tuple[int, tuple[float, float]]:
+    return _KNOWLEDGE.index(row.status), row.speedup_ci or (0, 0)
 
 
 def _admit(device: Device, folder: Path, devices: dict[str, Device]) -> str:
     """Its name in the joined table, where two machines may each have brought a cuda:0."""
     name = device.id
-    while devices.setdefault(name, replace(device, id=name)).details != device.details:
+    while (known := devices.setdefault(name, replace(device, id=name))).details != device.details or (
+        known.key != device.key
+    ):
         name = f"{folder.resolve().name}/{name}"
     return name
 
 
-def _best(
-    device_key: str, rows: Sequence[TaskResult], store: database.Store, notices: list[str]
-) -> TaskResult:
-    records = list(store.records(device_key, rows[0].key))
-    trials = {record.candidate: record for record in records if isinstance(record, Trial)}
-    fallen = [candidate for candidate, trial in trials.items() if trial.outcome in _DISQUALIFYING]
-    standing = [_withdrawn(row) if any(_won(row, each) for each in fallen) else row for row in rows]
-    best = max(standing, key=lambda row: (_KNOWLEDGE.index(row.status), row.speedup_ci or (0, 0)))
-    if len({row.speedup_ci for row in standing if row.winner}) > 1:
-        notices.append(_CHOSEN)
-    # A later `tune` takes the last accepted verdict for the winner, which has to be this one.
+def _as_stored(device_key: str, row: TaskResult, store: database.Store) -> TaskResult:
+    """Makes the row's winner the store's too, and counts the trials of all folders in the row."""
+    records = list(store.records(device_key, row.key))
+    # A later `tune` takes the last accepted verdict for the winner.
     accepted = [record for record in records if isinstance(record, Verdict) and record.accepted]
-    its = [each for each in accepted if each.comparison and each.comparison.speedup_ci == best.speedup_ci]
+    its = [each for each in accepted if each.comparison and each.comparison.speedup_ci == row.speedup_ci]
     if its and its[-1] != accepted[-1]:
         store.append(device_key, its[-1:])
-    failures = Counter(str(trial.outcome) for trial in trials.values() if trial.outcome is not Outcome.OK)
-    counted = replace(best, trials=len(trials), failures=dict(failures)) if trials else best
-    return replace(counted, calls=max(row.calls for row in rows))
-
-
-def _won(row: TaskResult, candidate: Candidate) -> bool:
-    return bool(row.winner and (row.winner.family, row.winner.params) == (candidate.family, candidate.values))
-
-
-def _withdrawn(row: TaskResult) -> TaskResult:
-    return replace(
-        row,
-        status=Status.DEFAULT_KEPT,
-        reason="its winner failed on an equal device",
-        tuned_us=row.default_us,
-        speedup=1.0,
-        speedup_ci=None,
-        verified=False,
-        error=None,
-        winner=None,
-        token_range=None,
-    )
+    outcomes = {record.candidate: record.outcome for record in records if isinstance(record, Trial)}
+    failures = Counter(str(outcome) for outcome in outcomes.values() if outcome is not Outcome.OK)
+    return replace(row, trials=len(outcomes), failures=dict(failures)) if outcomes else row

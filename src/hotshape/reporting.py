@@ -11,7 +11,7 @@ from hotshape.folders import make_folder
 from hotshape.report.comparison import TableComparison, compare_tables, counterpart
 from hotshape.report.page import writing
 from hotshape.result import Result
-from hotshape.store.result_files import REPORT_NAME, read_all_results
+from hotshape.store.result_files import REPORT_NAME, check_report, read_all_results
 
 
 class Report(NamedTuple):
@@ -67,6 +67,8 @@ def write_pages(report: Report, out: StrPath | None) -> list[Path]:
         own = iter([each for each in report.comparisons if each.folder == str(folder)])
         parts = [writing.Part(folder, table, next(own, None)) for table in result.tables]
         pages.setdefault(Path(out) if out else folder / REPORT_NAME, []).extend(parts)
+    for path in pages:
+        check_report(path)
     for path, parts in pages.items():
         make_folder(path.parent)
         try:

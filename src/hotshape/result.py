@@ -1,6 +1,7 @@
 """What a run found, and its form in results.json."""
 
 import enum
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 import msgspec
@@ -80,6 +81,21 @@ class TaskResult(msgspec.Struct, frozen=True, kw_only=True):
     def after_us(self) -> float:
         return self.calls * self.tuned_us if self.winner and self.tuned_us else self.before_us
 
+    def withdrawn(self, reason: str) -> "TaskResult":
+        """The row once its default runs again."""
+        return msgspec.structs.replace(
+            self,
+            status=Status.DEFAULT_KEPT,
+            reason=reason,
+            tuned_us=self.default_us,
+            speedup=1.0,
+            speedup_ci=None,
+            verified=False,
+            error=None,
+            winner=None,
+            token_range=None,
+        )
+
     def to_json(self) -> dict[str, Any]:
         fields: dict[str, Any] = msgspec.to_builtins(self)
         return {**fields.pop("problem"), **fields}
@@ -122,9 +138,20 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
         """One for each kind of device, starting with this one's own."""
         return (msgspec.structs.replace(self, other_models=()), *self.other_models)
 
+    @property
+    def measured(self) -> bool:
+        """Whether this table has any timing. Without one its speed-up means nothing."""
+        return any(row.default_us for row in self.problems)
+
     def for_model(self, model: str) -> "Result | None":
         """The first table whose devices have this `Device.model`."""
         return next((table for table in self.tables if any(d.model == model for d in table.devices)), None)
+
+    @classmethod
+    def of(cls, tables: Iterable["Result"]) -> "Result":
+        """The inverse of `tables`."""
+        first, *others = tables
+        return msgspec.structs.replace(first, other_models=tuple(others))
 
     def count(self, status: Status) -> int:
         return sum(problem.status is status for problem in self.problems)

@@ -10,29 +10,27 @@ from typing import Any
 import msgspec
 
 from hotshape import engine, ranges
-from hotshape.backends.options import AmdOptions, BackendOptions
-from hotshape.backends.registry import worker_specs
-from hotshape.errors import InputError
+from hotshape.backends.options import AmdOptions, BackendOptions, backend_named
+from hotshape.backends.plugin import LocalRun, Plugin
+from hotshape.backends.registry import BACKENDS, plugin, tables_by_plugin, worker_specs
+from hotshape.carry_over import earlier_tables, publish_run, with_shared_entries
 from hotshape.files import StrPath, as_paths
+from hotshape.publishing import check_folder
 from hotshape.report.page import writing
 from hotshape.report.progress import show_progress
 from hotshape.result import Result
 from hotshape.search.strategy import check_strategy
 from hotshape.settings import Settings, parse_duration, parse_size
 from hotshape.store.database import Store
-from hotshape.store.result_files import JSON_NAME, write_results
-from hotshape.store.trust import remember_programs
+from hotshape.store.result_files import REPORT_NAME, check_report
+from hotshape.store.trust import remember_programs, trusted
 from hotshape.task import Gemm
 from hotshape.workers.cluster_link import Cluster, resolve_cluster
 from hotshape.workers.pool import LocalPool, Pool
-from hotshape.workers.signals import uninterrupted
 from hotshape.workload.model import Workload
 from hotshape.workload.reading import read_workload
 
 _NO_GPU = "No GPU was found, so this run tunes for the processor. `hotshape devices` says what is missing."
-_NO_OVERRIDE = (
-    "For the override file, run this again without --scheduler on a machine with that GPU; it resumes."
-)
 
 
 def tune(
@@ -51,6 +49,7 @@ def tune(
     cublas: StrPath | None = None,
     workspace: str | int = "256MiB",
     allow_reduced_precision: bool = False,
+    same_bits: bool = False,
     scheduler: StrPath | Cluster | None = None,
     amd: AmdOptions | None = None,
     report: bool = True,
@@ -61,8 +60,9 @@ def tune(
 
     The arguments are the flags of `hotshape tune`, with those for AMD in `amd`. `budget` is wall time,
     counted from this call or from `started` on `time.monotonic`. A second call with the same folder
-    resumes. Ctrl-C ends the run early, with `Result.interrupted` set. Raises HotshapeError for bad input
-    or when nothing can run it.
+    resumes, and the folder keeps earlier winners that still hold; the result covers this workload alone.
+    Ctrl-C ends the run early, with `Result.interrupted` set. Raises HotshapeError for bad input or when
+    nothing can run it.
     """
     started = time.monotonic() if started is None else started
     settings = Settings(
@@ -80,59 +80,67 @@ def tune(
         workload = workload.cast(cast)
     options = BackendOptions(
         cublas=os.fspath(cublas) if cublas else None,
-        recorded_library=workload.library,
+        recorded_library=trusted(workload.library),
         workspace_bytes=parse_size(workspace),
         allow_reduced_precision=allow_reduced_precision,
+        same_bits=same_bits,
         amd=amd or AmdOptions(),
     )
     make_pool: Callable[[], Pool]
     if scheduler is None:
         specs = worker_specs(backend, devices, options)
-        make_pool, where = functools.partial(LocalPool, specs), specs[0].device
+        make_pool, local = functools.partial(LocalPool, specs), plugin(specs[0].device.partition(":")[0])
+        local.check_options(options, specs[0].device)
     else:
-        make_pool, where = _cluster_pool(scheduler, backend, devices, options), "a cluster"
-    if where.startswith("cpu:") and backend == "auto" and "cpu" not in (devices or "").lower():
+        specs, make_pool, local = [], _cluster_pool(scheduler, backend, devices, options), Plugin("")
+        local.check_options(options, "a cluster")
+    if local.last_resort and backend == "auto" and backend_named(devices) is None:
         workload = msgspec.structs.replace(workload, notes=(*workload.notes, _NO_GPU))
-    on_amd = where.startswith("hipblaslt:")
-    if not on_amd and (options.amd.lock_clocks or options.amd.swizzle_a):
-        raise InputError(f"--lock-clocks and --swizzle-a are for local AMD GPUs, but this run is on {where}.")
 
     folder = Path(out)
+    check_folder(folder, [local.name] if specs else BACKENDS if backend == "auto" else [backend])
+    if report:
+        check_report(folder / REPORT_NAME)
     with Store(folder) as store, show_progress(settings.budget_s, progress) as display:
         if report:
             writing.load_ahead()
+        earlier = earlier_tables(folder)
+        workload = with_shared_entries(workload, earlier, local.name)
 
         def search(workload: Workload, settings: Settings) -> Result:
             tasks = [Gemm(entry.problem, entry.origin).task(entry.calls) for entry in workload.entries]
             shared: dict[str, Any] = {"started": started, "progress": display, "notices": workload.notes}
-            if on_amd:  # the override file matches exact sizes, and its session sees to token counts
+            if specs and not local.token_ranges:
                 return engine.run(tasks, make_pool(), store, settings, **shared)
             return ranges.tune(tasks, make_pool, store, settings, **shared)
 
         kept_s = writing.reserve_s(len(workload.entries), settings.budget_s) if report else 0.0
         shorter = msgspec.structs.replace(settings, budget_s=settings.budget_s - kept_s)
-        if on_amd:
-            from hotshape.backends.hipblaslt.session import Session
-
-            session = Session([spec.device for spec in specs], options, folder, display)
-            result = session.tune(search, workload, shorter, started)
+        run = LocalRun(
+            search=search,
+            specs=specs,
+            options=options,
+            folder=folder,
+            store=store,
+            progress=display,
+            started=started,
+        )
+        found = local.tune(run, workload, shorter)
+        notices = found.notices
+        if specs:
+            remember_programs(found)
         else:
-            result = search(workload, shorter)
-        first, *others = (msgspec.structs.replace(each, budget_s=settings.budget_s) for each in result.tables)
-        result = msgspec.structs.replace(first, other_models=tuple(others))
-        if scheduler and result.devices and result.devices[0].backend == "hipblaslt":
-            result = msgspec.structs.replace(result, notices=(*result.notices, _NO_OVERRIDE))
-            if display:
-                display.notice(_NO_OVERRIDE)
-        # A run that measured nothing must not replace one that did.
-        measured = any(problem.default_us for table in result.tables for problem in table.problems)
-        if replaces := measured or not (folder / JSON_NAME).exists():
-            with uninterrupted():
-                write_results(folder, result)
-    if scheduler is None:
-        remember_programs(result)
-    if report and replaces:
-        writing.write_after_run(folder, result, started, progress)
+            notices += tuple(
+                text for each, own in tables_by_plugin(found).items() for text in each.notices(own)
+            )
+        result = Result.of(msgspec.structs.replace(each, budget_s=settings.budget_s) for each in found.tables)
+        result = msgspec.structs.replace(result, notices=notices)
+        result, whole = publish_run(store, result, earlier, min_gain / 100)
+        for text in result.notices:
+            if display and text not in found.notices:
+                display.notice(text)
+    if report and whole:
+        writing.write_after_run(folder, whole, started, progress)
     return result
 
 

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import random
 import resource
 import shutil
 import sqlite3
@@ -10,6 +9,7 @@ import sqlite3
 import pytest
 
 from hotshape.errors import InputError
+from hotshape.result import Status
 from hotshape.store.database import Store
 from hotshape.store.result_files import read_results, write_results
 from tests.support.simulation import SimulatedBackend, simulate, task
@@ -45,14 +45,12 @@ def test_a_read_only_folder_is_refused_and_left_as_it_is(rig):
 
 def test_damaged_files_are_mended_by_the_same_command(rig):
     rig.run()
-    seen = len(rig.journal())
     (rig.out / "results.json").write_text('{"schema": 1, "pro')
-    (rig.out / ".results.json.0123.partial").touch()
+    (rig.out / ".results.json.0123abcd.partial").touch()
     with (rig.out / "store.sqlite").open("r+b") as file:
         file.write(b"\xff" * PAGE)
     assert "was damaged" in rig.run()
-    assert len(rig.journal()) == seen
-    rig.assert_complete()
+    assert read_results(rig.out).count(Status.IMPROVED)
     assert (rig.out / "damaged-1.sqlite").read_bytes().startswith(b"\xff")
     assert not list(rig.out.glob(".*partial"))
 
@@ -73,40 +71,19 @@ def records(folder):
         return list(store.records(Wide().device.key))
 
 
-def test_damage_to_any_page_costs_only_the_records_on_it(sound, tmp_path):
-    content, before = (sound / "store.sqlite").read_bytes(), records(sound)
-    for start in range(0, len(content), PAGE):
-        (folder := tmp_path / str(start)).mkdir()
-        page = content[start : start + PAGE]
-        (folder / "store.sqlite").write_bytes(
-            content[:start] + random.Random(start).randbytes(PAGE) + content[start + PAGE :]
-        )
-        after = records(folder)
-        assert len(before) - page.count(b'{"type":') <= len(after)
-        remaining = iter(before)
-        assert all(record in remaining for record in after)
-
-
-def test_a_store_that_was_cut_short_keeps_its_beginning(sound, tmp_path):
+@pytest.mark.parametrize("damage", ["header", "schema", "records", "cut short"])
+def test_a_damaged_store_is_kept_aside_and_measured_again(sound, tmp_path, damage):
     content = (sound / "store.sqlite").read_bytes()
-    (tmp_path / "store.sqlite").write_bytes(content[: len(content) // 2 + 100])
-    assert len(records(tmp_path)) > 150
+    start = {"header": 0, "schema": 100, "records": len(content) - 2 * PAGE}.get(damage)
+    if start is None:
+        content = content[: len(content) // 2 + 100]
+    else:
+        content = content[:start] + b"\xff" * 64 + content[start + 64 :]
+    (tmp_path / "store.sqlite").write_bytes(content)
     result = simulate([task("a"), task("b")], tmp_path, Wide(), strategy="brute_force")
+    assert "was damaged" in result.notices[0]
+    assert (tmp_path / "damaged-1.sqlite").stat().st_size == len(content)
     assert [problem.trials for problem in result.problems] == [300, 300]
-
-
-def test_a_record_longer_than_a_page_is_rescued(tmp_path):
-    class Wordy(SimulatedBackend):
-        def true_us(self, task, candidate, regime):
-            return 50 if candidate.params else 100
-
-        def plan(self, task, candidate):
-            return {"binary": "0123456789" * 2000}
-
-    first = simulate([task("t")], tmp_path, Wordy())
-    with (tmp_path / "store.sqlite").open("r+b") as file:
-        file.write(bytes(PAGE))
-    assert simulate([task("t")], tmp_path, Wordy(seed=1)).problems == first.problems
 
 
 def test_a_damaged_record_is_measured_again(sound, tmp_path):

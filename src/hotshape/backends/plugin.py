@@ -6,7 +6,7 @@ by most commands, so they import the heavy parts only where used.
 
 import dataclasses
 import importlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, cast
 
@@ -165,6 +165,10 @@ class Plugin:
     def derived_files(self, tables: Sequence[Result]) -> dict[str, bytes]:
         """Its files in a result folder, by name. They depend on its tables alone, and none may be stale."""
         return {}
+
+    def shared_entry(self, device: Device, problem: Problem) -> Hashable | None:
+        """Equal for problems that its deployment cannot tell apart; None if it tells all apart."""
+        return None
 
     def notices(self, tables: Sequence[Result]) -> list[str]:
         """What the user must still do before these tables deploy, after a merge or a run on a cluster."""

@@ -1,5 +1,7 @@
 """How a command that tuned something ends."""
 
+from collections import Counter
+
 import typer
 
 from hotshape.errors import HotshapeError, UnavailableError
@@ -16,6 +18,13 @@ def show(result: Result, as_json: bool) -> None:
         print_result(table)
 
 
+def nothing_measured(result: Result) -> str:
+    reasons = Counter(row.reason for row in result.problems if row.status is not Status.UNSUPPORTED)
+    reason = next((text for text, _ in reasons.most_common() if text), "the run ended before any was timed")
+    more_time = " Give it a longer --budget." * ("--budget" not in reason and not result.count(Status.FAILED))
+    return f"No problem was measured: {reason.rstrip('.')}.{more_time}"
+
+
 def conclude(result: Result, as_json: bool) -> None:
     """Print a result, and exit with the status that it deserves."""
     show(result, as_json)
@@ -25,5 +34,7 @@ def conclude(result: Result, as_json: bool) -> None:
         raise HotshapeError(f"The run ended early, since {error}. Run the same command again to go on.")
     if all(table.count(Status.UNSUPPORTED) == len(table.problems) for table in result.tables):
         raise UnavailableError(f"None of the problems can be tuned here: {result.problems[0].reason}.")
+    if not any(table.measured for table in result.tables):
+        raise HotshapeError(nothing_measured(result))
     if any(table.count(Status.FAILED) for table in result.tables):
         raise typer.Exit(1)

@@ -36,12 +36,14 @@ def summary_lines(result: Result) -> list[str]:
     untuned = (Status.UNSUPPORTED, Status.FAILED, Status.OUT_OF_BUDGET)
     reasons = Counter((p.status, p.reason) for p in result.problems if p.status in untuned)
     lines += [f"{count} {status}: {reason}" for (status, reason), count in reasons.most_common(_REASONS)]
-    lines += caveats(result)
+    lines += caveats(result) if result.measured else []
     counts = ", ".join(f"{count} {status}" for status in Status if (count := result.count(status)))
     where = f" on {result.devices[0].model}" if result.devices else ""
     lines.append(
         f"{'Interrupted after' if result.interrupted else 'Took'} {result.elapsed_s:.1f} s{where}: {counts}."
     )
+    if not result.measured:
+        return [*lines, "Nothing was measured, so there is no speed-up to give."]
     low, high = result.speedup_ci
     lines.append(f"Whole workload: {result.speedup:.3f}× (95% interval {low:.3f} to {high:.3f}).")
     return lines

@@ -15,16 +15,18 @@ import msgspec
 from hotshape.device import Device
 from hotshape.errors import HotshapeError, InputError
 from hotshape.folders import held
-from hotshape.store.result_files import check_replaceable
-from hotshape.store.salvage import PAGE_BYTES, surviving_rows
-from hotshape.task import Task
-from hotshape.trial import Outline, Record
+from hotshape.store.result_files import STORE_NAME, check_replaceable, not_ours
+from hotshape.store.retirements import Retirement, read_retirements
+from hotshape.task import Task, digest
+from hotshape.trial import Outcome, Outline, Record, Trial, Verdict
 
 T = TypeVar("T")
 
-FILE_NAME = "store.sqlite"
+FILE_NAME = STORE_NAME
 VERSION = 1
-# A device has a row under its key, and another under its key and its id.
+FAULTS = (Outcome.WRONG, Outcome.CRASHED, Outcome.TIMED_OUT)
+# A device has a row under its key, and another under its key and its id. Records go by the device's
+# key; a retired winner is also a wrong trial under the device's platform, which outlives the key.
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE devices (key TEXT PRIMARY KEY, body TEXT NOT NULL);
@@ -36,8 +38,10 @@ CREATE INDEX records_by_task ON records (device, task);
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
+_TABLES = {b"devices", b"tasks", b"records"}
 _RECORDS: "msgspec.json.Decoder[Record]" = msgspec.json.Decoder(Record)
 _OUTLINES: "msgspec.json.Decoder[Outline]" = msgspec.json.Decoder(Outline)
+_TASKS = msgspec.json.Decoder(Task)
 _UNREADABLE = (msgspec.DecodeError, UnicodeError)
 
 
@@ -82,10 +86,18 @@ def stored(db: sqlite3.Connection, table: str, kind: type[T]) -> Iterator[T]:
     return decoded(msgspec.json.Decoder(kind), bodies(db, table))
 
 
+def _tables(db: sqlite3.Connection) -> set[bytes]:
+    return {name for (name,) in db.execute("SELECT CAST(name AS BLOB) FROM sqlite_master")}
+
+
 def is_whole(db: sqlite3.Connection) -> bool:
-    tables = {name for (name,) in db.execute("SELECT CAST(name AS BLOB) FROM sqlite_master")}
-    complete = tables >= {b"devices", b"tasks", b"records"}
-    return complete and db.execute("PRAGMA quick_check(1)").fetchone()[0] == "ok"
+    return _tables(db) >= _TABLES and db.execute("PRAGMA quick_check(1)").fetchone()[0] == "ok"
+
+
+def families(db: sqlite3.Connection, device_key: str) -> dict[str, str]:
+    """The digests of the sources that the key's records were measured with."""
+    found = decoded(msgspec.json.Decoder(Device), bodies(db, "devices WHERE key = ?", device_key))
+    return next((device.families for device in found), {})
 
 
 def task_records(db: sqlite3.Connection, device_key: str, task_key: str) -> list[Record]:
@@ -94,21 +106,23 @@ def task_records(db: sqlite3.Connection, device_key: str, task_key: str) -> list
 
 
 class Store:
-    """The one writer of a result folder. A damaged store is mended, and `notices` says so."""
+    """The one writer of a result folder. A damaged store is set aside, and `notices` says so."""
 
     def __init__(self, folder: Path) -> None:
-        self.path = folder / FILE_NAME
+        self.folder, self.path = folder, folder / FILE_NAME
         self.notices: list[str] = []
         with contextlib.ExitStack() as opened, explained(self.path, InputError):
+            check_replaceable(folder)
             opened.enter_context(held(folder))
             if not all(os.access(path, os.W_OK) for path in (folder, self.path) if path.exists()):
                 raise InputError(f"Cannot write in {folder}: it is read-only; allow that or choose another.")
-            check_replaceable(folder)
-            for leftover in itertools.chain(folder.glob(".re*.partial"), folder.glob(".store.*")):
+            for leftover in folder.glob(f".re*.{'[0-9a-f]' * 8}.partial"):
                 leftover.unlink()
             if not self._is_sound():
-                self._mend()
+                self._set_aside()
             self.connection = opened.enter_context(_connected(self.path))
+            self.was_empty = not self.all_devices()
+            self.retire(read_retirements(folder))
             self._opened = opened.pop_all()
 
     def __enter__(self) -> "Store":
@@ -120,19 +134,62 @@ class Store:
         self._opened.close()
 
     def register(self, device: Device, tasks: Iterable[Task]) -> None:
-        with explained(self.path), self.connection:
-            _register(self.connection, [device], tasks)
+        """The timings of a family whose source has changed move to another key, where they are only hints."""
+        known = {each.key: each for each in self.all_devices()}
+        with explained(self.path), self.connection as db:
+            before = families(db, device.key)
+            for family, source in before.items():
+                if device.families.get(family, source) != source:
+                    wrong = [t for t in self._wrong_winners(device.key) if t.candidate.family == family]
+                    db.execute(
+                        "UPDATE records SET device = ? WHERE device = ? AND instr(body, ?)",
+                        (digest([device.key, family, source]), device.key, f'"candidate":[{_text(family)},'),
+                    )
+                    _append(db, device.key, wrong)
+            kind = msgspec.structs.replace(device, families=before | device.families)
+            rows = [(device.key, _text(kind)), (f"{device.key} {device.id}", _text(device))]
+            db.executemany("INSERT OR REPLACE INTO devices VALUES (?, ?)", rows)
+            db.executemany("INSERT OR REPLACE INTO tasks VALUES (?, ?)", ((t.key, _text(t)) for t in tasks))
+            for earlier in () if device.key in known else known.values():
+                if earlier.platform == device.platform and earlier.allows_winners_of(device):
+                    _append(db, device.key, self._wrong_winners(earlier.key))
+            _copy_retirements(db, device)
+
+    def all_devices(self) -> list[Device]:
+        with explained(self.path, InputError):
+            return list(stored(self.connection, "devices", Device))
 
     def devices(self, device_key: str) -> dict[str, Device]:
         """By id, all of that kind that have worked on this folder."""
+        return {device.id: device for device in self.all_devices() if device.key == device_key}
+
+    def task(self, key: str) -> Task | None:
         with explained(self.path, InputError):
-            found = stored(self.connection, "devices", Device)
-            return {device.id: device for device in found if device.key == device_key}
+            return next(decoded(_TASKS, bodies(self.connection, "tasks WHERE key = ?", key)), None)
 
     def append(self, device_key: str, records: Iterable[Record]) -> None:
         """Once this returns, the records outlive the process."""
         with explained(self.path), self.connection:
-            _append(self.connection, ((None, device_key, record) for record in records))
+            _append(self.connection, device_key, records)
+
+    def retire(self, retirements: Iterable[Retirement]) -> None:
+        """From now on each is a wrong trial on every device of its platform, under whatever key."""
+        with explained(self.path), self.connection as db:
+            for each in retirements:
+                key = each.task.key
+                db.execute("INSERT OR IGNORE INTO tasks VALUES (?, ?)", (key, _text(each.task)))
+                known = task_records(db, each.platform, key)
+                if not any(isinstance(old, Trial) and old.candidate == each.candidate for old in known):
+                    _append(
+                        db, each.platform, [Trial(key, each.candidate, Outcome.WRONG, reason=each.reason)]
+                    )
+            for device in self.all_devices():
+                _copy_retirements(db, device)
+
+    def faults(self, device_key: str) -> list[Trial]:
+        """The trials that were wrong, crashed or hung. Under a device's platform, those that were retired."""
+        found = (self._containing(device_key, f'"outcome":"{outcome}"') for outcome in FAULTS)
+        return [record for record in itertools.chain(*found) if isinstance(record, Trial)]
 
     def records(self, device_key: str, task_key: str | None = None) -> Iterator[Record]:
         with explained(self.path, InputError):
@@ -154,6 +211,17 @@ class Store:
         except _UNREADABLE:
             return list(decoded(_OUTLINES, (body for (body,) in rows)))
 
+    def _containing(self, device_key: str, text: str) -> list[Record]:
+        """Far faster than decoding all records."""
+        with explained(self.path, InputError):
+            rows = bodies(self.connection, "records WHERE device = ? AND instr(body, ?)", device_key, text)
+            return list(decoded(_RECORDS, rows))
+
+    def _wrong_winners(self, device_key: str) -> list[Trial]:
+        verdicts = self._containing(device_key, '"accepted":true')
+        winners = {verdict.candidate for verdict in verdicts if isinstance(verdict, Verdict)}
+        return [t for t in self.faults(device_key) if t.outcome is Outcome.WRONG and t.candidate in winners]
+
     def _is_sound(self) -> bool:
         try:
             with _connected(self.path) as db:
@@ -165,29 +233,15 @@ class Store:
                 return False
             raise
 
-    def _mend(self) -> None:
-        """The damaged file stays in its place until the new one is whole, and is then kept beside it."""
-        fresh = self.path.with_name(f".{FILE_NAME}")
-        with _connected(fresh) as db, db:
-            for row_id, columns in surviving_rows(self.path):
-                if len(columns) == 5:
-                    device_key = columns[1].decode(errors="replace")
-                    _append(db, ((row_id, device_key, each) for each in decoded(_RECORDS, columns[4:])))
-                elif len(columns) == 2:
-                    devices = decoded(msgspec.json.Decoder(Device), columns[1:])
-                    _register(db, devices, decoded(msgspec.json.Decoder(Task), columns[1:]))
-            (count,) = db.execute("SELECT count(*) FROM records").fetchone()
+    def _set_aside(self) -> None:
         names = (self.path.with_name(f"damaged-{number}.sqlite") for number in itertools.count(1))
         kept = next(name for name in names if not name.exists())
         if (log := self.path.with_name(f"{FILE_NAME}-wal")).exists():
             log.replace(kept.with_name(f"{kept.name}-wal"))
-        try:
-            kept.hardlink_to(self.path)
-        except OSError:
-            self.path.replace(kept)
-        fresh.replace(self.path)
+        self.path.replace(kept)
         self.notices.append(
-            f"{self.path} was damaged. {count} records were rescued, and the old file is kept as {kept.name}."
+            f"{self.path} was damaged, and is kept as {kept.name}. The winners in results.json stay, "
+            "and the rest is measured again."
         )
 
 
@@ -197,7 +251,8 @@ def _connected(path: Path) -> Iterator[sqlite3.Connection]:
         # Exclusive locking keeps the log's index in memory, so this also works on a network file system.
         db.execute("PRAGMA locking_mode = EXCLUSIVE")
         version = checked_version(db, path)
-        db.execute(f"PRAGMA page_size = {PAGE_BYTES}")
+        if (tables := _tables(db)) and not (version and tables & _TABLES):
+            raise not_ours(path)
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = NORMAL")
         if version == 0:
@@ -205,14 +260,16 @@ def _connected(path: Path) -> Iterator[sqlite3.Connection]:
         yield db
 
 
-def _register(db: sqlite3.Connection, devices: Iterable[Device], tasks: Iterable[Task]) -> None:
-    rows = ((key, _text(each)) for each in devices for key in (each.key, f"{each.key} {each.id}"))
-    db.executemany("INSERT OR REPLACE INTO devices VALUES (?, ?)", rows)
-    db.executemany("INSERT OR REPLACE INTO tasks VALUES (?, ?)", ((task.key, _text(task)) for task in tasks))
+def _append(db: sqlite3.Connection, device_key: str, records: Iterable[Record]) -> None:
+    rows = ((device_key, record.task, time.time(), _text(record)) for record in records)
+    db.executemany("INSERT INTO records VALUES (NULL, ?, ?, ?, ?)", rows)
 
 
-def _append(db: sqlite3.Connection, rows: Iterable[tuple[int | None, str, Record]]) -> None:
-    db.executemany(
-        "INSERT OR IGNORE INTO records VALUES (?, ?, ?, ?, ?)",
-        ((row_id, key, record.task, time.time(), _text(record)) for row_id, key, record in rows),
+def _copy_retirements(db: sqlite3.Connection, device: Device) -> None:
+    db.execute(
+        """INSERT INTO records SELECT NULL, :key, task, at, body FROM records AS retired
+        WHERE device = :platform AND NOT EXISTS (
+            SELECT 1 FROM records WHERE device = :key AND task = retired.task AND body = retired.body
+        )""",
+        {"key": device.key, "platform": device.platform},
     )

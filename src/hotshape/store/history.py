@@ -30,6 +30,9 @@ class Experience(NamedTuple):
 
 def own_history(store: database.Store, tasks: Sequence[Task], device_key: str) -> Iterator[Experience]:
     """All in the run's own folder that is not resumed: other devices, versions and tasks."""
+    if store.was_empty:  # it was damaged, or results.json came alone
+        with contextlib.suppress(InputError):
+            yield from _winners(store.folder, tasks)
     with database.explained(store.path, InputError):
         yield from _experiences(store.connection, tasks, resumed=device_key)
 
@@ -93,7 +96,7 @@ def _experiences(db: sqlite3.Connection, tasks: Sequence[Task], resumed: str = "
 def _winners(folder: Path, tasks: Sequence[Task]) -> Iterator[Experience]:
     """A results.json alone still has the winners of the very same tasks."""
     by_key = {task.key: task for task in tasks}
-    for problem in read_results(folder).problems:
+    for problem in (row for table in read_results(folder).tables for row in table.problems):
         winner = problem.winner
         if winner and problem.key in by_key and all(isinstance(v, Value) for v in winner.params.values()):
             yield Experience(by_key[problem.key], (), Candidate.of(winner.family, winner.params))

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,20 @@ import msgspec
 from hotshape.errors import InputError
 from hotshape.files import write_whole
 from hotshape.result import SCHEMA, Result, TaskResult
+from hotshape.store.retirements import read_retirements, without_retired
 from hotshape.text import STEERING, csv_text
 
 JSON_NAME = "results.json"
 CSV_NAME = "results.csv"
 REPORT_NAME = "report.html"
+STORE_NAME = "store.sqlite"
+# Our files are known by how they start, since a folder has no list of them.
+_SIGNATURES = {
+    ".json": rb'\{\s*"schema": ?\d+,\s*"(devices": ?\[\s*[]{]|[a-z]{0,8}$)',
+    ".csv": rb".*,speedup_low,speedup_high,trials,verified,winner,reason,.*,device_model,schema",
+    ".html": rb"(?s)\s*<!doctype html>.{0,600}<title>hotshape: ",
+}
+_HEAD_BYTES = 2**14
 
 
 def json_text(document: dict[str, Any]) -> str:
@@ -27,26 +37,68 @@ def json_text(document: dict[str, Any]) -> str:
 
 
 def write_results(folder: Path, result: Result) -> None:
-    """The table of a second kind of device goes to results.2.csv, and so on."""
+    """The table of a second kind of device goes to results.2.csv, and so on. Commands call `publish`."""
     write_whole(folder / JSON_NAME, json_text(result.to_json()))
-    with contextlib.suppress(OSError):
-        (folder / REPORT_NAME).unlink()  # it shows the results that were just replaced
-    paths = (folder / (f"results.{n}.csv" if n > 1 else CSV_NAME) for n in itertools.count(1))
+    if is_replaceable(report := folder / REPORT_NAME):
+        with contextlib.suppress(OSError):
+            report.unlink()  # it shows the results that were just replaced
+    names = (f"results.{n}.csv" if n > 1 else CSV_NAME for n in itertools.count(1))
+    paths = filter(is_replaceable, (folder / name for name in names))
     for table, path in zip(result.tables, paths, strict=False):
         write_whole(path, _csv_text(table))
     for stale in itertools.takewhile(Path.exists, paths):
         stale.unlink()
 
 
+def head(path: Path) -> bytes | None:
+    """How a file starts: empty if there is none, and None if it is no plain file that can be read."""
+    if not os.path.lexists(path):
+        return b""
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(_HEAD_BYTES) or (None if path.is_symlink() else b"")
+    return None
+
+
+def is_replaceable(path: Path) -> bool:
+    """Whether a result file or report is absent, blank, or written by hotshape."""
+    start, signature = head(path), _SIGNATURES.get(path.suffix, _SIGNATURES[".html"])
+    return start is not None and (not start.strip(b" \r\n\0") or bool(re.match(signature, start)))
+
+
+def not_ours(path: Path) -> InputError:
+    return InputError(
+        f"{path} would be replaced, but it is no result of hotshape's; move it or write elsewhere."
+    )
+
+
+def check_report(path: Path) -> None:
+    if not is_replaceable(path):
+        raise not_ours(path)
+
+
 def check_replaceable(folder: Path) -> None:
-    """Raises InputError if a newer hotshape wrote the folder's results. Damaged ones may be replaced."""
-    path = folder / JSON_NAME
-    with contextlib.suppress(OSError, msgspec.DecodeError, RecursionError):
-        _check_schema(path, msgspec.json.decode(path.read_bytes(), type=_Header).schema)
+    """Raises InputError if writing results would replace a user's file, or a newer hotshape's."""
+    path, table = folder / JSON_NAME, folder / CSV_NAME
+    whole = False
+    if head(path):
+        with contextlib.suppress(OSError, msgspec.DecodeError, RecursionError):
+            header = msgspec.json.decode(path.read_bytes(), type=_Header)
+            _check_schema(path, header.schema)
+            whole = bool(header.speedup_ci and header.devices)  # whatever tool has reformatted it
+    if not (whole or is_replaceable(path)):
+        raise not_ours(path)
+    # Away from its folder, a results.csv is a copy that the user keeps, or gives as the workload.
+    alone = head(table) and not (os.path.lexists(path) or os.path.lexists(folder / STORE_NAME))
+    if alone or not is_replaceable(table):
+        raise not_ours(table)
 
 
 class _Header(msgspec.Struct):
     schema: int
+    speedup_ci: msgspec.Raw = msgspec.Raw()
+    devices: msgspec.Raw = msgspec.Raw()
 
 
 def _check_schema(path: Path, schema: int) -> None:
@@ -62,11 +114,12 @@ def _csv_text(table: Result) -> str:
 
 
 def read_results(folder: Path) -> Result:
+    """Without the winners that were retired while the folder was locked or read-only."""
     path = folder / JSON_NAME
     try:
         document = msgspec.json.decode(path.read_bytes())
         _check_schema(path, document["schema"])
-        return Result.from_json(document)
+        return without_retired(Result.from_json(document), read_retirements(folder))
     except OSError as error:
         raise InputError(
             f"Cannot read {path}: {error.strerror}. Give the folder that `tune` wrote."

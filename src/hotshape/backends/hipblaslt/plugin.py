@@ -1,6 +1,6 @@
 """AMD GPUs: captured through hipBLASLt's log, and deployed by its override file."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,7 +20,7 @@ from hotshape.backends.plugin import (
 from hotshape.backends.usage import Proof
 from hotshape.device import Device
 from hotshape.errors import InputError
-from hotshape.problem import Library
+from hotshape.problem import Library, Problem
 from hotshape.result import Result
 from hotshape.settings import Settings
 from hotshape.store.trust import known_program
@@ -63,6 +63,11 @@ class HipblasltPlugin(Plugin):
 
     def notices(self, tables: Sequence[Result]) -> list[str]:
         return ["No override file was written; `tune` into this folder settles and writes one."]
+
+    def shared_entry(self, device: Device, problem: Problem) -> Hashable:
+        from hotshape.backends.hipblaslt.entries import key_of, layout_of
+
+        return key_of(problem, layout_of(device))
 
     def deployment(self, folder: Path, tables: Sequence[Result], options: RunOptions) -> Deployment:
         if options.check:

@@ -25,7 +25,10 @@ def merge(
     from hotshape.cli.conclusion import show
     from hotshape.report.page.writing import write_after_run
     from hotshape.report.terminal import warn
+    from hotshape.store.result_files import REPORT_NAME, check_report
 
+    if report:
+        check_report(out / REPORT_NAME)
     result = merging.merge(folders, out)
     for text in result.notices:
         warn(text)

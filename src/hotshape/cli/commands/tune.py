@@ -34,6 +34,9 @@ def tune(
     allow_reduced_precision: Annotated[
         bool, Option("--allow-reduced-precision", help="Let split-K hold partial sums in the output's type.")
     ] = False,
+    same_bits: Annotated[
+        bool, Option("--same-bits", help="Keep only winners whose output equals the default's bit for bit.")
+    ] = False,
     report: flags.Report = True,
     as_json: flags.Json = False,
     *,
@@ -68,6 +71,7 @@ def tune(
         cublas=cublas,
         workspace=workspace,
         allow_reduced_precision=allow_reduced_precision,
+        same_bits=same_bits,
         scheduler=dask.cluster(),
         amd=amd.options(),
         report=report,

@@ -1,0 +1,70 @@
+"""Word that winners were wrong, in files of its own, since the store may be locked, read-only or damaged.
+
+The store takes them in whenever it is opened, and reading results.json honours them until then.
+"""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from hotshape.errors import HotshapeError
+from hotshape.files import cache_dir, write_whole
+from hotshape.folders import make_folder
+from hotshape.measure.totals import totalled
+from hotshape.result import Result
+from hotshape.space import Candidate
+from hotshape.task import Task, digest
+
+
+class Retirement(msgspec.Struct, frozen=True):
+    platform: str  # `Device.platform`
+    task: Task
+    candidate: Candidate
+    reason: str
+
+
+def write_retirements(folder: Path, retirements: Sequence[Retirement]) -> bool:
+    """Whether the folder took them; otherwise they are in this user's cache. Raises HotshapeError."""
+    name, content = f"retired-{digest(retirements)}.json", msgspec.json.encode(retirements)
+    try:
+        write_whole(folder / name, content)
+    except HotshapeError:
+        make_folder(_in_cache(folder))
+        write_whole(_in_cache(folder) / name, content)
+        return False
+    return True
+
+
+def read_retirements(folder: Path) -> list[Retirement]:
+    found: list[Retirement] = []
+    for place in (folder, _in_cache(folder)):
+        with contextlib.suppress(OSError):
+            for path in sorted(place.glob("retired-*.json")):
+                with contextlib.suppress(OSError, UnicodeError, msgspec.DecodeError):
+                    found += msgspec.json.decode(path.read_bytes(), type=list[Retirement])
+    return found
+
+
+def without_retired(result: Result, retirements: Sequence[Retirement]) -> Result:
+    if not retirements:
+        return result
+    reasons = {(each.platform, each.task.key, each.candidate): each.reason for each in retirements}
+    tables = []
+    for table in result.tables:
+        platform = table.devices[0].platform if table.devices else ""
+        rows = tuple(
+            row.withdrawn(reason)
+            if row.winner and (reason := reasons.get((platform, row.key, row.winner.candidate)))
+            else row
+            for row in table.problems
+        )
+        tables.append(table if rows == table.problems else totalled(replace(table, problems=rows)))
+    return Result.of(tables)
+
+
+def _in_cache(folder: Path) -> Path:
+    return cache_dir() / "retired" / digest(os.fsencode(os.path.realpath(folder)))
