@@ -1,38 +1,66 @@
-"""The coordinator's loop: hand out jobs, keep what comes back, and stop on time."""
+"""The coordinator: hand out jobs, keep what comes back, and stop on time.
 
+A session owns the devices for a whole run. A policy, such as token ranges, asks it for pass after pass.
+"""
+
+import contextlib
+import enum
+import math
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol, Self
 
 from msgspec.structs import replace
 
 from hotshape.device import Device
 from hotshape.errors import UnavailableError
-from hotshape.job import Event, Lost, Notice, Ready
-from hotshape.result import Result
+from hotshape.job import Check, CheckJob, Event, Lost, Notice, Ready
+from hotshape.measure.totals import totalled
+from hotshape.result import Result, TaskResult
 from hotshape.schedule.campaign import Campaign
-from hotshape.schedule.summary import summarise, untouched
+from hotshape.schedule.checks import Answers, Checks
+from hotshape.schedule.summary import rows_of, untouched
 from hotshape.schedule.team import Team, device_order
 from hotshape.schedule.transfer import Transfer
 from hotshape.settings import Settings, leeway_s
 from hotshape.store.database import Store
 from hotshape.store.history import own_history, read_history
-from hotshape.task import Task
-from hotshape.trial import Baseline, Outcome, Record, Trial
+from hotshape.task import Task, digest
+from hotshape.trial import Baseline, Drift, Outcome, Record, Trial
 from hotshape.workers.pool import Pool
 from hotshape.workers.signals import stopping_sets
 
 _POLL_S = 0.1
 _EARLY_SHARE = 0.9  # of the budget
-_WRITING_S = 0.2  # kept back for stopping the workers and writing the results
-_WRITING_EACH_S = 1e-4  # and this for each problem
+_CLOSING_S = 0.2  # kept back for stopping the workers and writing the results
+_ROW_S = 1e-4  # and this for each problem
+_MOST_KEPT_BACK = 0.5  # of the time that is left, or a very large workload would get none to measure in
+
+
+class Stop(enum.Enum):
+    """Why a pass ended."""
+
+    FINISHED = enum.auto()  # nothing more is worth trying, or every check has its answer
+    OUT_OF_BUDGET = enum.auto()  # of time, or of trials
+    INTERRUPTED = enum.auto()
+    DEVICES_LOST = enum.auto()
+
+
+class Searched(NamedTuple):
+    tables: list[Result]  # one for each kind of device that took part
+    stop: Stop
+
+
+class Checked(NamedTuple):
+    answers: Answers  # by `Check.key`; a check that got no turn has none
+    stop: Stop
 
 
 class Progress(Protocol):
-    def update(self, campaign: Campaign | None, elapsed_s: float) -> None:
-        """Called often; `campaign` is None until a device is ready."""
+    def update(self, work: Campaign | Checks | None, elapsed_s: float) -> None:
+        """Called often; `work` is None until a device is ready."""
 
     def notice(self, text: str) -> None: ...
 
@@ -47,89 +75,274 @@ def run(
     progress: Progress | None = None,
     notices: Sequence[str] = (),
 ) -> Result:
-    """Tune until the budget, counted from `started` on the pool's clock, is spent. Closes the pool.
+    """A session of one search."""
+    with Session(pool, store, settings, started=started, progress=progress, notices=notices) as session:
+        return session.tune(tasks)
 
-    SIGINT, SIGTERM and SIGHUP end the run early, with a result. Raises UnavailableError if no device
-    opens, and InputError, before anything is measured, for a warm start that cannot be read.
+
+class Session:
+    """Use it in a `with` block, which closes the pool. Within it SIGINT, SIGTERM and SIGHUP end every pass.
+
+    The budget counts from `started` on the pool's clock. A pass's own `budget_s` counts from its start, and
+    None means all that is left. Without a store nothing is kept or recalled, and nothing can be searched.
+    A pass raises UnavailableError if no device ever opens.
     """
-    coordinator = _Coordinator(tasks, pool, store, settings, started, progress)
-    interrupted = threading.Event()
-    with stopping_sets(interrupted):
-        try:
-            for text in (*notices, *store.notices):
-                coordinator.notice(text)
-            coordinator.warm_start()
-            coordinator.work(interrupted)
-        finally:
-            pool.close()
-        coordinator.receive([(name, event) for name, event in pool.poll(0) if _is_beyond_doubt(event)])
-        return coordinator.result(interrupted.is_set())
 
-
-def _is_beyond_doubt(event: Event) -> bool:
-    """A job scheduler signals compilers and workers too, so a failure at the very end may be its doing."""
-    return event.outcome is Outcome.OK if isinstance(event, Baseline | Trial) else isinstance(event, Record)
-
-
-class _Coordinator:
     def __init__(
         self,
-        tasks: Sequence[Task],
         pool: Pool,
-        store: Store,
+        store: Store | None,
         settings: Settings,
+        *,
         started: float,
-        progress: Progress | None,
+        progress: Progress | None = None,
+        notices: Sequence[str] = (),
     ) -> None:
-        self._tasks = tasks
+        self.settings = settings
+        self.store = store
+        self.notices: dict[str, None] = {}  # each once, in order
         self._pool = pool
-        self._store = store
-        self._settings = settings
         self._started = started
         self._progress = progress
-        self._transfer = Transfer()
-        self._teams: dict[str, Team] = {}  # by the key of their devices
-        self._keys: dict[str, str] = {}  # of the devices that are present, by name
-        self._writing_s = _WRITING_S + _WRITING_EACH_S * len(tasks)
-        self._notices: dict[str, None] = {}
+        self._first_notices = (*notices, *(store.notices if store else ()))
+        self._interrupted = threading.Event()
+        self._exits = contextlib.ExitStack()
+        self._closed = False
+        self._kept_back_s = 0.0
+        self._transfer: Transfer | None = None
         self._losses: list[str] = []
+        self._keys: dict[str, str] = {}  # of the devices that are present, by name
+        # The rest go by the key of a kind of device.
+        self._teams: dict[str, Team] = {}
+        self._drift: dict[str, dict[tuple[str, float, float], Drift]] = defaultdict(dict)
+        self._cut_short: set[str] = set()
+
+    def __enter__(self) -> Self:
+        self._exits.enter_context(stopping_sets(self._interrupted))
+        self._exits.callback(self._close_pool)
+        for text in self._first_notices:
+            self.notice(text)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exits.close()
 
     @property
-    def _elapsed_s(self) -> float:
+    def elapsed_s(self) -> float:
         return self._pool.now() - self._started
 
-    def warm_start(self) -> None:
-        for folder in self._settings.warm_start:
-            if not self._transfer.remember(read_history(Path(folder), self._tasks, self._store)):
-                self.notice(f"{folder} has nothing new on problems like these, so it gives no warm start.")
+    @property
+    def left_s(self) -> float:
+        """For measuring; none once the run cannot go on."""
+        lost = self._teams and not self._keys and not self._pool.starting()
+        if self.interrupted or self._closed or lost:
+            return 0.0
+        return self.settings.budget_s - self._kept_back_s - self.elapsed_s
 
-    def work(self, interrupted: threading.Event) -> None:
-        budget_s = self._settings.budget_s
-        # A job that overruns gets half of the tolerance that the budget promises, and is then cut off.
-        last_s = budget_s + leeway_s(budget_s) - self._writing_s
-        while not interrupted.is_set() and self._elapsed_s < last_s:
-            for team in self._teams.values():
-                for name, job in team.next_jobs(lambda: budget_s - self._writing_s - self._elapsed_s):
-                    self._pool.submit(name, job)
-            if not any(team.busy for team in self._teams.values()) and not self._pool.starting():
+    @property
+    def interrupted(self) -> bool:
+        return self._interrupted.is_set()
+
+    @property
+    def devices(self) -> list[Device]:
+        """One of each kind that has joined so far."""
+        teams = sorted(self._teams.values(), key=lambda team: min(map(device_order, team.devices)))
+        return [team.device for team in teams]
+
+    def notice(self, text: str) -> None:
+        if text not in self.notices and self._progress:
+            self._progress.notice(text)
+        self.notices[text] = None
+
+    def keep_back(self, problems: int) -> None:
+        """Leave time at the end of the budget to write so many rows."""
+        most_s = _MOST_KEPT_BACK * (self.settings.budget_s - self.elapsed_s)
+        self._kept_back_s = max(self._kept_back_s, _CLOSING_S + min(_ROW_S * problems, max(0.0, most_s)))
+
+    def open(self) -> list[Device]:
+        """Wait for the first device; there is none if the time ends first or the run is interrupted."""
+        self._pass(lambda device: None, None, awaits_devices=lambda: not self._teams)
+        return self.devices
+
+    def tune(self, tasks: Sequence[Task]) -> Result:
+        """The plain policy: one search with all the time."""
+        tables, stop = self.search(tasks)
+        return self.result(tables, tasks, finished=stop is Stop.FINISHED)
+
+    def search(self, tasks: Sequence[Task], budget_s: float | None = None) -> Searched:
+        """On every kind of device, going on from what is stored.
+
+        Raises InputError, before anything is measured, for a warm start that cannot be read.
+        """
+        store = self.store
+        assert store, "a search needs a store"
+        self.keep_back(len(tasks))
+        advice = self._warm_start(tasks, store)
+        settings = self.settings if budget_s is None else replace(self.settings, budget_s=max(budget_s, 1e-3))
+        campaigns: dict[str, Campaign] = {}
+
+        def campaign_for(device: Device) -> Campaign:
+            store.register(device, () if campaigns else tasks)
+            transfer = advice.copy()
+            transfer.remember(own_history(store, tasks, device.key))
+            campaign = campaigns[device.key] = Campaign(device, tasks, settings, transfer, store)
+            campaign.start()
+            return campaign
+
+        stop = self._pass(campaign_for, budget_s, awaits_devices=lambda: True)
+        return Searched([self.table(each, rows_of(campaigns[each.key])) for each in self.devices], stop)
+
+    def confirm(
+        self,
+        checks: Sequence[Check],
+        device: Device,
+        *,
+        rounds: int = 0,
+        budget_s: float | None = None,
+        phase: str = "confirming",
+    ) -> Checked:
+        """Verify each candidate and judge it on fresh paired rounds, on the devices that equal `device`.
+
+        An answer is a Verdict, or a Trial that failed. It is stored under the task's key, and a stored one is
+        not measured again, so a refused candidate gets no second try. 0 `rounds` means as many as fit.
+        """
+        min_gain = self.settings.min_gain_percent / 100
+        pattern = CheckJob(checks=(), rounds=rounds, seed=self._seed(checks), min_gain=min_gain)
+        return self._check(Checks(device, checks, pattern, phase), budget_s)
+
+    def race(
+        self, checks: Sequence[Check], device: Device, *, rounds: int, budget_s: float | None = None
+    ) -> Checked:
+        """Only time each candidate, to choose among them. An answer is a Timing, or a Trial that failed."""
+        pattern = CheckJob(checks=(), rounds=rounds, seed=self._seed(checks) // 2, race=True)
+        return self._check(Checks(device, checks, pattern, "racing"), budget_s)
+
+    def recall(self, device: Device, tasks: Sequence[Task]) -> list[TaskResult]:
+        """The tasks' rows from the store alone, without shares."""
+        campaign = Campaign(device, tasks, self.settings, Transfer(), self.store)
+        campaign.start()
+        return rows_of(campaign)
+
+    def table(self, device: Device, rows: Sequence[TaskResult]) -> Result:
+        """The result for one kind of device, with its totals."""
+        team = self._teams[device.key]
+        # A winner from an earlier run may have been confirmed on a device that took no part in this one.
+        known = (self.store.devices(device.key) if self.store else {}) | team.devices
+        absent = {row.winner.device for row in rows if row.winner} - team.devices.keys()
+        names = [*sorted(team.devices, key=device_order), *sorted(absent)]
+        table = replace(
+            self._empty_table(),
+            devices=tuple(known.get(name) or replace(device, id=name) for name in names),
+            drift=tuple(self._drift[device.key].values()),
+            problems=tuple(rows),
+            error=f"every {device.model} was lost" if device.key in self._cut_short else None,
+        )
+        return totalled(table)
+
+    def result(self, tables: Sequence[Result], tasks: Sequence[Task], finished: bool = False) -> Result:
+        """`tasks` give the rows if there is no table; `finished` says that no work is left."""
+        if finished and self.elapsed_s < _EARLY_SHARE * self.settings.budget_s:
+            left_s = self.settings.budget_s - self.elapsed_s
+            self.notice(f"Ended early, with {left_s:.0f} s left: nothing more is worth trying.")
+        tables = tables or [replace(self._empty_table(), problems=tuple(map(untouched, tasks)))]
+        first, *others = (replace(t, elapsed_s=self.elapsed_s, interrupted=self.interrupted) for t in tables)
+        return replace(first, notices=tuple(self.notices), other_models=tuple(others))
+
+    def _empty_table(self) -> Result:
+        return Result(
+            devices=(),
+            elapsed_s=self.elapsed_s,
+            budget_s=self.settings.budget_s,
+            speedup=1.0,
+            speedup_ci=(1.0, 1.0),
+            interrupted=self.interrupted,
+        )
+
+    def _seed(self, checks: Sequence[Check]) -> int:
+        return int(digest([self.settings.seed, [check.key for check in checks]])[:8], 16)
+
+    def _warm_start(self, tasks: Sequence[Task], store: Store) -> Transfer:
+        if self._transfer is None:
+            self._transfer = Transfer()
+            for folder in self.settings.warm_start:
+                if not self._transfer.remember(read_history(Path(folder), tasks, store)):
+                    self.notice(
+                        f"{folder} has nothing new on problems like these, so it gives no warm start."
+                    )
+        return self._transfer
+
+    def _check(self, work: Checks, budget_s: float | None) -> Checked:
+        key = work.device.key
+        if self.store:
+            tasks = {check.task.key: check.task for check in work.checks.values()}
+            self.store.register(work.device, tasks.values())
+            work.resume(record for task_key in tasks for record in self.store.records(key, task_key))
+        # Checks are too short to wait for devices that they can do without.
+        stop = self._pass(
+            lambda device: work if device.key == key else None,
+            budget_s,
+            awaits_devices=lambda: self._teams[key].deserted and not work.nothing_left,
+        )
+        return Checked(work.answers, stop)
+
+    def _pass(
+        self,
+        work_for: Callable[[Device], Campaign | Checks | None],
+        budget_s: float | None,
+        awaits_devices: Callable[[], bool],
+    ) -> Stop:
+        end_s = min(
+            self.settings.budget_s - self._kept_back_s,
+            self.elapsed_s + (math.inf if budget_s is None else budget_s),
+        )
+        # A job that overruns is awaited for half of the tolerance that the budget promises.
+        last_s = end_s + leeway_s(self.settings.budget_s if budget_s is None else budget_s)
+        given: dict[str, Campaign | Checks | None] = {}
+        while True:
+            for key, team in self._teams.items():
+                if key not in given:
+                    team.work = given[key] = work_for(team.device)
+            works = {key: work for key, work in given.items() if work}
+            if self._progress and (works or not self._teams):
+                self._progress.update(next(iter(works.values()), None), self.elapsed_s)
+            if self.interrupted or self._closed or self.elapsed_s >= last_s:
                 break
-            events = self._pool.poll(min(_POLL_S, last_s - self._elapsed_s))
-            self.receive([each for each in events if not interrupted.is_set() or _is_beyond_doubt(each[1])])
-            if self._progress:
-                first = next(iter(self._teams.values()), None)
-                self._progress.update(first.campaign if first else None, self._elapsed_s)
-        if self._losses and not self._teams and not interrupted.is_set():
+            for team in self._teams.values():
+                for name, job in team.next_jobs(lambda: end_s - self.elapsed_s):
+                    self._pool.submit(name, job)
+            busy = any(team.busy for team in self._teams.values())
+            if not busy and not (awaits_devices() and self._pool.starting()):
+                break
+            self._receive(self._pool.poll(min(_POLL_S, last_s - self.elapsed_s)))
+        if self._losses and not self._teams and not self.interrupted:
             raise UnavailableError(self._losses[-1])
-        finished = self._teams and all(team.campaign.nothing_left for team in self._teams.values())
-        if finished and self._elapsed_s < _EARLY_SHARE * budget_s:
-            self.notice(
-                f"Ended early, with {budget_s - self._elapsed_s:.0f} s left: nothing more is worth trying."
-            )
+        if self.left_s <= 0 and not self._closed:
+            self._close_pool()
+            self._receive([each for each in self._pool.poll(0) if _is_beyond_doubt(each[1])])
+        return self._stop(works)
 
-    def receive(self, events: Sequence[tuple[str, Event]]) -> None:
+    def _stop(self, works: dict[str, Campaign | Checks]) -> Stop:
+        for key, work in works.items():
+            for drift in work.drift if isinstance(work, Campaign) else ():  # each search recalls the earlier
+                self._drift[key][drift.task, drift.before_us, drift.after_us] = drift
+        if self.interrupted:
+            return Stop.INTERRUPTED
+        unfinished = {key for key, work in works.items() if not work.nothing_left}
+        lost = {key for key in unfinished if self._teams[key].deserted}
+        self._cut_short = self._cut_short - works.keys() | lost
+        if works and not unfinished:
+            return Stop.FINISHED
+        return Stop.DEVICES_LOST if lost and lost == unfinished else Stop.OUT_OF_BUDGET
+
+    def _close_pool(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._pool.close()
+
+    def _receive(self, events: Sequence[tuple[str, Event]]) -> None:
         # Records reach the store in one transaction, but before any other event could act on them.
         unsaved: dict[str, list[Record]] = defaultdict(list)
-        for name, event in events:
+        for name, event in [each for each in events if not self.interrupted or _is_beyond_doubt(each[1])]:
             key = self._keys.get(name)
             if not isinstance(event, Record):
                 self._save(unsaved)
@@ -145,62 +358,20 @@ class _Coordinator:
                 self._teams[key].receive(name, event)
         self._save(unsaved)
 
-    def notice(self, text: str) -> None:
-        if text not in self._notices and self._progress:
-            self._progress.notice(text)
-        self._notices[text] = None
-
-    def result(self, interrupted: bool) -> Result:
-        teams = sorted(self._teams.values(), key=lambda team: min(map(device_order, team.devices)))
-        common = Result(
-            devices=(),
-            elapsed_s=0.0,
-            budget_s=self._settings.budget_s,
-            speedup=1.0,
-            speedup_ci=(1.0, 1.0),
-            interrupted=interrupted,
-        )
-        first, *others = [self._table(team, common) for team in teams] or [
-            replace(common, problems=tuple(map(untouched, self._tasks)), elapsed_s=self._elapsed_s)
-        ]
-        return replace(first, notices=tuple(self._notices), other_models=tuple(others))
-
-    def _table(self, team: Team, common: Result) -> Result:
-        campaign = team.campaign
-        problems, speedup, speedup_ci = summarise(campaign)
-        # A winner from an earlier run may have been confirmed on a device that took no part in this one.
-        known = self._store.devices(campaign.device.key) | team.devices
-        absent = {problem.winner.device for problem in problems if problem.winner} - team.devices.keys()
-        names = [*sorted(team.devices, key=device_order), *sorted(absent)]
-        cut_short = team.deserted and not campaign.nothing_left and not common.interrupted
-        return replace(
-            common,
-            devices=tuple(known.get(name) or replace(campaign.device, id=name) for name in names),
-            elapsed_s=self._elapsed_s,
-            speedup=speedup,
-            speedup_ci=speedup_ci,
-            drift=tuple(campaign.drift),
-            problems=tuple(problems),
-            error=f"every {campaign.device.model} was lost" if cut_short else None,
-        )
-
     def _save(self, unsaved: dict[str, list[Record]]) -> None:
-        while unsaved:
-            self._store.append(*unsaved.popitem())
+        while self.store and unsaved:
+            self.store.append(*unsaved.popitem())
 
     def _join(self, name: str, device: Device) -> None:
         key = self._keys[name] = device.key
-        self._store.register(device, () if self._teams else self._tasks)
+        if self.store:
+            self.store.register(device, ())
         if key not in self._teams:
             for text in self._losses:
                 self.notice(text)
             if self._teams:
-                self.notice(_difference(device, next(iter(self._teams.values())).campaign.device))
-            transfer = self._transfer.copy()
-            transfer.remember(own_history(self._store, self._tasks, key))
-            campaign = Campaign(device, self._tasks, self._settings, transfer, self._store)
-            campaign.start()
-            self._teams[key] = Team(campaign, self.notice)
+                self.notice(_difference(device, next(iter(self._teams.values())).device))
+            self._teams[key] = Team(device, self._pool.now, self.notice)
         self._teams[key].join(name, device)
 
     def _leave(self, name: str, reason: str) -> None:
@@ -209,6 +380,13 @@ class _Coordinator:
             self.notice(reason if name in reason else f"{name}: {reason}")
         if key := self._keys.pop(name, None):
             self._teams[key].leave(name)
+
+
+def _is_beyond_doubt(event: Event) -> bool:
+    """A job scheduler signals compilers and workers too, so a failure at the very end may be its doing."""
+    if isinstance(event, Baseline | Trial):
+        return event.outcome in (Outcome.OK, Outcome.WRONG)
+    return isinstance(event, Record)
 
 
 def _difference(one: Device, other: Device) -> str:

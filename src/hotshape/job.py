@@ -47,26 +47,59 @@ class ScreenJob(msgspec.Struct, frozen=True, tag=True):
     limit_s: float
 
 
+class Timing(msgspec.Struct, frozen=True, tag=True):
+    """How a candidate did in a race. It serves to choose, and is never stored or reported."""
+
+    task: str
+    candidate: Candidate
+    speedup: float
+    default_us: float
+
+
 class FinishJob(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     """Race the finalists, verify the fastest, and confirm it against the default."""
 
     task: Task
     finalists: tuple[Candidate, ...]
     incumbent: Candidate | None  # a winner accepted earlier, which is raced but not confirmed again
-    race_rounds: int  # 0: no race, so the first finalist that is correct is confirmed
+    race_rounds: int
     confirm_rounds: int
     min_gain: float
     seed: int
-    plan: dict[str, Any] | None = None  # the first finalist's, as stored; a bench that can runs just this
+    raced: tuple[Timing, ...] = ()  # the race's outcome, if several devices have run it already
 
 
-Job = BaselineJob | SurveyJob | ScreenJob | FinishJob
+class Check(msgspec.Struct, frozen=True):
+    """A given candidate on a given task."""
+
+    task: Task
+    candidate: Candidate  # DEFAULT is only verified
+    plan: dict[str, Any] | None = None  # as stored; a back end that can runs just this
+
+    @property
+    def key(self) -> tuple[str, Candidate]:
+        return self.task.key, self.candidate
+
+
+class CheckJob(msgspec.Struct, frozen=True, tag=True, kw_only=True):
+    """Verify each candidate and confirm it against its default, or in a race only time it."""
+
+    checks: tuple[Check, ...]
+    rounds: int
+    seed: int
+    race: bool = False
+    min_gain: float = 0.0
+
+
+Job = BaselineJob | SurveyJob | ScreenJob | FinishJob | CheckJob
 
 
 def tasks_of(job: Job) -> tuple[Task, ...]:
     if isinstance(job, BaselineJob):
         return job.tasks
-    return tuple(batch.task for batch in job.batches) if isinstance(job, ScreenJob) else (job.task,)
+    if isinstance(job, SurveyJob | FinishJob):
+        return (job.task,)
+    return tuple(part.task for part in (job.batches if isinstance(job, ScreenJob) else job.checks))
 
 
 class Survey(msgspec.Struct, frozen=True, tag=True):
@@ -120,4 +153,5 @@ class Done(msgspec.Struct, frozen=True, tag=True):
     poisoned: bool = False  # the process cannot go on, and is replaced
 
 
-Event = Record | Survey | Ready | Lost | Started | Waiting | Busy | Notice | Done
+Finding = Record | Survey | Timing
+Event = Finding | Ready | Lost | Started | Waiting | Busy | Notice | Done

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from hotshape.job import Batch
 from hotshape.measure.watch import Watch
 from hotshape.result import Status
-from hotshape.schedule import residents
+from hotshape.schedule import search_cache
 from hotshape.schedule.task_state import TaskState
 from hotshape.space import DEFAULT, Candidate
 from hotshape.store.database import Store
@@ -180,7 +180,7 @@ def test_the_next_candidate_compiles_while_this_one_is_measured():
 
 
 def test_tasks_that_rest_for_want_of_memory_lose_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(residents, "_MOST_BYTES", 4e5)
+    monkeypatch.setattr(search_cache, "_MOST_BYTES", 4e5)
     result = tune([task(f"t{index}") for index in range(8)], tmp_path, Counting(0), Counting(1))
     assert [(problem.trials, problem.winner.params) for problem in result.problems] == [(400, {"x": 7})] * 8
     with Store(tmp_path) as store:
@@ -196,7 +196,7 @@ def test_tasks_do_not_push_each_other_out_of_memory_before_they_are_tried(tmp_pa
             assert self.surveys < 1000
             return super().families(task)
 
-    monkeypatch.setattr(residents, "_MOST_BYTES", 1e6)
+    monkeypatch.setattr(search_cache, "_MOST_BYTES", 1e6)
     tasks, backend = [task(f"t{index}") for index in range(40)], Surveyed(0)
     result = simulate(tasks, tmp_path, backend, budget_s=600, max_trials=100)
     assert [problem.trials for problem in result.problems] == [100] * 40

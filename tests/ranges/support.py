@@ -2,10 +2,11 @@
 
 from msgspec.structs import replace
 
-from hotshape import ranges
 from hotshape.backends.replay.pool import VirtualPool
 from hotshape.device import Roofline
+from hotshape.engine import Session
 from hotshape.problem import Problem
+from hotshape.ranges.policy import find_bands, tune_bands
 from hotshape.settings import Settings
 from hotshape.space import DEFAULT, Family
 from hotshape.store.database import Store
@@ -70,21 +71,18 @@ class _Bench(SimulatedBench):
         return {"scratch_bytes": 100 * tokens_of(self.task), "steps": [self.backend.step]}
 
 
-def tune(tasks, folder, *gpus, budget_s=60, progress=None, run=None, pool_type=VirtualPool):
-    """Pools that follow each other keep one clock, as real ones do."""
-    pools = []
+def tune_in(session, tasks):
+    bands = find_bands(session, tasks)
+    return tune_bands(session, tasks, bands) if bands else session.tune(tasks)
 
-    def make_pool():
-        pool = pool_type(gpus)
-        pool._now_s = pools[-1].now() if pools else 0.0
-        pools.append(pool)
-        return pool
 
-    settings = Settings(budget_s=budget_s, strategy="random_sample")
-    with Store(folder) as store:
-        if run:
-            return run(tasks, make_pool(), store, settings, started=0.0)
-        return ranges.tune(tasks, make_pool, store, settings, started=0.0, progress=progress)
+def tune(tasks, folder, *gpus, budget_s=60, progress=None, policy=tune_in, pool_type=VirtualPool, **settings):
+    settings = Settings(budget_s=budget_s, strategy="random_sample", **settings)
+    with (
+        Store(folder) as store,
+        Session(pool_type(gpus), store, settings, started=0.0, progress=progress) as session,
+    ):
+        return policy(session, tasks)
 
 
 def spans(result):

@@ -3,9 +3,9 @@
 import time
 from pathlib import Path
 
-from hotshape import ranges
 from hotshape.backends.options import BackendOptions
 from hotshape.backends.registry import worker_specs
+from hotshape.engine import Session
 from hotshape.problem import Problem
 from hotshape.result import Result
 from hotshape.settings import Settings
@@ -13,17 +13,15 @@ from hotshape.store.database import Store
 from hotshape.task import Gemm
 from hotshape.workers.pool import LocalPool
 from tests.cuda.machines import standin_machine
-from tests.ranges.support import spans
+from tests.ranges.support import spans, tune_in
 
 
 def tune_counts(cublaslt, folder):
     specs = worker_specs("cuda", "cuda:0", BackendOptions(cublas=cublaslt))
     tasks = [Gemm(Problem.of(48, n, 256, "bf16", trans_a="T")).task(1) for n in range(33, 129)]
-    with Store(Path(folder)) as store:
-        settings = Settings(budget_s=300)
-        return ranges.tune(
-            tasks, lambda: LocalPool(specs), store, settings, started=time.monotonic()
-        ).to_json()
+    pool, settings = LocalPool(specs), Settings(budget_s=300)
+    with Store(Path(folder)) as store, Session(pool, store, settings, started=time.monotonic()) as session:
+        return tune_in(session, tasks).to_json()
 
 
 def test_the_fast_tile_serves_only_the_counts_where_it_wins(tmp_path):

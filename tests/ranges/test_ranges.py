@@ -6,8 +6,8 @@ import signal
 import pytest
 from msgspec.structs import replace
 
-from hotshape import engine
 from hotshape.backends.replay.pool import VirtualPool
+from hotshape.engine import Session
 from hotshape.job import Lost, tasks_of
 from hotshape.problem import Origin
 from hotshape.report.closing import print_result
@@ -32,7 +32,7 @@ def true_speedup(tasks, result, gpu):
 
 def test_a_handful_of_counts_is_tuned_exactly_as_without_ranges(tmp_path):
     tasks = layer([1, 8, 4000]) + layer([5, 6, 7, 8], m=1024)
-    assert tune(tasks, tmp_path / "a", Gpu()) == tune(tasks, tmp_path / "b", Gpu(), run=engine.run)
+    assert tune(tasks, tmp_path / "a", Gpu()) == tune(tasks, tmp_path / "b", Gpu(), policy=Session.tune)
 
 
 def test_thousands_of_shapes_are_served_by_few_searches_within_the_budget(tmp_path):
@@ -194,7 +194,7 @@ class CtrlC:
 MOMENTS = {
     "between passes": lambda seen: isinstance(seen, str),
     "searching": lambda seen: getattr(seen, "phase", "") == "searching",
-    "checking": lambda seen: any(s.winner and not s.task.kind for s in getattr(seen, "states", {}).values()),
+    "checking": lambda seen: bool(getattr(seen, "answers", None)),
 }
 
 

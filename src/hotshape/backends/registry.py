@@ -53,9 +53,7 @@ def is_derived(name: str, content: bytes) -> bool:
     return any(header is not None and content.startswith(header) for header in headers)
 
 
-def worker_specs(
-    backend: str, devices: str | None, options: BackendOptions, *, tuning: bool = True
-) -> list[WorkerSpec]:
+def worker_specs(backend: str, devices: str | None, options: BackendOptions) -> list[WorkerSpec]:
     """Raises UnavailableError if the hardware found cannot be used, rather than move on to other."""
     if backend == "auto":
         backend = backend_named(devices) or ("hipblaslt" if options.amd.hipblaslt else "auto")
@@ -65,7 +63,7 @@ def worker_specs(
         found = plugin(name).discovery.presence(options)
         if found.devices:
             break
-    if found.missing and tuning and not plugin(name).last_resort:
+    if found.missing and not plugin(name).last_resort:
         raise UnavailableError(f"{found.missing[0]} To tune for the processor instead, pass --backend cpu.")
     return plugin(name).worker_specs(found, devices, options)
 

@@ -1,14 +1,14 @@
 """The seam between the engine and a device. A back end lives in a worker process."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from hotshape.device import Device
 from hotshape.job import Batch, Survey
 from hotshape.measure.watch import Watch
 from hotshape.space import Candidate
 from hotshape.task import Task
-from hotshape.trial import Baseline, Drift, Trial, Verification
+from hotshape.trial import Baseline, CandidateError, Drift, Trial, Verification
 
 # The regime in which winners are chosen and their gain is reported: operands that are not in any cache.
 COLD = "cold"
@@ -18,6 +18,8 @@ EAGER = "eager"
 HEATED = "heated"
 # Each side alone for long, at the clock that its own draw of power leaves it.
 SUSTAINED = "sustained"
+
+Rounds = Sequence[Sequence[Candidate]]
 
 
 class Backend(Protocol):
@@ -39,11 +41,12 @@ class Backend(Protocol):
         Trials of candidates that nobody asked for are welcome.
         """
 
+    def adopt(self, task: Task, candidate: Candidate, plan: dict[str, Any], watch: Watch) -> None:
+        """From now on run this stored plan for the candidate. Raises CandidateError if it does not fit."""
+
     def verify(self, task: Task, candidate: Candidate, watch: Watch) -> Verification: ...
 
-    def sample(
-        self, task: Task, rounds: Sequence[Sequence[Candidate]], regime: str, watch: Watch
-    ) -> list[list[float]]:
+    def sample(self, task: Task, rounds: Rounds, regime: str, watch: Watch) -> list[list[float]]:
         """µs a call, in exactly the order given. A round shares its buffers; the next gets others."""
 
     def other_regimes(self, task: Task, candidate: Candidate) -> dict[str, int]:
@@ -54,3 +57,16 @@ class Backend(Protocol):
 
     def conditions(self) -> dict[str, str | int]:
         """Clocks and throttling at this moment, as far as they can be read."""
+
+
+@runtime_checkable
+class Batching(Protocol):
+    """For a back end that starts a process for each call: `verify` and cold `sample` for many tasks."""
+
+    def verify_each(
+        self, pairs: Sequence[tuple[Task, Candidate]], watch: Watch
+    ) -> Sequence[Verification | CandidateError]: ...
+
+    def sample_each(
+        self, requests: Sequence[tuple[Task, Rounds]], watch: Watch
+    ) -> Sequence[list[list[float]] | CandidateError]: ...

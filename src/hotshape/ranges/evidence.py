@@ -5,35 +5,17 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from hotshape.backends.cuda.algorithm import FAMILY, Algorithm
-from hotshape.backends.cuda.plans import GENERATED_KINDS
-from hotshape.device import Device
 from hotshape.ranges.bands import Band, weighted_median
 from hotshape.result import Status, TaskResult
-from hotshape.space import Candidate
-from hotshape.task import Task, digest
+from hotshape.task import Gemm, Task, digest
 from hotshape.trial import Outcome
 from hotshape.workload.token_groups import group_key
 
 _ALIGNED = 16  # a count that is a multiple of this is aligned for every type
 _ENOUGH_POINTS, _MOST_POINTS = 7, 16  # of a band: while all pass, and while an end is being looked for
-_LEAST_STAKE = 0.02  # of a band's time, for a gap to be worth a check
-_REFINING_WORTH = 0.05  # of a further check inside a range, beside one that opens a range
+_LEAST_GAP = 0.02  # of a band's time, for a gap to be worth a check
+_REFINING_WORTH = 0.05  # what a further check inside a range is worth, as a share of one that opens a range
 _FAULTS = (Outcome.WRONG, Outcome.CRASHED, Outcome.TIMED_OUT)
-
-
-def may_serve_a_range(band: Band, row: TaskResult, device: Device) -> bool:
-    steps = row.winner.plan.get("steps", []) if row.winner else []
-    kinds = [step.get("kind") for step in steps]
-    if len(kinds) == 1 and kinds[0] in GENERATED_KINDS:
-        # Elsewhere the count is a length in memory, and another count may need another plan.
-        return band.axis == "n" and band.gemm.problem.trans_b == "N"
-    if kinds != [FAMILY]:
-        return False
-    # Rounded partial sums are allowed where the default has them too, which is known only at a checked count.
-    narrow = band.gemm.problem.d_type not in ("f32", "f64", "i32")
-    allowed = device.versions.get("reduced_precision") == "true"
-    return allowed or not (narrow and Algorithm(**steps[0]["algorithm"]).rounds_partial_sums)
 
 
 class Evidence:
@@ -42,26 +24,25 @@ class Evidence:
         assert row.winner and row.speedup
         self.band = band
         self.winner = row.winner
-        self.candidate = Candidate.of(row.winner.family, row.winner.params)
+        self.candidate = row.winner.candidate
         self.points = {band.representative: row}  # the counts that have been judged
         self._gain = 1 - 1 / row.speedup
         problem = band.gemm.problem
-        self.name = digest([group_key(problem), self.candidate])
+        self._name = digest([group_key(problem), self.candidate])
         # There the count is a length in memory, whose alignment decides which kernels may run.
         self._alignment_matters = band.axis == "k" or problem.trans_b == "T"
 
     def check_task(self, tokens: int) -> Task:
         """Its key holds the candidate, so a new winner is checked anew. Having no kind, it advises nobody."""
         task = self.band.task_at(tokens)
-        calls = self.band.weighted_task().calls * self._gain
-        return replace(task, key=f"{self.name} {tokens} {task.key}", calls=calls, kind="")
+        return replace(task, key=f"{self._name} {tokens} {task.key}", kind="")
 
-    def tasks_among(self, keys: Iterable[str]) -> dict[int, Task]:
-        """The checks of this band that have one of these keys, all of which start with its `name`."""
+    def own_checks(self, tasks: Iterable[Task]) -> dict[int, Task]:
+        """By token count, those of the tasks that check this winner in this band."""
         low, high = min(self.band.members), max(self.band.members)
-        counts = {key: int(key.split()[1]) for key in keys}
-        new = {key: t for key, t in counts.items() if low <= t <= high and t not in self.points}
-        return {t: task for key, t in new.items() if (task := self.check_task(t)).key == key}
+        counts = ((getattr(Gemm.of(task).problem, self.band.axis), task.key) for task in tasks)
+        inside = ((t, key) for t, key in counts if low <= t <= high and t not in self.points)
+        return {t: task for t, key in inside if (task := self.check_task(t)).key == key}
 
     def add(self, tokens: int, row: TaskResult) -> bool:
         """Whether the row judges the winner; a check that the budget cut short does not."""
@@ -81,7 +62,7 @@ class Evidence:
         return [] if self.faulty else [run for run in self._runs() if run[1:] and not self._lacking(run)]
 
     def wanted(self) -> tuple[float, list[int]]:
-        """The counts to check next, after the time that they may save."""
+        """The time that the next checks may save, and their counts."""
         if self.faulty:
             return 0.0, []
         members, worth = self.band.members, self._gain * self.band.weight
@@ -92,8 +73,8 @@ class Evidence:
                 needed += self._lacking(run)
         if needed:
             return worth, needed
-        stake, counts = max(self._gaps(), default=(0.0, []))
-        return self._gain * stake, counts
+        weight, counts = max(self._gaps(), default=(0.0, []))
+        return self._gain * weight, counts
 
     def _won(self, tokens: int) -> bool:
         return self.points[tokens].status is Status.IMPROVED
@@ -127,6 +108,6 @@ class Evidence:
         """Halve the gap between a win and a loss to find the range's end, or between two wins to test it."""
         for low, high in itertools.pairwise(sorted(self.points)):
             inside, wins = self._between(low, high), self._won(low) + self._won(high)
-            stake, limit = sum(inside.values()), (0, _MOST_POINTS, _ENOUGH_POINTS)[wins]
-            if len(self.points) < limit and stake >= _LEAST_STAKE * self.band.weight:
-                yield stake * (_REFINING_WORTH if wins == 2 else 0.5), [weighted_median(inside)]
+            weight, limit = sum(inside.values()), (0, _MOST_POINTS, _ENOUGH_POINTS)[wins]
+            if len(self.points) < limit and weight >= _LEAST_GAP * self.band.weight:
+                yield weight * (_REFINING_WORTH if wins == 2 else 0.5), [weighted_median(inside)]

@@ -1,73 +1,82 @@
-"""What the passes have found on one kind of device."""
+"""What the searches and checks have found on one kind of device."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
+from hotshape.backends.registry import plugin
 from hotshape.device import Device
+from hotshape.engine import Session
+from hotshape.job import Check
 from hotshape.ranges.bands import Band
-from hotshape.ranges.evidence import Evidence, may_serve_a_range
-from hotshape.ranges.passes import Passes
-from hotshape.ranges.rows import band_rows, totals, weighed
-from hotshape.result import Result, TaskResult
-from hotshape.schedule.campaign import Campaign
-from hotshape.schedule.summary import summarise
-from hotshape.schedule.transfer import Transfer
-from hotshape.task import Task
-from hotshape.trial import Drift
+from hotshape.ranges.evidence import Evidence
+from hotshape.ranges.rows import band_rows
+from hotshape.result import Result, Status, TaskResult
+from hotshape.space import DEFAULT
+from hotshape.store import database
+from hotshape.task import Gemm, Task
+from hotshape.trial import Outcome, Trial
+from hotshape.workload.token_groups import group_key
 
 _FIRST_CHECKS = 12  # from which the pace is learnt
 
 
 class Ledger:
-    def __init__(self, device: Device, bands: dict[str, Band], passes: Passes) -> None:
+    def __init__(self, session: Session, device: Device, bands: dict[str, Band]) -> None:
         """`bands` and `evidence` go by the representative's key."""
+        assert session.store
         self.evidence: dict[str, Evidence] = {}
+        self._session = session
+        self._store = session.store
         self._device = device
         self._bands = bands
-        self._passes = passes
         self._rows: dict[str, TaskResult] = {}  # of the tasks that are searched
-        self._devices: dict[str, Device] = {}
-        self._drift: dict[tuple[str, float, float], Drift] = {}  # a pass may replay earlier ones'
-        self._error: str | None = None
         self._checks_per_s: float | None = None
+        self._retire_wrong_winners()
 
     def add_search(self, table: Result) -> None:
-        self._note(table)
         # A winner that is being checked stays, since a new one might get no time to earn its range.
         self._rows |= {row.key: row for row in table.problems if row.key not in self.evidence}
 
-    def take_stock(self, searched: Sequence[Task]) -> None:
-        """Find the winners to check. Earlier runs' work counts even if this one has no time for more."""
+    def find_winners(self, searched: Sequence[Task]) -> None:
+        """Those to check. Earlier runs' work counts even if this one has no time for more."""
         self._rows |= self._recalled([task for task in searched if task.key not in self._rows])
-        checked = defaultdict(set)
-        for record in self._passes.store.records(self._device.key):
-            checked[record.task.partition(" ")[0]].add(record.task)
+        may_serve = plugin(self._device.backend).may_serve_a_range
+        stored_checks = defaultdict(list)
+        for task in database.stored(self._store.connection, "tasks", Task):
+            if not task.kind and "problem" in task.subject:
+                stored_checks[group_key(Gemm.of(task).problem)].append(task)
         for key, band in self._bands.items():
-            if key not in self.evidence and may_serve_a_range(band, self._rows[key], self._device):
+            winner, problem = self._rows[key].winner, band.gemm.problem
+            if key not in self.evidence and winner and may_serve(winner.plan, problem, self._device):
                 evidence = self.evidence[key] = Evidence(band, self._rows[key])
-                tasks = evidence.tasks_among(checked[evidence.name])
-                rows = self._recalled(list(tasks.values()))
-                for tokens, task in tasks.items():
-                    evidence.add(tokens, rows[task.key])
+                tasks = evidence.own_checks(stored_checks[group_key(problem)])
+                for tokens, row in zip(tasks, self._recalled(list(tasks.values())).values(), strict=True):
+                    evidence.add(tokens, row)
 
     def check(self, budget_s: float) -> bool:
         """One round of checks; whether it judged any."""
         # A round that the budget cuts short leaves ranges half checked, so each aims at half of the time.
         count = _FIRST_CHECKS if self._checks_per_s is None else self._checks_per_s * budget_s / 2
-        checks: list[tuple[Evidence, int, Task]] = []
+        wanted: list[tuple[Evidence, int, Check]] = []
         wishes = [(*evidence.wanted(), evidence) for evidence in self.evidence.values()]
         for _, counts, evidence in sorted(wishes, key=lambda wish: -wish[0]):
-            if len(checks) < max(count, 1):
-                checks += [(evidence, tokens, evidence.check_task(tokens)) for tokens in counts]
-        if not checks:
+            if len(wanted) < max(count, 1):
+                wanted += [(evidence, t, Check(evidence.check_task(t), evidence.candidate)) for t in counts]
+        if not wanted:
             return False
-        only = {task.key: evidence.candidate for evidence, _, task in checks}
-        judged = 0
-        for table in self._passes.check([task for *_, task in checks], only, budget_s, self._device):
-            self._note(table)
-            rows = {row.key: row for row in table.problems}
-            judged = sum(evidence.add(tokens, rows[task.key]) for evidence, tokens, task in checks)
-            self._checks_per_s = judged / max(table.elapsed_s, 1e-3)
+        checks, began_s = [check for *_, check in wanted], self._session.elapsed_s
+        answers, _ = self._session.confirm(
+            checks, self._device, budget_s=budget_s, phase="checking token ranges"
+        )
+        rows, judged = self._recalled([check.task for check in checks]), 0
+        for evidence, tokens, check in wanted:
+            row, answer = rows[check.task.key], answers.get(check.key)
+            if isinstance(answer, Trial) and answer.candidate == DEFAULT and row.default_us is not None:
+                row = replace(row, status=Status.FAILED, reason=answer.reason)  # such errors are not stored
+            judged += evidence.add(tokens, row)
+        self._checks_per_s = judged / max(self._session.elapsed_s - began_s, 1e-3)
         return judged > 0
 
     def table(self, tasks: Sequence[Task]) -> Result:
@@ -75,32 +84,21 @@ class Ledger:
         for key, band in self._bands.items():
             own = band_rows(band, self._rows[key], self.evidence.get(key), self._device)
             rows |= {row.key: row for row in own}
-        problems = weighed(tasks, rows)
-        speedup, speedup_ci = totals(problems)
-        # A winner from an earlier run may have been confirmed on a device that took no part in this one.
-        confirming = {row.winner.device for row in problems if row.winner}
-        known = self._passes.store.devices(self._device.key)
-        absent = {name: known[name] for name in sorted(confirming & known.keys() - self._devices.keys())}
-        return Result(
-            devices=tuple((self._devices | absent).values()),
-            elapsed_s=self._passes.elapsed_s,
-            budget_s=self._passes.settings.budget_s,
-            speedup=speedup,
-            speedup_ci=speedup_ci,
-            interrupted=self._passes.interrupted.is_set(),
-            drift=tuple(self._drift.values()),
-            problems=tuple(problems),
-            error=self._error,
-        )
-
-    def _note(self, table: Result) -> None:
-        self._devices |= {device.id: device for device in table.devices}
-        self._drift |= {(each.task, each.before_us, each.after_us): each for each in table.drift}
-        self._error = table.error
+        return self._session.table(self._device, [rows[task.key] for task in tasks])
 
     def _recalled(self, tasks: Sequence[Task]) -> dict[str, TaskResult]:
-        campaign = Campaign(self._device, tasks, self._passes.settings, Transfer())
-        for task in tasks:
-            for record in self._passes.store.records(self._device.key, task.key):
-                campaign.record(record)
-        return {row.key: row for row in summarise(campaign)[0]}
+        return {row.key: row for row in self._session.recall(self._device, tasks)}
+
+    def _retire_wrong_winners(self) -> None:
+        """A winner that was deployed and then found wrong at any count of its band is retired for all."""
+        rows = self._recalled([band.members[band.representative] for band in self._bands.values()])
+        for key, band in self._bands.items():
+            members = band.members.values() if rows[key].winner else ()
+            records = (
+                record for task in members for record in self._store.records(self._device.key, task.key)
+            )
+            wrong = [r for r in records if isinstance(r, Trial) and r.outcome is Outcome.WRONG]
+            known = {trial.candidate for trial in wrong if trial.task == key}
+            self._store.append(
+                self._device.key, [replace(t, task=key) for t in wrong if t.candidate not in known]
+            )

@@ -1,21 +1,18 @@
-"""A row for every problem of the workload, and totals, from the few problems that were measured."""
+"""A row for every problem of a band, from the few problems that were measured."""
 
 import bisect
-import statistics
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
+from typing import Any
 
 from msgspec.structs import replace
 
-from hotshape.backends.cuda.plans import without_binaries
+from hotshape.backends.registry import plugin
 from hotshape.device import Device
-from hotshape.measure.statistics import total_speedup
+from hotshape.measure.totals import total_speedup
 from hotshape.ranges.bands import Band
 from hotshape.ranges.evidence import Evidence
 from hotshape.result import Status, TaskResult, TokenRange
 from hotshape.schedule.summary import untouched
-from hotshape.task import Task
-from hotshape.trial import Comparison
 
 _LOST = "the winner of a nearby token count does not win at this one"
 _FAULTY = "the winner of a nearby token count failed a check, so it serves only the counts where it passed"
@@ -28,10 +25,12 @@ _NO_WINNER = "nothing beat the default at the token count that was tuned for it"
 def band_rows(
     band: Band, tuned: TaskResult, evidence: Evidence | None, device: Device
 ) -> Iterator[TaskResult]:
-    """`tuned` is the representative's row. Calls are the workload's again; `weighed` adds the shares."""
+    """`tuned` is the representative's row. Calls are the workload's again."""
     points = evidence.points if evidence else {band.representative: tuned}
     timed = sorted(t for t, row in points.items() if row.default_us and row.floor_us)
-    served = {t: row for run in evidence.ranges() for t, row in _served(evidence, run)} if evidence else {}
+    served = (
+        {t: r for run in evidence.ranges() for t, r in _served(evidence, run, device)} if evidence else {}
+    )
     status, reason = _unserved(tuned, evidence)
     for tokens, task in band.members.items():
         blank, floor_us = untouched(task), device.floor_us(task) or None
@@ -46,34 +45,7 @@ def band_rows(
             yield replace(blank, status=status, reason=reason, floor_us=floor_us, estimated_us=estimated_us)
 
 
-def weighed(tasks: Sequence[Task], rows: Mapping[str, TaskResult]) -> list[TaskResult]:
-    """In the workload's order, with shares of its whole time."""
-    ordered = [rows[task.key] for task in tasks]
-    ratios = [_slowness(row) for row in ordered if row.default_us and row.floor_us and not row.interpolated]
-    slowness = statistics.median(ratios) if ratios else 1.0
-    ordered = [
-        row if _before_us(row) or not row.floor_us else replace(row, estimated_us=row.floor_us * slowness)
-        for row in ordered
-    ]
-    total_us = sum(map(_before_us, ordered))
-    return [replace(row, share=_before_us(row) / total_us if _before_us(row) else None) for row in ordered]
-
-
-def totals(rows: Sequence[TaskResult]) -> tuple[float, tuple[float, float]]:
-    """Rows that take their gain from one measurement share its error, so they count as one."""
-    shared: dict[tuple[float, tuple[float, float]], float] = defaultdict(float)
-    unchanged_us = 0.0
-    for row in rows:
-        if row.winner and row.speedup and row.speedup_ci:
-            shared[row.speedup, row.speedup_ci] += _before_us(row)
-        else:
-            unchanged_us += _before_us(row)
-    improved = (Comparison(us, us / speedup, 0.0, interval, ()) for (speedup, interval), us in shared.items())
-    return total_speedup(unchanged_us, ((1, comparison) for comparison in improved))
-
-
-def _before_us(row: TaskResult) -> float:
-    return row.calls * (row.default_us or row.estimated_us or 0.0)
+totals = total_speedup
 
 
 def _slowness(row: TaskResult) -> float:
@@ -81,12 +53,13 @@ def _slowness(row: TaskResult) -> float:
     return row.default_us / row.floor_us
 
 
-def _served(evidence: Evidence, run: list[int]) -> Iterator[tuple[int, TaskResult]]:
+def _served(evidence: Evidence, run: list[int], device: Device) -> Iterator[tuple[int, TaskResult]]:
     span = TokenRange(axis=evidence.band.axis, low=run[0], high=run[-1], measured=tuple(run))
     winners = {t: winner for t in run if (winner := evidence.points[t].winner)}
     plan = evidence.winner.plan | {"scratch_bytes": max(w.plan["scratch_bytes"] for w in winners.values())}
     # Thousands of rows may share a kernel, so only the representative's holds it.
-    plans = dict.fromkeys(run, without_binaries(plan)) | {evidence.band.representative: plan}
+    light = plugin(device.backend).without_binaries(plan)
+    plans = dict.fromkeys(run, light) | {evidence.band.representative: plan}
     measured = {
         t: replace(evidence.points[t], winner=replace(winners[t], plan=plans[t]), token_range=span)
         for t in run
@@ -97,17 +70,17 @@ def _served(evidence: Evidence, run: list[int]) -> Iterator[tuple[int, TaskResul
         elif span.low < tokens < span.high:
             above = bisect.bisect(run, tokens)
             low, high = run[above - 1], run[above]
-            yield tokens, _interpolated(measured[low], measured[high], (tokens - low) / (high - low))
+            yield tokens, _interpolated(measured[low], measured[high], (tokens - low) / (high - low), light)
 
 
-def _interpolated(below: TaskResult, above: TaskResult, position: float) -> TaskResult:
+def _interpolated(below: TaskResult, above: TaskResult, position: float, plan: dict[str, Any]) -> TaskResult:
     """The default's time lies on the line between the neighbours', and the gain is the lesser of theirs."""
     weaker = min(below, above, key=lambda row: row.speedup or 1.0)
     assert below.default_us and above.default_us and weaker.speedup and weaker.winner
     default_us = below.default_us + position * (above.default_us - below.default_us)
     return replace(
         weaker,
-        winner=replace(weaker.winner, plan=without_binaries(weaker.winner.plan)),
+        winner=replace(weaker.winner, plan=plan),
         default_us=default_us,
         tuned_us=default_us / weaker.speedup,
         interpolated=True,

@@ -2,6 +2,7 @@
 
 import contextlib
 import heapq
+import math
 import sys
 from collections.abc import Iterator
 
@@ -12,6 +13,7 @@ from rich.table import Table
 
 from hotshape.report.terminal import console, microseconds, warn
 from hotshape.schedule.campaign import Campaign
+from hotshape.schedule.checks import Checks
 from hotshape.schedule.task_state import TaskState
 from hotshape.text import plain
 
@@ -36,21 +38,28 @@ class PlainProgress:
         self._next_s = 0.0
         self._phase = ""
 
-    def update(self, campaign: Campaign | None, elapsed_s: float) -> None:
-        if campaign and (elapsed_s >= self._next_s or campaign.phase != self._phase):
-            self._next_s, self._phase = elapsed_s + min(60.0, max(2.0, self._budget_s / 12)), campaign.phase
-            print(self._headline(campaign, elapsed_s), file=sys.stderr, flush=True)
+    def update(self, work: Campaign | Checks | None, elapsed_s: float) -> None:
+        if work and (elapsed_s >= self._next_s or work.phase != self._phase):
+            self._next_s, self._phase = elapsed_s + min(60.0, max(2.0, self._budget_s / 12)), work.phase
+            print(self._headline(work, elapsed_s), file=sys.stderr, flush=True)
 
     def notice(self, text: str) -> None:
         warn(text)
 
-    def _headline(self, campaign: Campaign | None, elapsed_s: float) -> str:
-        clock = f"[{elapsed_s:4.0f} of {self._budget_s:.0f} s]"
-        if campaign is None:
+    def _headline(self, work: Campaign | Checks | None, elapsed_s: float) -> str:
+        clock = (
+            f"[{elapsed_s:4.0f} s]"
+            if self._budget_s == math.inf
+            else f"[{elapsed_s:4.0f} of {self._budget_s:.0f} s]"
+        )
+        if work is None:
             return f"{clock} opening the device"
-        states = campaign.states.values()
+        doing = f"{clock} {work.phase} on {work.device.model}"
+        if isinstance(work, Checks):
+            return plain(f"{doing}: {len(work.answers)} of {len(work.checks)} checks done")
+        states = work.states.values()
         return plain(
-            f"{clock} {campaign.phase} on {campaign.device.model}: "
+            f"{doing}: "
             f"{sum(state.default_us is not None for state in states)} of {len(states)} problems timed, "
             f"{sum(len(state.trials) for state in states)} trials, "
             f"{sum(state.winner is not None for state in states)} improved"
@@ -62,14 +71,14 @@ class _LiveProgress(PlainProgress):
         super().__init__(budget_s)
         self._live = live
 
-    def update(self, campaign: Campaign | None, elapsed_s: float) -> None:
+    def update(self, work: Campaign | Checks | None, elapsed_s: float) -> None:
         if elapsed_s < self._next_s:
             return
         self._next_s = elapsed_s + _FRAME_S
         table = Table("problem", box=None, pad_edge=False)
         for heading in ("share", "default µs", "trials", "speed-up"):
             table.add_column(heading, justify="right")
-        states = list(campaign.states.values()) if campaign else []
+        states = list(work.states.values()) if isinstance(work, Campaign) else []
         total_us = sum(state.weight_us for state in states)
         for state in heapq.nlargest(_ROWS, states, key=lambda state: state.weight_us):
             if state.default_us:
@@ -80,7 +89,7 @@ class _LiveProgress(PlainProgress):
                 )
                 table.add_row(plain(state.task.label), *cells, _speedup(state))
         bar = ProgressBar(total=self._budget_s, completed=elapsed_s, width=60)
-        self._live.update(Group(self._headline(campaign, elapsed_s), bar, "", table), refresh=True)
+        self._live.update(Group(self._headline(work, elapsed_s), bar, "", table), refresh=True)
 
 
 def _speedup(state: TaskState) -> str:

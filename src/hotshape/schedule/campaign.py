@@ -4,31 +4,47 @@ import functools
 import itertools
 import operator
 import statistics
+from collections import deque
 from collections.abc import Iterable, Sequence
 
 from hotshape.device import Device
-from hotshape.job import BaselineJob, Batch, Done, FinishJob, Job, ScreenJob, Survey, SurveyJob
+from hotshape.job import (
+    BaselineJob,
+    Batch,
+    CheckJob,
+    Done,
+    Finding,
+    FinishJob,
+    Job,
+    ScreenJob,
+    Survey,
+    SurveyJob,
+    Timing,
+    tasks_of,
+)
 from hotshape.schedule.effort import FEWEST_CALLS, Effort, affordable_effort, fitting_effort
-from hotshape.schedule.priority import Bet, best_bet, best_first
+from hotshape.schedule.priority import Priority, Tier, best_first, priority_of
 from hotshape.schedule.ranking import worth_tuning
-from hotshape.schedule.residents import Residents
+from hotshape.schedule.search_cache import SearchCache
+from hotshape.schedule.spread_race import SpreadRace, worth_spreading
 from hotshape.schedule.task_state import TaskState
 from hotshape.schedule.transfer import Transfer
 from hotshape.search.task_search import TaskSearch
 from hotshape.settings import Settings
 from hotshape.store.database import Store
 from hotshape.task import Task, digest
-from hotshape.trial import Drift, Record, Trial
+from hotshape.trial import Drift, Outcome, Trial
 
 _BASELINE_SHARE = 0.3  # of the budget, before searching starts with the tasks measured so far
 _FINISH_SHARE = 0.3  # of the budget, spread over the tasks by weight
 _RESERVE_FACTOR = 1.2  # finishing costs are estimates
 _BASELINES_A_JOB = 64
 _BATCH_S = 0.12
+_BATCH_OVER_STARTUP = 10  # so that starting a batch costs at most a tenth of it
 _FIRST_BATCH, _LARGEST_BATCH = 4, 32
-_FOLLOW_THROUGH = 0.3  # the time that a task's trials get at once, as a share of what its survey took
-_LEAST_STAY = 32  # trials after a survey, while other tasks wait for the memory
-_MOST_ERRORS = 3
+_AFTER_SURVEY = 0.3  # the time that a task's trials get at once, as a share of what its survey took
+_AFTER_LOADING = 32  # trials that a task gets at once, while others wait for its memory
+MOST_ERRORS = 3  # that no candidate explains, before a task is given up
 
 
 class Campaign:
@@ -46,11 +62,14 @@ class Campaign:
         self.settings = settings
         self._store = store
         recall = functools.partial(store.records, device.key) if store else lambda key: ()
+        self._min_gain = settings.min_gain_percent / 100
         self.states = {
-            task.key: TaskState(task, device.floor_us(task), functools.partial(recall, task.key))
+            task.key: TaskState(
+                task, device.floor_us(task), functools.partial(recall, task.key), self._min_gain
+            )
             for task in tasks
         }
-        self._residents = Residents()
+        self._cache = SearchCache()
         self._jobs_out = 0  # other than for baselines
         self.drift: list[Drift] = []
         self.phase = "ranking"
@@ -62,12 +81,18 @@ class Campaign:
         self._out_s: dict[int, float] = {}  # the likely length of each search job that is out, by its id
         self._postponed: set[str] = set()  # tasks whose next batch did not fit in the time
         self._at_limit = False  # whether the limit on trials has stopped a search
-        self._bets: dict[str, Bet] = {}  # of the tasks that can take a batch now
+        self._priorities: dict[str, Priority] = {}  # of the tasks that can take a batch now
         self._finish_costs_s: dict[str, float] = {}  # of the tasks that still need a verdict
+        self._heats: deque[CheckJob] = deque()  # parts of races that wait for a device
 
-    def record(self, record: Record) -> None:
+    def record(self, record: Finding) -> None:
         if isinstance(record, Drift):
             self.drift.append(record)
+        elif isinstance(record, Survey):
+            self._surveyed(record)
+        elif isinstance(record, Timing):
+            if race := self.states[record.task].race:
+                race.timings[record.candidate] = record
         elif state := self.states.get(record.task):
             state.add(record)
             if isinstance(record, Trial):
@@ -98,7 +123,7 @@ class Campaign:
 
     def forgive(self, keys: Iterable[str]) -> None:
         """These tasks failed on a device that turned out to be at fault itself."""
-        for key in keys:
+        for key in filter(self.states.__contains__, keys):
             state = self.states[key]
             state.errors.clear()
             if state.baseline and state.default_us is None:
@@ -107,7 +132,7 @@ class Campaign:
             elif state.selected and not state.jobs_out:
                 self._update(state)
 
-    def surveyed(self, survey: Survey) -> None:
+    def _surveyed(self, survey: Survey) -> None:
         state = self.states[survey.task]
         state.trials_at_survey = len(state.trials)
         state.search = TaskSearch(survey, self.settings.strategy, self._seed(state))
@@ -137,9 +162,9 @@ class Campaign:
             if spare_s > self._batch_s and self._busy:
                 return None
             self.phase = "confirming"
-        if job := self._finish_job(remaining_s):
+        if job := self._heats.popleft() if self._heats else self._finish_job(remaining_s, devices):
             return job
-        if not self._finish_costs_s and (job := self._second_chance(spare_s)):
+        if not self._finish_costs_s and (job := self._start_postponed(spare_s)):
             return job
         if self._unmeasured and remaining_s > self._batch_s and not self._finish_costs_s:
             self.phase, self._baseline_spent_s = "ranking", 0.0
@@ -153,14 +178,14 @@ class Campaign:
             states = [self.states[task.key] for task in job.tasks if not self.states[task.key].baseline]
             if done.error and states:
                 states[0].errors.append(done.error)
-            left = {state.task.key: state for state in states if len(state.errors) < _MOST_ERRORS}
+            left = {state.task.key: state for state in states if len(state.errors) < MOST_ERRORS}
             self._unmeasured = left | self._unmeasured
             return
         self._out_s.pop(id(job), None)
         if isinstance(job, SurveyJob):
             self.states[job.task.key].survey_s = done.cost_s
             self._surveys = [*self._surveys[-8:], done.cost_s]
-        for batch in job.batches if isinstance(job, ScreenJob) else [Batch(job.task, (), 0.0)]:
+        for batch in job.batches if isinstance(job, ScreenJob) else [Batch(tasks_of(job)[0], (), 0.0)]:
             state = self.states[batch.task.key]
             state.jobs_out -= 1
             self._jobs_out -= 1
@@ -170,10 +195,11 @@ class Campaign:
             if done.error:
                 state.errors.append(done.error)
             if isinstance(job, FinishJob):
+                state.race = None
                 state.finished = bool(state.verdicts) and not state.finalist_count and not done.error
             self._update(state)
-            for idle in self._residents.used(state):
-                idle.rest()
+            for idle in self._cache.used(state):
+                idle.unload()
                 self._transfer.forget(idle)
 
     @property
@@ -185,7 +211,7 @@ class Campaign:
     def nothing_left(self) -> bool:
         """Whether all that was worth trying has been tried and judged."""
         unfinished = (
-            self._at_limit or self._postponed or self._unmeasured or self._bets or self._finish_costs_s
+            self._at_limit or self._postponed or self._unmeasured or self._priorities or self._finish_costs_s
         )
         searched = any(state.selected and not self.given_up(state) for state in self.states.values())
         return searched and not unfinished and not self._busy
@@ -194,7 +220,7 @@ class Campaign:
         return state.task.key in self._postponed
 
     def given_up(self, state: TaskState) -> bool:
-        return len(state.errors) >= _MOST_ERRORS
+        return len(state.errors) >= MOST_ERRORS
 
     @property
     def _busy(self) -> bool:
@@ -202,7 +228,7 @@ class Campaign:
 
     @property
     def _batch_s(self) -> float:
-        return _BATCH_S + 10 * self.device.startup_s
+        return _BATCH_S + _BATCH_OVER_STARTUP * self.device.startup_s
 
     def _seed(self, state: TaskState) -> int:
         return int(digest([self.settings.seed, state.task.key, len(state.verdicts)])[:8], 16)
@@ -230,7 +256,7 @@ class Campaign:
     def _fitting_effort(self, state: TaskState, remaining_s: float) -> Effort | None:
         assert state.baseline
         left_s = remaining_s - self.device.startup_s
-        return fitting_effort(self._effort(state), state.baseline, state.finalist_count, left_s)
+        return fitting_effort(self._effort(state), state.baseline, state.to_race, left_s)
 
     def _finish_cost_s(self, state: TaskState, finalists: int) -> float:
         assert state.baseline
@@ -238,28 +264,26 @@ class Campaign:
 
     def _update(self, state: TaskState) -> None:
         key = state.task.key
-        self._bets.pop(key, None)
+        self._priorities.pop(key, None)
         self._finish_costs_s.pop(key, None)
         if state.finished or self.given_up(state):
             return
         # A task that was surveyed and never screened has not had its turn, so there is nothing to judge.
         had_turn = state.trials or state.exhausted
         if state.finalist_count or (had_turn and not state.verdicts):
-            self._finish_costs_s[key] = self._finish_cost_s(state, state.finalist_count)
+            self._finish_costs_s[key] = self._finish_cost_s(state, state.to_race)
             state.gain_us = state.weight_us * (1 - state.best_relative_time)
         awaits_survey = state.search is None and state.jobs_out
         opening_s = self._survey_s(state) + (0 if state.trials else self._finish_cost_s(state, 1))
         exhaustive = self.settings.strategy == "brute_force"
-        if not awaits_survey and (bet := best_bet(state, opening_s, exhaustive)):
-            # Otherwise a short run would spend itself on surveys, and use none of them.
-            if state.spent_s + state.candidates_out * bet.trial_s < _FOLLOW_THROUGH * state.survey_s:
-                bet = bet._replace(worth=bet.worth * 100)
-            # And without this, tasks could push each other out of memory and be surveyed again for ever.
-            fresh = len(state.trials) + state.candidates_out - state.trials_at_survey < _LEAST_STAY
-            if state.search and fresh and self._residents.crowded:
-                bet = bet._replace(worth=bet.worth * 1e6)
+        if not awaits_survey and (priority := priority_of(state, opening_s, exhaustive)):
+            since_survey = len(state.trials) + state.candidates_out - state.trials_at_survey
+            if state.search and since_survey < _AFTER_LOADING and self._cache.full:
+                priority = priority._replace(tier=Tier.JUST_LOADED)
+            elif state.spent_s + state.candidates_out * priority.trial_s < _AFTER_SURVEY * state.survey_s:
+                priority = priority._replace(tier=Tier.JUST_SURVEYED)
             if self._trials_left(state):
-                self._bets[key] = bet
+                self._priorities[key] = priority
             else:
                 self._at_limit = True
 
@@ -272,32 +296,32 @@ class Campaign:
         return max(0, self.settings.max_trials - len(state.trials) - state.candidates_out)
 
     def _search_job(self, spare_s: float) -> Job | None:
-        for key in best_first(self._bets):
-            # A family may turn out to be spent, and the task then bets on another.
-            while bet := self._bets.pop(key, None):
-                if job := self._place(self.states[key], bet, spare_s):
+        for key in best_first(self._priorities):
+            # A family may turn out to be spent, and the task then turns to another.
+            while priority := self._priorities.pop(key, None):
+                if job := self._place(self.states[key], priority, spare_s):
                     return job
         return None
 
-    def _place(self, state: TaskState, bet: Bet, spare_s: float) -> Job | None:
+    def _place(self, state: TaskState, priority: Priority, spare_s: float) -> Job | None:
         # Searching is wasted unless there would be time to confirm what it finds.
         reserved_s = self._finish_costs_s.get(state.task.key, 0)
         further_s = self._finish_cost_s(state, state.finalist_count + 2) - reserved_s
         limit_s = spare_s - _RESERVE_FACTOR * further_s - self._batch_s - self._survey_s(state)
-        if limit_s <= bet.trial_s:
+        if limit_s <= priority.trial_s:
             self._postponed.add(state.task.key)
             return None
-        state.wake()
-        job = self._screen_job(state, bet, limit_s) if state.search else SurveyJob(state.task)
+        state.load()
+        job = self._screen_job(state, priority, limit_s) if state.search else SurveyJob(state.task)
         if job:
             trials = len(job.batches[0].candidates) if isinstance(job, ScreenJob) else 0
-            self._out_s[id(job)] = trials * bet.trial_s + self._survey_s(state)
+            self._out_s[id(job)] = trials * priority.trial_s + self._survey_s(state)
             state.jobs_out += 1
             self._jobs_out += 1
         self._update(state)
         return job
 
-    def _second_chance(self, spare_s: float) -> Job | None:
+    def _start_postponed(self, spare_s: float) -> Job | None:
         """Finishing often takes less than was kept for it, which leaves time for tasks that had no turn."""
         if self._busy:
             return None
@@ -309,23 +333,23 @@ class Campaign:
             self.phase = "searching"
         return job
 
-    def _screen_job(self, state: TaskState, bet: Bet, limit_s: float) -> ScreenJob | None:
+    def _screen_job(self, state: TaskState, priority: Priority, limit_s: float) -> ScreenJob | None:
         assert state.search and state.default_us
-        count = min(max(2, round(self._batch_s / bet.trial_s)), _LARGEST_BATCH, self._trials_left(state))
-        if bet.family:
+        count = min(max(2, round(self._batch_s / priority.trial_s)), _LARGEST_BATCH, self._trials_left(state))
+        if priority.family:
             self._transfer.advise(state)
             # While little is known, each answer changes what is best tried next.
-            if not self.device.startup_s:
-                count = min(count, max(_FIRST_BATCH, bet.family.progress.trials // 2))
+            if self._batch_s == _BATCH_S:
+                count = min(count, max(_FIRST_BATCH, priority.family.progress.trials // 2))
         else:
             count = min(count, state.search.suggestions_left)
-        if not (candidates := state.search.ask(count, bet.family)):
+        if not (candidates := state.search.ask(count, priority.family)):
             return None
         state.candidates_out += len(candidates)
         batch = Batch(state.task, tuple(candidates), state.default_us, state.best_relative_time)
         return ScreenJob((batch,), min(limit_s, 2 * self._batch_s))
 
-    def _finish_job(self, remaining_s: float) -> FinishJob | None:
+    def _finish_job(self, remaining_s: float, devices: int) -> FinishJob | CheckJob | None:
         """For the task with the most to gain, among those whose finish still fits."""
         ready = [
             state
@@ -336,18 +360,34 @@ class Campaign:
         if not ready:
             return None
         state = max(ready, key=operator.attrgetter("gain_us"))
-        self._bets.pop(state.task.key, None)
-        effort, winner = self._fitting_effort(state, remaining_s) or self._effort(state), state.winner
-        state.wake()
+        self._priorities.pop(state.task.key, None)
+        effort = self._fitting_effort(state, remaining_s) or self._effort(state)
+        finalists = state.finalists(effort.finalists)
+        incumbent = state.incumbent.candidate if state.incumbent else None
+        field = [*finalists, incumbent] if incumbent else finalists
+        idle = (devices - self._jobs_out) // len(ready)
+        if not state.race and worth_spreading(len(field), idle):
+            state.race = SpreadRace(state.task, field)
+            self._heats += state.race.heats(idle, effort.race_rounds, self._seed(state))
+            state.jobs_out += len(self._heats)
+            self._jobs_out += len(self._heats)
+            return self._heats.popleft()
+        raced: list[Timing] = []
+        if state.race:
+            failed = {c for c, trial in state.trials.items() if trial.outcome is not Outcome.OK}
+            raced = state.race.ranking(failed)
         state.jobs_out += 1
         self._jobs_out += 1
         del self._finish_costs_s[state.task.key]
         return FinishJob(
             task=state.task,
-            finalists=tuple(state.finalists(effort.finalists)),
-            incumbent=winner.candidate if winner else None,
+            finalists=tuple(t.candidate for t in raced if t.candidate != incumbent)
+            if raced
+            else tuple(finalists),
+            incumbent=incumbent,
             race_rounds=effort.race_rounds,
             confirm_rounds=effort.confirm_rounds,
-            min_gain=self.settings.min_gain_percent / 100,
+            min_gain=self._min_gain,
             seed=self._seed(state),
+            raced=tuple(raced),
         )

@@ -1,9 +1,8 @@
-"""A campaign's state as results: each task's status, and totals that cover the whole workload."""
+"""A campaign's state as a row of results for each task."""
 
-import statistics
 from typing import Any
 
-from hotshape.measure.statistics import total_speedup
+from hotshape.measure.statistics import refusal
 from hotshape.result import Status, TaskResult, Winner
 from hotshape.schedule.campaign import Campaign
 from hotshape.schedule.task_state import TaskState
@@ -12,20 +11,9 @@ from hotshape.task import Task
 from hotshape.trial import Outcome, Verdict
 
 
-def summarise(campaign: Campaign) -> tuple[list[TaskResult], float, tuple[float, float]]:
-    """Each task's result in the workload's order, the total speed-up and its interval."""
-    states = list(campaign.states.values())
-    # A task that was never timed still counts, at the roofline scaled as the timed ones turned out.
-    ratios = [state.default_us / state.floor_us for state in states if state.default_us and state.floor_us]
-    slowness = statistics.median(ratios) if ratios else 1.0
-    before_us = [_default_us(state) or state.floor_us * slowness for state in states]
-    total_us = sum(state.task.calls * us for state, us in zip(states, before_us, strict=True))
-    results = [_result(campaign, state, us, total_us) for state, us in zip(states, before_us, strict=True)]
-    improved = [
-        (s.task.calls, winner.comparison) for s in states if (winner := s.winner) and winner.comparison
-    ]
-    unchanged_us = sum(s.task.calls * us for s, us in zip(states, before_us, strict=True) if not s.winner)
-    return results, *total_speedup(unchanged_us, improved)
+def rows_of(campaign: Campaign) -> list[TaskResult]:
+    """In the workload's order. `totalled` adds the shares."""
+    return [_result(campaign, state) for state in campaign.states.values()]
 
 
 def untouched(task: Task) -> TaskResult:
@@ -46,12 +34,12 @@ def _identity(task: Task) -> dict[str, Any]:
 
 def _default_us(state: TaskState) -> float | None:
     """From the race where there was one, so that rows with and without a winner are weighed alike."""
-    if (winner := state.winner) and winner.comparison:
+    if (winner := state.incumbent) and winner.comparison:
         return winner.comparison.default_us
     return next((v.default_us for v in reversed(state.verdicts) if v.default_us), state.default_us)
 
 
-def _result(campaign: Campaign, state: TaskState, before_us: float, total_us: float) -> TaskResult:
+def _result(campaign: Campaign, state: TaskState) -> TaskResult:
     status, reason = _status(campaign, state)
     winner, default_us = state.winner, _default_us(state)
     comparison = winner.comparison if winner else None
@@ -61,10 +49,8 @@ def _result(campaign: Campaign, state: TaskState, before_us: float, total_us: fl
         **_identity(state.task),
         status=status,
         reason=reason,
-        share=state.task.calls * before_us / total_us if before_us and total_us else None,
         default_us=default_us,
         tuned_us=tuned_us,
-        estimated_us=None if default_us else before_us or None,
         floor_us=state.floor_us or None,
         speedup=default_us / tuned_us if default_us and tuned_us else None,
         speedup_ci=comparison.speedup_ci if comparison else None,
@@ -111,7 +97,7 @@ def _status(campaign: Campaign, state: TaskState) -> tuple[Status, str | None]:
     if on_default and not on_default.verification.passed:
         return Status.FAILED, f"the default itself fails verification: {on_default.verification.reason}"
     if state.verdicts and not state.finalist_count:
-        return Status.DEFAULT_KEPT, next((v.reason for v in reversed(state.verdicts) if v.comparison), None)
+        return Status.DEFAULT_KEPT, _why_kept(state, campaign.settings.min_gain_percent / 100)
     if not state.selected and campaign.ranked:
         return Status.BELOW_THRESHOLD, None
     if state.finalist_count:
@@ -121,3 +107,12 @@ def _status(campaign: Campaign, state: TaskState) -> tuple[Status, str | None]:
     if campaign.is_postponed(state):
         return Status.OUT_OF_BUDGET, "too little time was left to search and then confirm; raise --budget"
     return Status.OUT_OF_BUDGET, "the run ended before its turn"
+
+
+def _why_kept(state: TaskState, min_gain: float) -> str | None:
+    if (incumbent := state.incumbent) and incumbent.comparison:
+        return f"the stored winner is left out: {refusal(incumbent.comparison, min_gain)}"
+    last = next((verdict for verdict in reversed(state.verdicts) if verdict.comparison), None)
+    if last and last.candidate in state.retired:
+        return f"its winner was retired: {state.retired[last.candidate]}"
+    return last.reason if last else None

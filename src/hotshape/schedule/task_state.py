@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, ValuesView
 
 import msgspec
 
+from hotshape.schedule.spread_race import SpreadRace
 from hotshape.search.task_search import TaskSearch
 from hotshape.space import Candidate, Value
 from hotshape.task import Task
@@ -40,9 +41,10 @@ class _Stored(Mapping[Candidate, Trial]):
 
 
 class TaskState:
-    """A task that is not being worked on rests: its trials stay in the store, and its search is dropped."""
+    """An idle task may be unloaded: its trials stay in the store, and its search is dropped."""
 
-    def __init__(self, task: Task, floor_us: float, recall: Recall) -> None:
+    def __init__(self, task: Task, floor_us: float, recall: Recall, min_gain: float = 0.0) -> None:
+        self._min_gain = min_gain
         self._recall = recall
         self.task = task
         self.floor_us = floor_us
@@ -54,13 +56,14 @@ class TaskState:
         self.spent_s = 0.0  # on trials, earlier runs included
         # Only candidates timed since the last verdict may be finalists, so no loser gets a second try.
         self._unjudged: dict[Candidate, float] = {}
-        self._resting_finalists = 0
-        self._fallen: set[Candidate] = set()  # winners that have failed since
+        self._stored_finalists = 0
+        self.retired: dict[Candidate, str] = {}  # winners that have failed since, and how
 
         # The rest holds for this run only.
         self.search: TaskSearch | None = None
         self.survey_s = 0.0
         self.trials_at_survey = 0
+        self.race: SpreadRace | None = None
         self.gain_us = 0.0  # what its finalists promise, as of its latest job
         self.selected = False
         self.finished = False
@@ -76,25 +79,29 @@ class TaskState:
         if isinstance(record, Baseline):
             self.baseline = record
             return
-        self.wake()
+        self.load()
         if isinstance(record, Verdict):
             self.verdicts.append(record)
             self._unjudged.clear()
             # In a merged store, a failure on one machine may come before the verdict of another.
             if (trial := self._trials.get(record.candidate)) and trial.outcome is not Outcome.OK:
-                self._fallen.add(record.candidate)
+                self.retired.pop(record.candidate, None)
+                self._retire(trial)
         else:
             self._add_trial(_compact(record))
 
     def resume(self, outlines: Iterable[Outline]) -> None:
-        """Arrive at what `add` for each stored record and then `rest` would leave, many times faster."""
+        """Arrive at what `add` for each stored record and then `unload` would leave, many times faster."""
         latest: dict[bytes, TrialOutline] = {}
-        unjudged = set[bytes]()
+        unjudged, retried = set[bytes](), False
         for record in outlines:
             if isinstance(record, TrialOutline):
                 self.spent_s += record.cost_s
                 if (name := bytes(record.candidate)) in latest:
+                    if latest[name].outcome is Outcome.WRONG:
+                        continue
                     unjudged.discard(name)
+                    retried = True
                 elif record.us and record.default_us and record.us < record.default_us:
                     unjudged.add(name)
                 latest[name] = record
@@ -107,18 +114,22 @@ class TaskState:
         self.best_relative_time = min(1.0, min(times, default=1.0))
         failed = {name: trial.outcome for name, trial in latest.items() if trial.outcome is not Outcome.OK}
         self.failures = Counter(failed.values())
-        self._fallen = {v.candidate for v in self.verdicts if msgspec.json.encode(v.candidate) in failed}
         if latest:
-            self._trials, self._resting_finalists = _Stored(len(latest), self._recall), len(unjudged)
+            self._trials, self._stored_finalists = _Stored(len(latest), self._recall), len(unjudged)
+        winners = (msgspec.json.encode(verdict.candidate) for verdict in self.verdicts if verdict.accepted)
+        if any(retried or name in failed for name in winners):  # one may have been retired, which is rare
+            self.load()
+            self.unload()
 
-    def rest(self) -> None:
-        self._trials, self._resting_finalists = _Stored(len(self._trials), self._recall), self.finalist_count
+    def unload(self) -> None:
+        self._trials, self._stored_finalists = _Stored(len(self._trials), self._recall), self.finalist_count
         self._unjudged, self.search = {}, None
 
-    def wake(self) -> None:
+    def load(self) -> None:
         if isinstance(self._trials, _Stored):
             self._trials, self.verdicts, self.failures = {}, [], Counter()
-            self.best_relative_time, self.spent_s, self._resting_finalists = 1.0, 0.0, 0
+            self.retired = {}
+            self.best_relative_time, self.spent_s, self._stored_finalists = 1.0, 0.0, 0
             for record in self._recall():
                 if isinstance(record, Trial | Verdict):
                     self.add(record)
@@ -136,33 +147,48 @@ class TaskState:
         return self.search is not None and not (self.search.suggestions_left or self.search.open_families)
 
     @property
-    def winner(self) -> Verdict | None:
+    def incumbent(self) -> Verdict | None:
         """The latest accepted verdict whose candidate has not failed since."""
-        return next(
-            (v for v in reversed(self.verdicts) if v.accepted and v.candidate not in self._fallen), None
+        standing = (v for v in reversed(self.verdicts) if v.accepted and v.candidate not in self.retired)
+        return next(standing, None)
+
+    @property
+    def winner(self) -> Verdict | None:
+        """The incumbent, unless this run asks for more gain than the one that accepted it."""
+        verdict = self.incumbent
+        return (
+            verdict
+            if verdict and verdict.comparison and verdict.comparison.speedup >= 1 + self._min_gain
+            else None
         )
 
     def finalists(self, count: int) -> list[Candidate]:
         """The fastest candidates that no verdict has covered, if screening says that they may win."""
-        self.wake()
+        self.load()
         return heapq.nsmallest(count, self._unjudged, key=self._unjudged.__getitem__)
 
     @property
     def finalist_count(self) -> int:
-        return len(self._unjudged) + self._resting_finalists
+        return len(self._unjudged) + self._stored_finalists
+
+    @property
+    def to_race(self) -> int:
+        """The finalists that its finish has yet to time."""
+        return min(1, self.finalist_count) if self.race else self.finalist_count
 
     def _add_trial(self, trial: Trial) -> None:
         assert isinstance(self._trials, dict)
+        self.spent_s += trial.cost_s
         replaces = self._trials.get(trial.candidate)
+        if replaces and replaces.outcome is Outcome.WRONG:
+            return  # a later timing does not make it right
         self._trials[trial.candidate] = trial
         if replaces and replaces.outcome is not Outcome.OK:
             self.failures -= Counter([replaces.outcome])
-            self._fallen.discard(trial.candidate)
+            self.retired.pop(trial.candidate, None)
         if trial.outcome is not Outcome.OK:
             self.failures[trial.outcome] += 1
-            if any(verdict.candidate == trial.candidate for verdict in self.verdicts):
-                self._fallen.add(trial.candidate)
-        self.spent_s += trial.cost_s
+            self._retire(trial)
         self._unjudged.pop(trial.candidate, None)
         relative = trial.relative_time or 1.0
         if replaces:
@@ -172,6 +198,17 @@ class TaskState:
             self.best_relative_time = min(self.best_relative_time, relative)
         if self.search:
             self.search.tell(trial)
+
+    def _retire(self, failure: Trial) -> None:
+        """If it was the winner, those that lost to it, or were never raced because of it, get a new race."""
+        if not any(v.accepted and v.candidate == failure.candidate for v in self.verdicts):
+            return
+        was_incumbent = self.incumbent and self.incumbent.candidate == failure.candidate
+        self.retired[failure.candidate] = failure.reason or failure.outcome
+        if was_incumbent:
+            judged = {verdict.candidate for verdict in self.verdicts}
+            times = ((c, trial.relative_time) for c, trial in self._trials.items() if c not in judged)
+            self._unjudged = {candidate: time for candidate, time in times if time and time < 1}
 
 
 def _compact(trial: Trial) -> Trial:

@@ -1,17 +1,18 @@
-"""The equal devices that work through one campaign, and which of them can be trusted with it."""
+"""The equal devices that share one piece of work, and which of them can be trusted with it."""
 
 import math
 import re
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol
 
 from hotshape.device import Device
-from hotshape.job import BaselineJob, Busy, Done, Event, Job, ScreenJob, Survey, tasks_of
-from hotshape.schedule.campaign import Campaign
+from hotshape.job import BaselineJob, Busy, Done, Event, Finding, Job, ScreenJob, Survey, tasks_of
 from hotshape.schedule.health import Health
+from hotshape.task import Task
 from hotshape.trial import Baseline, Outcome, Record
 
-_FIRST_LEAVE_S = 300.0  # after which a busy or drifting device is tried again; it doubles each time
+_FIRST_PAUSE_S = 300.0  # after which a busy or drifting device is tried again; it doubles each time
 
 
 def device_order(name: str) -> list[str]:
@@ -19,14 +20,28 @@ def device_order(name: str) -> list[str]:
     return [part.zfill(12) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
 
 
+class Work(Protocol):
+    """What a team does in one pass: a Campaign, or Checks."""
+
+    def next_job(self, remaining_s: float, devices: int, queued: bool = False) -> Job | None: ...
+
+    def record(self, record: Finding) -> None: ...
+
+    def job_done(self, job: Job, done: Done) -> None: ...
+
+    def forgive(self, keys: Iterable[str]) -> None: ...
+
+    def lightest_working_task(self) -> Task | None: ...
+
+
 class _Member:
     def __init__(self) -> None:
-        self.jobs: deque[Job] = deque()  # what it has been given
+        self.jobs: deque[tuple[Work, Job]] = deque()  # a job may outlast the pass that gave it
         self.health = Health()
         self.complaint = ""
         self.aside = False
-        self.leave_s = _FIRST_LEAVE_S
-        self.back_at_s = -math.inf  # the time that will be left when it is tried again
+        self.pause_s = _FIRST_PAUSE_S
+        self.back_at_s = math.inf  # when it is tried again
         self.broken = False
         self.on_probation = False  # its one job is a default that works elsewhere, and counts for nothing
 
@@ -34,16 +49,20 @@ class _Member:
 class Team:
     """The last device of a team is named for its faults but kept, since nothing could take its place."""
 
-    def __init__(self, campaign: Campaign, notice: Callable[[str], None]) -> None:
-        self.campaign = campaign
+    def __init__(self, device: Device, now: Callable[[], float], notice: Callable[[str], None]) -> None:
+        self.device = device
+        self.work: Work | None = None
         self.devices: dict[str, Device] = {}  # all that ever joined
         self._members: dict[str, _Member] = {}
         self._notice = notice
-        self._left_s = 0.0
+        self._now = now
 
     @property
     def busy(self) -> bool:
-        return any(member.jobs for member in self._members.values())
+        """Whether its work is under way, or waits for an earlier pass's job to free a device."""
+        own = any(work is self.work for member in self._members.values() for work, _ in member.jobs)
+        working = self._working.values()
+        return own or bool(self.work and working and all(member.jobs for member in working))
 
     @property
     def deserted(self) -> bool:
@@ -57,11 +76,11 @@ class Team:
 
     def leave(self, name: str) -> None:
         member = self._members.pop(name)
-        for job in () if member.on_probation else member.jobs:
-            self.campaign.job_done(job, Done())
+        for work, job in () if member.on_probation else member.jobs:
+            work.job_done(job, Done())
         spare = next((other for other, each in self._members.items() if not each.broken), None)
         if self._working:
-            self.campaign.forgive(member.health.failed_tasks)
+            self._forgive(member)
         elif spare:
             self._members[spare].aside = False
             self._notice(f"{spare} is used again, since no equal device is left.")
@@ -71,27 +90,28 @@ class Team:
         return not (self._members[name].on_probation or self._members[name].broken)
 
     def next_jobs(self, remaining_s: Callable[[], float]) -> Iterator[tuple[str, Job]]:
-        self._left_s = remaining_s()
+        if not (work := self.work):
+            return
         for member in self._members.values():
-            if member.aside and not member.broken and self._left_s < member.back_at_s:
+            if member.aside and not member.broken and self._now() > member.back_at_s:
                 member.aside, member.complaint, member.health = False, "", Health()
         working = self._working
         for depth in (0, 1):
             for name, member in working.items():
                 # Queuing a batch behind a batch lets the strategy think while the device measures.
-                if len(member.jobs) != depth or not all(isinstance(job, ScreenJob) for job in member.jobs):
+                if len(member.jobs) != depth or not all(isinstance(job, ScreenJob) for _, job in member.jobs):
                     continue
                 if (left_s := remaining_s()) <= 0:
                     return
                 job: Job | None = None
                 if member.health.doubtful and len(working) > 1:
-                    if depth == 0 and (task := self.campaign.lightest_working_task()):
+                    if depth == 0 and (task := work.lightest_working_task()):
                         job, member.on_probation = BaselineJob((task,), 0.0), True
                     elif any(other.jobs for other in working.values()):
                         continue
-                if not (job := job or self.campaign.next_job(left_s, len(working), queued=bool(depth))):
+                if not (job := job or work.next_job(left_s, len(working), queued=bool(depth))):
                     return
-                member.jobs.append(job)
+                member.jobs.append((work, job))
                 yield name, job
 
     def receive(self, name: str, event: Event) -> None:
@@ -102,13 +122,12 @@ class Team:
             self._judge(name, event)
         elif isinstance(event, Done):
             self._job_done(name, Done(event.cost_s) if member.broken else event)
-        elif isinstance(event, Survey):
-            self.campaign.surveyed(event)
-            for text in event.notices:
+        elif isinstance(event, Finding) and member.jobs and not member.broken:
+            member.jobs[0][0].record(event)
+            if isinstance(event, Record):
+                member.health.see(event)
+            for text in event.notices if isinstance(event, Survey) else ():
                 self._notice(text)
-        elif isinstance(event, Record) and not member.broken:
-            member.health.see(event)
-            self.campaign.record(event)
 
     @property
     def _working(self) -> dict[str, _Member]:
@@ -116,14 +135,18 @@ class Team:
 
     def _job_done(self, name: str, done: Done) -> None:
         member = self._members[name]
-        job = member.jobs.popleft()
-        self.campaign.job_done(job, done)
+        work, job = member.jobs.popleft()
+        work.job_done(job, done)
         member.health.job_done()
         if done.error:
             member.health.failed_tasks += [task.key for task in tasks_of(job)]
         equals = [other.health for other in self._working.values() if other is not member]
         if complaint := member.health.complaint(equals):
             self._set_aside(name, complaint)
+
+    def _forgive(self, member: _Member) -> None:
+        if self.work:
+            self.work.forgive(member.health.failed_tasks)
 
     def _judge(self, name: str, event: Event) -> None:
         member = self._members[name]
@@ -140,9 +163,9 @@ class Team:
         member = self._members[name]
         if not member.aside and len(self._working) > 1:
             member.aside = True
-            member.back_at_s, member.leave_s = self._left_s - member.leave_s, 2 * member.leave_s
+            member.back_at_s, member.pause_s = self._now() + member.pause_s, 2 * member.pause_s
             self._notice(f"{name} is set aside: {reason}.")
-            self.campaign.forgive(member.health.failed_tasks)
+            self._forgive(member)
         elif not member.aside and not member.complaint:
             self._notice(f"{name} gives noisy timings: {reason}. No equal device can take its place.")
         member.complaint = reason

@@ -28,7 +28,7 @@ class Costs:
                 del self._run_s[key]
             self._first_s[build] = max(cost_s, self._first_s.get(build, 0.0))
 
-    def thrift(self, keys: Keys, points: Floats, known: Keys, known_points: Floats) -> Floats:
+    def cheapness(self, keys: Keys, points: Floats, known: Keys, known_points: Floats) -> Floats:
         """A bonus on a log scale for being cheap."""
         logs = np.log([self._run_s.get(key, np.nan) for key in known.tolist()])
         measured = np.sort(logs[~np.isnan(logs)])

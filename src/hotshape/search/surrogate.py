@@ -100,15 +100,15 @@ class Surrogate(GridStrategy):
         key_trends = self._trends(keys, key_points) - centre
         mean, variance, factors = posterior.predict(key_points, key_trends)
         gain = (target - mean) / math.sqrt(posterior.amplitude)
-        thrift = self._costs.thrift(keys, key_points, known, points)
-        worth = _log_improvement(gain, variance) + thrift
+        cheapness = self._costs.cheapness(keys, key_points, known, points)
+        worth = _log_improvement(gain, variance) + cheapness
         worth[: len(waiting)] = math.inf
         best = np.argsort(-worth, kind="stable")[: len(waiting) + _SHORTLIST]
         self._runners_up = keys[best]
         if length == 1 and not len(waiting):
             return [int(keys[best[0]])]
         covariance = posterior.covariance(key_points[best], key_trends[best], factors[best])
-        picks = _spread_out(gain[best], thrift[best], covariance, self._kernel.noise, len(waiting), length)
+        picks = _spread_out(gain[best], cheapness[best], covariance, self._kernel.noise, len(waiting), length)
         return [int(key) for key in keys[best[picks]]]
 
     def _to_learn_from(self, order: NDArray[np.intp]) -> NDArray[np.intp]:
@@ -178,7 +178,7 @@ def _log_improvement(gain: Floats, variance: Floats) -> Floats:
 
 
 def _spread_out(
-    gain: Floats, thrift: Floats, covariance: Floats, noise: float, waiting: int, count: int
+    gain: Floats, cheapness: Floats, covariance: Floats, noise: float, waiting: int, count: int
 ) -> list[int]:
     """Pick `count` rows beyond the first `waiting`. Each pick lessens the doubt about those like it."""
     total = min(waiting + count, len(gain))
@@ -187,7 +187,7 @@ def _spread_out(
     for step in range(total):
         pick = step
         if step >= waiting:
-            worth = _log_improvement(gain, variance) + thrift
+            worth = _log_improvement(gain, variance) + cheapness
             worth[picks] = -math.inf
             pick = int(worth.argmax())
         picks.append(pick)

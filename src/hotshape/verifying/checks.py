@@ -1,45 +1,23 @@
 """Which measurements a result's winners need, and what they say of each winner."""
 
 import bisect
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from hotshape.backends.cuda.plans import with_binaries
+from hotshape.backends.registry import plugin_of
+from hotshape.job import Check, Timing
 from hotshape.measure.backend import EAGER
-from hotshape.ranges.rows import totals
+from hotshape.measure.totals import total_speedup
 from hotshape.report.recheck import Recheck, State
 from hotshape.result import Result, Status, TaskResult, gemm_of
-from hotshape.space import DEFAULT, Candidate
+from hotshape.schedule.checks import Answer, Answers
+from hotshape.space import DEFAULT
 from hotshape.task import Gemm, Task
-from hotshape.trial import Verdict
+from hotshape.trial import Outcome, Trial, Verdict
 from hotshape.workload.token_groups import group_key, token_axis, with_tokens
 
 _BEST_FIRST = (State.HOLDS, State.NO_GAIN, State.NOT_CHECKED, State.SLOWER, State.FAILED, State.WRONG)
-
-
-class Check(NamedTuple):
-    task: Task
-    candidate: Candidate  # DEFAULT for a problem that has no winner
-    plan: dict[str, Any] | None = None  # on NVIDIA, where the stored plan is what gets deployed
-
-    @property
-    def key(self) -> tuple[str, Candidate]:
-        return self.task.key, self.candidate
-
-
-class Failure(NamedTuple):
-    state: State
-    reason: str
-
-
-class DefaultTime(NamedTuple):
-    us: float | None
-
-
-Answer = Verdict | Failure | DefaultTime
-Answers = Mapping[tuple[str, Candidate], Answer]
 
 
 class Checklist:
@@ -49,8 +27,8 @@ class Checklist:
         """`problems` that are named by key or label are each measured themselves; none means all winners."""
         named = set(problems)
         rows = [row for row in table.problems if ({row.key, row.label} & named if named else row.winner)]
-        self._of_kernel = table.devices[0].backend == "source"
-        self._plans = _stored_plans(table)
+        self._of_kernel = plugin_of(table).tunes_kernels
+        self._plans = plugin_of(table).stored_plans(table)
         self._members = {_place(row, _tokens(row)): row for row in table.problems if row.token_range}
         self._ranges: dict[object, dict[int, Check]] = {}
         self._rows = rows
@@ -107,7 +85,7 @@ class Checklist:
 def workload_speedup(table: Result, findings: Sequence[Recheck]) -> tuple[float, tuple[float, float]]:
     """The stored times weigh the new speed-ups. A winner without one, such as a wrong one, counts at 1.0."""
     timed = {each.key: each for each in findings if each.speedup}
-    return totals(
+    return total_speedup(
         [
             replace(row, speedup=now.speedup, speedup_ci=now.speedup_ci)
             if (now := timed.get(row.key))
@@ -115,17 +93,6 @@ def workload_speedup(table: Result, findings: Sequence[Recheck]) -> tuple[float,
             for row in table.problems
         ]
     )
-
-
-def _stored_plans(table: Result) -> dict[str, dict[str, Any]]:
-    """By key, each with its kernels. Raises ValueError."""
-    if table.devices[0].backend != "cuda":
-        return {}
-    plans = {row.key: row.winner.plan for row in table.problems if row.winner}
-    try:
-        return dict(zip(plans, with_binaries(list(plans.values())), strict=True))
-    except (KeyError, TypeError) as error:
-        raise ValueError(f"a plan lacks {error}") from error
 
 
 def _tokens(row: TaskResult) -> int:
@@ -143,18 +110,21 @@ def _finding(row: TaskResult, answer: Answer | None) -> Recheck:
     )
     if answer is None:
         return replace(found, reason="the run ended before its turn")
-    if isinstance(answer, Failure):
-        return replace(found, state=answer.state, reason=answer.reason)
-    if isinstance(answer, DefaultTime):
-        return replace(
-            found, state=State.DEFAULT, default_us=answer.us, reason="it has no winner, and passes"
+    assert not isinstance(answer, Timing)
+    if isinstance(answer, Trial):
+        if answer.outcome is Outcome.WRONG and answer.candidate != DEFAULT:
+            return replace(found, state=State.WRONG, reason=answer.reason)
+        cause = (
+            "the default cannot be timed" if answer.candidate == DEFAULT else answer.outcome.replace("_", " ")
         )
-    assert row.winner and answer.comparison
+        return replace(found, state=State.FAILED, reason=f"{cause}: {answer.reason}")
+    if not answer.verification.passed:
+        reason = f"the default fails verification: {answer.verification.reason}"
+        return replace(found, state=State.WRONG, reason=reason)
+    if not answer.comparison:
+        reason = "it has no winner, and passes"
+        return replace(found, state=State.DEFAULT, default_us=answer.default_us, reason=reason)
     state, reason = _judgement(row, answer)
-    if answer.plan and answer.plan.get("solution_index") != row.winner.plan.get("solution_index"):
-        return replace(
-            found, state=State.FAILED, reason="its plan names another solution than its parameters"
-        )
     return replace(
         found,
         state=state,

@@ -10,23 +10,24 @@ from pathlib import Path
 
 import msgspec
 
+from hotshape.backends.plugin import Choices
+from hotshape.backends.registry import plugin_of
 from hotshape.device import Device
+from hotshape.engine import Session
 from hotshape.errors import InputError, UnavailableError
 from hotshape.files import StrPath, as_paths
 from hotshape.job import WorkerSpec
+from hotshape.report.progress import PlainProgress
 from hotshape.report.recheck import Rechecked
-from hotshape.report.terminal import differences, warn
+from hotshape.report.terminal import differences
 from hotshape.result import Result
+from hotshape.schedule.checks import Answers
 from hotshape.settings import Settings, parse_duration
-from hotshape.space import Candidate
 from hotshape.store.result_files import read_all_results
-from hotshape.verifying.checks import Answer, Checklist, workload_speedup
-from hotshape.verifying.measuring import Session
-from hotshape.verifying.workers import Choices, worker_spec
+from hotshape.verifying.checks import Checklist, workload_speedup
 from hotshape.workers.pool import LocalPool, Pool
-from hotshape.workers.signals import termination_as_interrupt
 
-_PROGRESS_S = 5.0
+_NO_LIMIT_S = 1e9
 
 
 def verify(
@@ -69,34 +70,26 @@ def recheck(
     folder: Path, result: Result, pool: Pool, problems: Sequence[str], deadline: float, progress: bool
 ) -> Rechecked:
     """Closes the pool."""
-    notices: dict[str, None] = {}
-
-    def notice(text: str) -> None:
-        if progress and text not in notices:
-            warn(text)
-        notices[text] = None
-
-    answers: dict[tuple[str, Candidate], Answer] = {}
-    session, started = Session(pool, deadline, notice), pool.now()
-    device, table, changed, interrupted = None, result.tables[0], {}, False
-    try:
-        with contextlib.closing(pool), termination_as_interrupt(), contextlib.suppress(TimeoutError):
-            device = session.open()
+    budget_s = deadline - pool.now()
+    # No least gain: a winner is judged in every regime as long as it is clearly faster.
+    settings = Settings(
+        budget_s=min(max(budget_s, 1e-9), _NO_LIMIT_S), min_gain_percent=0, seed=secrets.randbits(31)
+    )
+    display = PlainProgress(budget_s) if progress else None
+    answers: Answers = {}
+    table, changed = result.tables[0], {}
+    with Session(pool, None, settings, started=pool.now(), progress=display) as session:
+        if device := next(iter(session.open()), None):
             table = _table_for(device, result)
             if changed := device.differences_from(table.devices[0]):
-                notice(
+                session.notice(
                     f"The winners were tuned elsewhere ({differences(changed)}); tune again to deploy here."
                 )
             if others := [each.devices[0].model for each in result.tables if each.devices != table.devices]:
-                notice(f"The winners for {', '.join(others)} are left out; verify them on such a device.")
-            checks, said_at = Checklist(table, problems).checks(), pool.now()
-            for check, answer in session.answers(checks, secrets.randbits(31)):
-                answers[check.key] = answer
-                if progress and pool.now() > said_at + _PROGRESS_S:
-                    warn(f"Measured {len(answers):,} of {len(checks):,} on {device.id}.")
-                    said_at = pool.now()
-    except KeyboardInterrupt:
-        interrupted = True
+                session.notice(
+                    f"The winners for {', '.join(others)} are left out; verify them on such a device."
+                )
+            answers = session.confirm(Checklist(table, problems).checks(), device, phase="verifying").answers
     findings = tuple(Checklist(table, problems).findings(answers))
     if problems and not findings:
         raise InputError(f"{folder} has that problem for another device only; choose one with --device.")
@@ -105,12 +98,12 @@ def recheck(
         folder=str(folder),
         device=device,
         differences=changed,
-        elapsed_s=pool.now() - started,
-        interrupted=interrupted,
+        elapsed_s=session.elapsed_s,
+        interrupted=session.interrupted,
         stored_speedup=table.speedup,
         speedup=speedup,
         speedup_ci=speedup_ci,
-        notices=tuple(notices),
+        notices=tuple(session.notices),
         problems=findings,
     )
 
@@ -143,9 +136,13 @@ def _spec(result: Result, choices: Choices) -> WorkerSpec:
     errors = []
     for table in result.tables:
         try:
-            return worker_spec(table, choices)
+            spec, *more = plugin_of(table).reopen(table, choices)
         except UnavailableError as error:
             errors.append(f"The winners are for {table.devices[0].model}. {error}")
+            continue
+        if more:
+            raise InputError(f"--device is {choices.device}, but `verify` measures on one; name it, as in 0.")
+        return spec
     raise UnavailableError(errors[0])
 
 

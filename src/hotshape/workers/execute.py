@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from hotshape.job import BaselineJob, Done, Event, Job, ScreenJob, Started, SurveyJob, WorkerSpec
+from hotshape.job import BaselineJob, CheckJob, Done, Event, Job, ScreenJob, Started, SurveyJob, WorkerSpec
 from hotshape.measure.backend import Backend
 from hotshape.measure.bench import BenchBackend
 from hotshape.measure.device_lock import DeviceLock
-from hotshape.measure.finishing import finish
+from hotshape.measure.finishing import finish, run_checks
 from hotshape.measure.watch import Watch
 from hotshape.space import DEFAULT
 from hotshape.trial import Baseline, CandidateError, Outcome, Trial
@@ -71,7 +71,7 @@ def _events(backend: Backend, job: Job, watch: Watch) -> Iterator[Event]:
         yield backend.survey(job.task, watch)
     elif isinstance(job, ScreenJob):
         yield from backend.screen(job.batches, watch)
+    elif isinstance(job, CheckJob):
+        yield from run_checks(backend, job, watch)
     else:
-        if job.plan and job.finalists and isinstance(backend, BenchBackend):
-            backend.adopt(job.task, job.finalists[0], job.plan, watch)
         yield from finish(backend, job, watch)

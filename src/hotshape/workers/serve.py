@@ -30,7 +30,7 @@ def _listen(descriptor: int, lines: "queue.SimpleQueue[bytes]") -> None:
 def main(jobs_descriptor: int, events_descriptor: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are expected, and dumps of them huge
     with contextlib.suppress(OSError):  # when memory runs out, the kernel is to end this process first
-        Path("/proc/self/oom_score_adj").write_text("1000")
+        Path("/proc/self/oom_score_adj").write_bytes(b"1000")
     for descriptor in (jobs_descriptor, events_descriptor):
         os.set_inheritable(descriptor, False)
     lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()

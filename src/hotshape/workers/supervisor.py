@@ -16,6 +16,7 @@ from hotshape.device import Device
 from hotshape.errors import UnavailableError
 from hotshape.job import (
     BaselineJob,
+    CheckJob,
     Done,
     Event,
     FinishJob,
@@ -25,6 +26,7 @@ from hotshape.job import (
     Ready,
     ScreenJob,
     Started,
+    Timing,
     Waiting,
     WorkerSpec,
 )
@@ -217,4 +219,8 @@ def _rest(job: Job, seen: list[Event]) -> Job | None:
         if any(isinstance(event, Verdict) for event in seen):
             return None  # a refused winner gets no second try
         return replace(job, finalists=tuple(c for c in job.finalists if (job.task.key, c) not in tried))
+    if isinstance(job, CheckJob):
+        tried |= {(event.task, event.candidate) for event in seen if isinstance(event, Verdict | Timing)}
+        checks = tuple(check for check in job.checks if check.key not in tried)
+        return replace(job, checks=checks) if checks else None
     return job

@@ -42,7 +42,7 @@ _MICROSECONDS = {
 _T4_COSTS = ("compilation", "compilation_time", "validation")
 
 
-class Entry(NamedTuple):
+class Evaluation(NamedTuple):
     outcome: Outcome
     us: float | None
     cost_s: float  # 0 where it was not recorded
@@ -56,7 +56,7 @@ class Entry(NamedTuple):
 class Recording:
     path: Path
     names: tuple[str, ...]
-    entries: dict[Config, Entry]
+    entries: dict[Config, Evaluation]
 
     @property
     def best_us(self) -> float:
@@ -75,14 +75,16 @@ class Recording:
         return Space(tuple(parameters), listed=rows[np.lexsort(rows.T[::-1])].tobytes())
 
 
-_Rows = Iterator[tuple[str, Mapping[str, Any], Entry]]  # where in the file, the parameters, and the result
+_Rows = Iterator[
+    tuple[str, Mapping[str, Any], Evaluation]
+]  # where in the file, the parameters, and the result
 
 
 def read_recording(path: Path) -> Recording:
     """The format is told by the content, which may be gzipped. Raises InputError."""
     text = _text(path)
     names: tuple[str, ...] = ()
-    entries: dict[Config, Entry] = {}
+    entries: dict[Config, Evaluation] = {}
     try:
         for where, params, entry in (
             _json_rows(path, text) if text.lstrip()[:1] == "{" else _table(path, text)
@@ -207,10 +209,10 @@ def _table(path: Path, text: str) -> _Rows:
         yield where, params, _entry(str(us) if failed else None, _positive(us), _positive(cost_s))
 
 
-def _entry(marker: str | None, us: float, cost_s: float) -> Entry:
+def _entry(marker: str | None, us: float, cost_s: float) -> Evaluation:
     if marker is None and us:
-        return Entry(Outcome.OK, us, cost_s)
-    return Entry(_FAILURES.get(marker or "", Outcome.CRASHED), None, cost_s)
+        return Evaluation(Outcome.OK, us, cost_s)
+    return Evaluation(_FAILURES.get(marker or "", Outcome.CRASHED), None, cost_s)
 
 
 def _positive(value: Any) -> float:

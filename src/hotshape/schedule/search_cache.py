@@ -6,17 +6,17 @@ _MOST_BYTES = 400e6
 _SEARCH_BYTES, _TRIAL_BYTES = 150e3, 800  # as measured on cuBLASLt's spaces
 
 
-class Residents:
+class SearchCache:
     def __init__(self) -> None:
-        self._sizes: dict[TaskState, float] = {}  # the longest unused first
+        self._sizes: dict[TaskState, float] = {}  # the least recently used first
         self._total = 0.0
 
     @property
-    def crowded(self) -> bool:
+    def full(self) -> bool:
         return self._total + _SEARCH_BYTES > 0.9 * _MOST_BYTES
 
     def used(self, state: TaskState) -> list[TaskState]:
-        """The tasks that should rest now, to make room."""
+        """The tasks that should be unloaded now, to make room."""
         self._total -= self._sizes.pop(state, 0.0)
         self._sizes[state] = _SEARCH_BYTES * bool(state.search) + _TRIAL_BYTES * len(state.trials)
         self._total += self._sizes[state]
