@@ -16,7 +16,7 @@ from hotshape.result import Result, Status, TaskResult
 from hotshape.space import DEFAULT
 from hotshape.store import database
 from hotshape.task import Gemm, Task
-from hotshape.trial import Outcome, Trial
+from hotshape.trial import Trial
 from hotshape.workload.token_groups import group_key
 
 _FIRST_CHECKS = 12  # from which the pace is learnt
@@ -33,7 +33,6 @@ class Ledger:
         self._bands = bands
         self._rows: dict[str, TaskResult] = {}  # of the tasks that are searched
         self._checks_per_s: float | None = None
-        self._retire_wrong_winners()
 
     def add_search(self, table: Result) -> None:
         # A winner that is being checked stays, since a new one might get no time to earn its range.
@@ -88,17 +87,3 @@ class Ledger:
 
     def _recalled(self, tasks: Sequence[Task]) -> dict[str, TaskResult]:
         return {row.key: row for row in self._session.recall(self._device, tasks)}
-
-    def _retire_wrong_winners(self) -> None:
-        """A winner that was deployed and then found wrong at any count of its band is retired for all."""
-        rows = self._recalled([band.members[band.representative] for band in self._bands.values()])
-        for key, band in self._bands.items():
-            members = band.members.values() if rows[key].winner else ()
-            records = (
-                record for task in members for record in self._store.records(self._device.key, task.key)
-            )
-            wrong = [r for r in records if isinstance(r, Trial) and r.outcome is Outcome.WRONG]
-            known = {trial.candidate for trial in wrong if trial.task == key}
-            self._store.append(
-                self._device.key, [replace(t, task=key) for t in wrong if t.candidate not in known]
-            )

@@ -228,7 +228,7 @@ class Campaign:
 
     @property
     def _batch_s(self) -> float:
-        return _BATCH_S + _BATCH_OVER_STARTUP * self.device.startup_s
+        return _BATCH_S + max(self.device.batch_s, _BATCH_OVER_STARTUP * self.device.startup_s)
 
     def _seed(self, state: TaskState) -> int:
         return int(digest([self.settings.seed, state.task.key, len(state.verdicts)])[:8], 16)
