@@ -71,7 +71,7 @@ def publish_run(
             place = platforms.index(old.devices[0].platform)
             tables[place] = _joined(store, tables[place], old, min_gain)
         else:
-            others.append(replace(old, notices=(), interrupted=False, error=None))
+            others.append(replace(old, interrupted=False, error=None))
             notices.append(f"The folder also keeps its earlier results for {old.devices[0].model}.")
     notices += [text for table in tables for text in _kept_notices(table, keys)]
     tables[0] = replace(tables[0], notices=tuple(dict.fromkeys((*result.notices, *notices))))
@@ -132,7 +132,7 @@ def _joined(store: Store, table: Result, old: Result, min_gain: float) -> Result
     absent = {row.winner.device for row in kept if row.winner} - {each.id for each in table.devices}
     devices = (*table.devices, *(replace(device, id=name) for name in sorted(absent)))
     retire_faulty(store, replace(table, problems=tuple(kept)), {device.key, old.devices[0].key})
-    return totalled(replace(table, devices=devices, problems=tuple(rows.values())))
+    return totalled(replace(table, devices=devices, merged=old.merged, problems=tuple(rows.values())))
 
 
 def _has_lost(

@@ -4,19 +4,11 @@ import msgspec
 
 from hotshape.task import Task, digest
 
-# Entries of `Device.versions` that say how winners were built and timed. A stored winner outlives a change.
+# Entries of `Device.versions` that say how winners were built and timed, and against what default.
+# A stored winner stays right, and deployed, when they change.
 _MEASURING = frozenset(
-    {
-        "method",
-        "kernels",
-        "driver",
-        "nvrtc",
-        "iterations",
-        "iters",
-        "cold_iters",
-        "rotating_mib",
-        "clock_cap_mhz",
-    }
+    {"method", "kernels", "driver", "nvrtc", "numpy", "blas"}
+    | {"iterations", "iters", "cold_iters", "rotating_mib", "clock_cap_mhz"}
 )
 # And those that say what the user allows a winner to do. All others name what it runs on.
 _LIMITS = frozenset({"workspace_bytes", "reduced_precision", "same_bits"})

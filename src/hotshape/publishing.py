@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from hotshape.backends.plugin import Plugin
 from hotshape.backends.registry import plugin, tables_by_plugin
 from hotshape.device import Device
 from hotshape.errors import HotshapeError, InputError
@@ -33,16 +34,21 @@ def check_folder(folder: Path, backends: Iterable[str]) -> None:
     """Raises InputError if publishing these back ends' results would replace a file of the user's."""
     result_files.check_replaceable(folder)
     for each in map(plugin, backends):
-        for name, header in each.file_headers.items():
-            start = result_files.head(folder / name)
-            if start is None or (start and not (start.startswith(header) and _was_tuned(folder, each.name))):
+        for name in each.file_headers:
+            if not _is_replaceable(folder, each, name):
                 raise result_files.not_ours(folder / name)
 
 
-def _was_tuned(folder: Path, backend: str) -> bool:
-    """A library's own tools write such files as we derive, so a header alone does not make one ours."""
+def _is_replaceable(folder: Path, backend: Plugin, name: str) -> bool:
+    start, header = result_files.head(folder / name), backend.file_headers[name]
+    if start is None or not start.startswith(header):
+        return start == b""
+    if b"hotshape" in header:
+        return True
+    # A library's own tools write such files too, so it is ours only if the folder's results derive it.
     try:
-        return plugin(backend) in tables_by_plugin(result_files.read_results(folder))
+        tables = tables_by_plugin(result_files.read_results(folder)).get(backend)
+        return bool(tables and name in backend.derived_files(tables))
     except InputError:
         return os.path.lexists(folder / result_files.STORE_NAME)
 
@@ -56,14 +62,12 @@ def publish(store: Store, result: Result) -> Result:
         # These go first, since programs read them without hotshape, and a later write may fail.
         for each in {*grouped, *(plugin(device.backend) for device in store.all_devices())}:
             contents = each.derived_files(grouped[each]) if each in grouped else {}
-            for name, header in each.file_headers.items():
+            for name in each.file_headers:
                 start = result_files.head(path := store.folder / name)
-                if start is None or (start and not start.startswith(header)):
-                    continue  # a file of the user's
-                if name in contents:
+                if name in contents and (start == b"" or (start or b"").startswith(each.file_headers[name])):
                     write_whole(path, contents[name])
-                else:
-                    path.unlink(missing_ok=True)
+                elif start and _is_replaceable(store.folder, each, name):
+                    path.unlink()
         result_files.write_results(store.folder, result)
     return result
 

@@ -22,7 +22,7 @@ from hotshape.result import Result
 from hotshape.search.strategy import check_strategy
 from hotshape.settings import Settings, parse_duration, parse_size
 from hotshape.store.database import Store
-from hotshape.store.result_files import REPORT_NAME, check_report
+from hotshape.store.result_files import REPORT_NAME, check_inputs, check_report
 from hotshape.store.trust import remember_programs, trusted
 from hotshape.task import Gemm
 from hotshape.workers.cluster_link import Cluster, resolve_cluster
@@ -75,6 +75,7 @@ def tune(
     )
     check_strategy(strategy)
     if not isinstance(workload, Workload):
+        check_inputs(Path(out), as_paths(workload))
         workload = read_workload(*as_paths(workload))
     if cast is not None:
         workload = workload.cast(cast)

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +72,14 @@ def not_ours(path: Path) -> InputError:
     return InputError(
         f"{path} would be replaced, but it is no result of hotshape's; move it or write elsewhere."
     )
+
+
+def check_inputs(folder: Path, inputs: Iterable[Path]) -> None:
+    """A results.csv that is given as the workload may have been edited, so it is never replaced."""
+    for path in inputs:
+        real = Path(os.path.realpath(path))
+        if re.fullmatch(r"results(\.\d+)?\.csv", real.name) and str(real.parent) == os.path.realpath(folder):
+            raise InputError(f"{path} is an input, but the results would replace it; rename it or change --out.")
 
 
 def check_report(path: Path) -> None:

@@ -18,6 +18,7 @@ from hotshape.measure.totals import totalled
 from hotshape.result import Result
 from hotshape.space import Candidate
 from hotshape.task import Task, digest
+from hotshape.trial import Outcome
 
 
 class Retirement(msgspec.Struct, frozen=True):
@@ -57,7 +58,7 @@ def without_retired(result: Result, retirements: Sequence[Retirement]) -> Result
     for table in result.tables:
         platform = table.devices[0].platform if table.devices else ""
         rows = tuple(
-            row.withdrawn(reason)
+            replace(row.withdrawn(reason), failures={Outcome.WRONG.value: 1, **row.failures})
             if row.winner and (reason := reasons.get((platform, row.key, row.winner.candidate)))
             else row
             for row in table.problems

@@ -55,7 +55,9 @@ def tune(
     started = time.monotonic()
     from hotshape import tuning
     from hotshape.cli.conclusion import conclude
+    from hotshape.store.result_files import check_inputs
 
+    check_inputs(out, filter(None, [*(workload.files or ()), workload.input_file]))
     result = tuning.tune(
         workload.read(),
         out,
