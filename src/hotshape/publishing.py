@@ -120,11 +120,6 @@ def standing(store: Store, table: Result) -> Result:
     return without_retired(table, retirements)
 
 
-def rows_serving(table: Result, problem: Problem) -> list[TaskResult]:
-    """Those whose winner may run for a call: its own, a token range's, or a shared entry's."""
-    return [row for row in table.problems if row.winner and _serves(table.devices[0], row, problem)]
-
-
 def entry_of(device: Device, row: TaskResult) -> Hashable:
     """Equal for the rows that are deployed as one: a winner's token ranges, or an entry that they share."""
     if (problem := problem_of(row)) is None:

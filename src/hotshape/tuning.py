@@ -5,17 +5,17 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from hotshape import engine, ranges
 from hotshape.backends.options import AmdOptions, BackendOptions, backend_named
 from hotshape.backends.plugin import LocalRun, Plugin
 from hotshape.backends.registry import BACKENDS, plugin, tables_by_plugin, worker_specs
 from hotshape.carry_over import earlier_tables, publish_run, with_shared_entries
+from hotshape.engine import Session
 from hotshape.files import StrPath, as_paths
 from hotshape.publishing import check_folder
+from hotshape.ranges.policy import find_bands, tune_bands
 from hotshape.report.page import writing
 from hotshape.report.progress import show_progress
 from hotshape.result import Result
@@ -108,17 +108,22 @@ def tune(
         earlier = earlier_tables(folder)
         workload = with_shared_entries(workload, earlier, local.name)
 
+        def open_session(workload: Workload, settings: Settings) -> Session:
+            return Session(
+                make_pool(), store, settings, started=started, progress=display, notices=workload.notes
+            )
+
         def search(workload: Workload, settings: Settings) -> Result:
             tasks = [Gemm(entry.problem, entry.origin).task(entry.calls) for entry in workload.entries]
-            shared: dict[str, Any] = {"started": started, "progress": display, "notices": workload.notes}
-            if specs and not local.token_ranges:
-                return engine.run(tasks, make_pool(), store, settings, **shared)
-            return ranges.tune(tasks, make_pool, store, settings, **shared)
+            with open_session(workload, settings) as session:
+                bands = find_bands(session, tasks)
+                return tune_bands(session, tasks, bands) if bands else session.tune(tasks)
 
         kept_s = writing.reserve_s(len(workload.entries), settings.budget_s) if report else 0.0
         shorter = msgspec.structs.replace(settings, budget_s=settings.budget_s - kept_s)
         run = LocalRun(
             search=search,
+            open_session=open_session,
             specs=specs,
             options=options,
             folder=folder,

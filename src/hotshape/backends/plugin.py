@@ -22,7 +22,7 @@ from hotshape.result import Result, TaskResult
 from hotshape.settings import Settings
 
 if TYPE_CHECKING:
-    from hotshape.engine import Progress
+    from hotshape.engine import Progress, Session
     from hotshape.store.database import Store
     from hotshape.workload.model import Workload
 
@@ -42,6 +42,7 @@ class LocalRun:
     """One `tune` on this machine's devices."""
 
     search: Callable[["Workload", Settings], Result]  # the engine's own search
+    open_session: Callable[["Workload", Settings], "Session"]  # for a policy of its own
     specs: Sequence[WorkerSpec]
     options: BackendOptions
     folder: Path

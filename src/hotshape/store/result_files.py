@@ -79,7 +79,9 @@ def check_inputs(folder: Path, inputs: Iterable[Path]) -> None:
     for path in inputs:
         real = Path(os.path.realpath(path))
         if re.fullmatch(r"results(\.\d+)?\.csv", real.name) and str(real.parent) == os.path.realpath(folder):
-            raise InputError(f"{path} is an input, but the results would replace it; rename it or change --out.")
+            raise InputError(
+                f"{path} is an input, but the results would replace it; rename it or change --out."
+            )
 
 
 def check_report(path: Path) -> None:
