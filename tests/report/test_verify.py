@@ -167,9 +167,16 @@ def test_on_amd_each_winner_meets_its_own_fate(tmp_path):
         amd.rule({"M": 300}, crash=[index]),
         amd.rule({"M": 400}, times={100: 50, index: 60}),
     )
-    status, found = verified(tmp_path / "out")
+    done = hotshape("verify", tmp_path / "out", "--json")
+    status, (found,) = done.returncode, json.loads(done.stdout)["results"]
     by_size = {each["label"].split()[1][:3]: each["state"] for each in found["problems"]}
     assert (status, by_size) == (1, {"100": "holds", "200": "wrong", "300": "failed", "400": "slower"})
+    assert "retired: 1." in found["retired"]
+    assert {each.problem["m"] for each in read_results(tmp_path / "out").problems if each.winner} == {
+        100,
+        300,
+        400,
+    }
 
 
 def test_a_kernel_is_measured_with_its_tuner_as_that_is_now(kernel_output, tmp_path):

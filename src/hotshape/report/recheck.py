@@ -50,12 +50,12 @@ class Rechecked(msgspec.Struct, frozen=True, kw_only=True):
     elapsed_s: float
     interrupted: bool
     stored_speedup: float
-    speedup: (
-        float | None
-    )  # of the whole workload; None if only some problems were asked for, or none measured
+    # Of the whole workload; None if only some problems were asked for, or none was measured.
+    speedup: float | None
     speedup_ci: tuple[float, float] | None
     notices: tuple[str, ...]
     problems: tuple[Recheck, ...]
+    retired: str | None = None  # what became of the winners that were wrong
 
     @property
     def holds(self) -> bool:
@@ -107,5 +107,6 @@ def _lines(found: Rechecked, ranked: list[Recheck]) -> list[str]:
         if not all(each.speedup for each in ranked):
             lines.append("Winners that have no new time count at 1.0 in that.")
     if any(each.state is State.WRONG for each in ranked):
-        lines.append(f"A kernel gives WRONG answers here. Do not deploy {found.folder}.")
+        outcome = found.retired or f"Do not deploy {found.folder}."
+        lines.append(f"A kernel gives WRONG answers here. {outcome}")
     return lines

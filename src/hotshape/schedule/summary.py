@@ -114,5 +114,5 @@ def _why_kept(state: TaskState, min_gain: float) -> str | None:
         return f"the stored winner is left out: {refusal(incumbent.comparison, min_gain)}"
     last = next((verdict for verdict in reversed(state.verdicts) if verdict.comparison), None)
     if last and last.candidate in state.retired:
-        return f"its winner was retired: {state.retired[last.candidate]}"
+        return f"nothing has replaced the earlier winner ({state.retired[last.candidate]})"
     return last.reason if last else None

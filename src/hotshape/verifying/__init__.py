@@ -1,1 +1,1 @@
-"""The job of `verify`: measure a result's winners again, and leave the result as it is."""
+"""The job of `verify`: measure a result's winners again, and retire those that are wrong."""

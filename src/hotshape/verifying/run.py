@@ -17,8 +17,9 @@ from hotshape.engine import Session
 from hotshape.errors import InputError, UnavailableError
 from hotshape.files import StrPath, as_paths
 from hotshape.job import WorkerSpec
+from hotshape.publishing import retire
 from hotshape.report.progress import PlainProgress
-from hotshape.report.recheck import Rechecked
+from hotshape.report.recheck import Rechecked, State
 from hotshape.report.terminal import differences
 from hotshape.result import Result
 from hotshape.schedule.checks import Answers
@@ -41,7 +42,9 @@ def verify(
     tuners: StrPath | Sequence[StrPath] = (),
     progress: bool = False,
 ) -> list[Rechecked]:
-    """Verify and time a folder's winners again on this machine. Nothing is written to the folder.
+    """Verify and time a folder's winners again on this machine.
+
+    The folder changes only to retire a winner that is wrong on the model and library that it was tuned for.
 
     The arguments are the flags of `hotshape verify`; `problems` are keys or labels. There is one answer,
     or for kernels one for each tuner. Ctrl-C ends it early, with `interrupted` set. Raises HotshapeError
@@ -60,7 +63,8 @@ def verify(
     found: list[Rechecked] = []
     for path, result in results.items():
         with _read_from(path):
-            found.append(recheck(path, result, LocalPool([specs[path]]), problems, deadline, progress))
+            rechecked = recheck(path, result, LocalPool([specs[path]]), problems, deadline, progress)
+        found.append(retire_wrong(path, result, rechecked))
         if found[-1].interrupted:
             break
     return found
@@ -108,6 +112,20 @@ def recheck(
     )
 
 
+def retire_wrong(folder: Path, result: Result, found: Rechecked) -> Rechecked:
+    """A wrong answer on another model or library says nothing of those that the winners are for."""
+    if not found.device:
+        return found
+    table = _table_for(found.device, result)
+    keys = {each.key for each in found.problems if each.state is State.WRONG}
+    wrong = [row for row in table.problems if row.key in keys and row.winner]
+    if not wrong or found.device.platform != table.devices[0].platform:
+        return found
+    return msgspec.structs.replace(
+        found, retired=retire(folder, table.devices[0], wrong, "verify found it wrong")
+    )
+
+
 @contextlib.contextmanager
 def _read_from(folder: Path) -> Iterator[None]:
     try:
@@ -148,4 +166,9 @@ def _spec(result: Result, choices: Choices) -> WorkerSpec:
 
 def _table_for(device: Device, result: Result) -> Result:
     tables = [table for table in result.tables if table.devices[0].backend == device.backend]
-    return max(tables, key=lambda t: (t.devices[0].key == device.key, t.devices[0].model == device.model))
+
+    def likeness(table: Result) -> tuple[bool, ...]:
+        theirs = table.devices[0]
+        return theirs.key == device.key, theirs.platform == device.platform, theirs.model == device.model
+
+    return max(tables, key=likeness)

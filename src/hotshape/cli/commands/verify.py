@@ -27,7 +27,8 @@ def verify(
 ) -> None:
     """Measure a result's winners again here, and say which still hold.
 
-    The result is left as it is. The exit status is 1 unless every winner is correct and faster.
+    A winner that is wrong on the model and library that it was tuned for is retired; nothing else
+    changes. The exit status is 1 unless every winner is correct and faster.
 
     \b
     Example:
