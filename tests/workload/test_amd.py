@@ -63,7 +63,8 @@ def test_lines_that_differ_in_one_field_stay_apart_and_run_settings_do_not_count
 
 
 def test_an_unknown_flag_rules_out_tuning(only):
-    assert only(f"{LINE} --novel 7").problem.unknown == (("novel", "7"),)
+    assert only(f"{LINE} --batch_mode 1").problem.unknown == (("batch_mode", "1"),)
+    assert [name for name, _ in only(f"{LINE} --novel 7").problem.unknown] == ["unrecognised"]
 
 
 def test_a_grouped_gemm_is_counted_and_named(only):

@@ -105,7 +105,7 @@ def test_a_damaged_record_is_skipped_with_its_line_and_strict_refuses_it(name, r
     line = before.count("\n") + 1 + (name == "tuning file")
     assert counts(workload) == {good: 2}
     assert [record.line for record in workload.skipped] == [line, line + 2 * damaged.count("\n")]
-    assert re.search(f"Skipped 2 .*line {line}: .*-999", workload.notes[-1])
+    assert re.search(f"Skipped 2 .*line {line}: .*(-999|'…' is not a signature)", workload.notes[-1])
     with pytest.raises(InputError, match=f"line {line}: .*--strict"):
         read(text, strict=True)
 

@@ -11,10 +11,11 @@ from hotshape.problem import FULL_ALIGNMENT
 from hotshape.report.terminal import console, microseconds
 from hotshape.text import plain
 from hotshape.workload import inspection
-from hotshape.workload.coverage import Coverage, Part
-from hotshape.workload.inspection import Ranked
+from hotshape.workload.coverage import Coverage, Portion
+from hotshape.workload.inspection import RankedEntry
 from hotshape.workload.model import GpuTime, Workload
 from hotshape.workload.token_groups import TokenGroup, token_groups
+from hotshape.workload.values import quoted
 
 _ROWS = 10  # in each section after the first
 _ESTIMATE = f"a roofline estimate (~) for an {inspection.NOMINAL_DEVICE}"
@@ -39,7 +40,7 @@ def print_workload(workload: Workload, top: int, coverage: Coverage | None = Non
     )
     _print_token_groups(out, rows)
     _print_misaligned(out, rows)
-    _print_untunable(out, rows, workload.shapeless)
+    _print_untunable(out, rows, workload)
     if workload.gpu_time:
         _print_reach(out, workload.gpu_time)
     if coverage:
@@ -75,12 +76,12 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def _share(rows: Iterable[Ranked]) -> str:
+def _share(rows: Iterable[RankedEntry]) -> str:
     rows = list(rows)
     return f"{'' if all(row.entry.measured_us for row in rows) else '~'}{sum(row.share for row in rows):.1%}"
 
 
-def _problem_cells(row: Ranked) -> list[str]:
+def _problem_cells(row: RankedEntry) -> list[str]:
     """The details are what tells problems with one label apart."""
     problem = row.entry.problem
     details = [f"to {problem.d_type}"] if problem.d_type != problem.a_type else []
@@ -104,7 +105,7 @@ def _problem_cells(row: Ranked) -> list[str]:
     return [problem.label, f"{row.entry.calls:,}", time_us, _share([row]), ", ".join(details)]
 
 
-def _print_token_groups(out: Console, rows: list[Ranked]) -> None:
+def _print_token_groups(out: Console, rows: list[RankedEntry]) -> None:
     by_problem = {row.entry.problem: row for row in rows}
     groups = [group for group in token_groups(by_problem) if len(group.members) > 1]
     groups.sort(key=lambda group: -sum(by_problem[member].share for member in group.members))
@@ -129,7 +130,7 @@ def _group_names(group: TokenGroup) -> tuple[str, str]:
     return first.label.replace(f"{first.m}x{first.n}x{first.k}", sizes, 1), listed
 
 
-def _print_misaligned(out: Console, rows: list[Ranked]) -> None:
+def _print_misaligned(out: Console, rows: list[RankedEntry]) -> None:
     found = [(row, sizes) for row in rows if (sizes := inspection.misalignments(row.entry.problem))]
     cells = [
         [
@@ -144,8 +145,8 @@ def _print_misaligned(out: Console, rows: list[Ranked]) -> None:
         _section(out, title, ("problem", ">share", "rounded up"), cells, len(found))
 
 
-def _print_untunable(out: Console, rows: list[Ranked], shapeless: dict[str, int]) -> None:
-    by_reason: dict[str, list[Ranked]] = {}
+def _print_untunable(out: Console, rows: list[RankedEntry], workload: Workload) -> None:
+    by_reason: dict[str, list[RankedEntry]] = {}
     for row in rows:
         if reason := inspection.obstacle(row.entry.problem):
             by_reason.setdefault(reason, []).append(row)
@@ -153,10 +154,13 @@ def _print_untunable(out: Console, rows: list[Ranked], shapeless: dict[str, int]
         [reason, f"{len(members):,}", f"{sum(row.entry.calls for row in members):,}", _share(members)]
         for reason, members in by_reason.items()
     ]
-    cells += [[name, "", f"{calls:,}", ""] for name, calls in Counter(shapeless).most_common()]
+    cells += [[name, "", f"{calls:,}", ""] for name, calls in Counter(workload.shapeless).most_common()]
     if cells:
         headings = ("because of", ">problems", ">calls", ">share")
         _section(out, "GEMMs that cannot be tuned:", headings, cells[: 2 * _ROWS], len(cells))
+    if withheld := [[name, quoted(text)] for name, text in workload.withheld.items()]:
+        title = "Text that no library is known to write. It may be secret, so files get a stand-in for it:"
+        _section(out, title, ("stand-in", "text"), withheld[:_ROWS], len(withheld))
 
 
 def _print_reach(out: Console, gpu_time: GpuTime) -> None:
@@ -192,7 +196,7 @@ def _print_reach(out: Console, gpu_time: GpuTime) -> None:
 
 
 def _print_coverage(out: Console, coverage: Coverage, estimated: bool) -> None:
-    def cells(name: str, part: Part) -> list[str]:
+    def cells(name: str, part: Portion) -> list[str]:
         time_share = f"{'~' * estimated}{part.time_share:.1%}"
         return [name, f"{part.problems:,}", f"{part.call_share:.1%}", time_share]
 

@@ -9,7 +9,7 @@ import msgspec
 
 from hotshape.problem import Problem
 from hotshape.result import Result, Status, TokenRange
-from hotshape.workload.inspection import Ranked, ranked
+from hotshape.workload.inspection import RankedEntry, ranked
 from hotshape.workload.model import Workload
 from hotshape.workload.own_format import problem_from
 from hotshape.workload.token_groups import group_key, token_axis
@@ -20,7 +20,7 @@ _KINDS = [name for name in Problem.__struct_fields__ if not re.fullmatch("[mnk]|
 _TUNED = (Status.IMPROVED, Status.DEFAULT_KEPT)
 
 
-class Part(msgspec.Struct, frozen=True):
+class Portion(msgspec.Struct, frozen=True):
     problems: int
     calls: int
     call_share: float
@@ -36,10 +36,10 @@ class Miss(msgspec.Struct, frozen=True):
 
 
 class Coverage(msgspec.Struct, frozen=True):
-    covered: Part  # the very same problem was tuned, with or without a winner, or a winner's range holds it
-    improved: Part  # a part of `covered`
-    untuned: Part  # in the result, but it was not tuned there
-    missing: Part
+    covered: Portion  # this very problem was tuned, with or without a winner, or a winner's range holds it
+    improved: Portion  # a part of `covered`
+    untuned: Portion  # in the result, but it was not tuned there
+    missing: Portion
     misses: tuple[Miss, ...]  # the heaviest of the missing
 
 
@@ -49,7 +49,7 @@ def coverage(workload: Workload, result: Result) -> Coverage:
     for task in result.problems:
         with contextlib.suppress(ValueError):  # a task that is no GEMM
             problem = problem_from(task.problem)
-            # One that kept its default without being timed only followed another token count.
+            # A default that was kept on the evidence of another token count was not tuned itself.
             followed = task.status is Status.DEFAULT_KEPT and task.estimated_us
             statuses[problem] = Status.BELOW_THRESHOLD if followed else task.status
             if task.winner and task.token_range:
@@ -61,12 +61,12 @@ def coverage(workload: Workload, result: Result) -> Coverage:
         if any(span.low <= tokens <= span.high for span in ranges.get(group_key(problem), ())):
             statuses[problem] = Status.IMPROVED
 
-    def having(*wanted: Status | None) -> list[Ranked]:
+    def having(*wanted: Status | None) -> list[RankedEntry]:
         return [row for row in rows if statuses.get(row.entry.problem) in wanted]
 
-    def part(members: list[Ranked]) -> Part:
+    def part(members: list[RankedEntry]) -> Portion:
         calls = sum(row.entry.calls for row in members)
-        return Part(len(members), calls, calls / all_calls, math.fsum(row.share for row in members))
+        return Portion(len(members), calls, calls / all_calls, math.fsum(row.share for row in members))
 
     heaviest = sorted(having(None), key=lambda row: -row.share)[:_LISTED_MISSES]
     return Coverage(
@@ -78,7 +78,7 @@ def coverage(workload: Workload, result: Result) -> Coverage:
     )
 
 
-def _miss(row: Ranked, tuned: list[Problem]) -> Miss:
+def _miss(row: RankedEntry, tuned: list[Problem]) -> Miss:
     problem = row.entry.problem
     nearest = min(tuned, key=lambda other: _distance(problem, other), default=None)
     differences = _differences(problem, nearest) if nearest else {}
@@ -89,9 +89,9 @@ def _distance(problem: Problem, other: Problem) -> tuple[int, bool, float]:
     """The same layer at another token count is nearer than another layer of a similar size."""
     resized = [name for name in _SIZES if getattr(problem, name) != getattr(other, name)]
     unlike = any(getattr(problem, name) != getattr(other, name) for name in _KINDS)
-    kinship = 0 if not resized else 1 if group_key(problem) == group_key(other) else 2
+    relation = 0 if not resized else 1 if group_key(problem) == group_key(other) else 2
     return (
-        kinship,
+        relation,
         unlike,
         sum(abs(math.log(getattr(problem, name) / getattr(other, name))) for name in resized),
     )

@@ -62,7 +62,7 @@ def read_source(source: Source, findings: Findings) -> None:
         document.read(source, findings)
     elif size_list.matches(head) and not _has_records(head):  # a program's output can resemble these two
         size_list.read(source, findings)
-    elif header == 0 or (header is not None and not _has_records(head)):
+    elif header == 0 or (header is not None and not _has_records(head) and not _is_bench_output(head)):
         table.read(source, findings)
     else:
         _read_log(source.blocks(), findings)
@@ -79,6 +79,11 @@ def _has_records(head: bytes) -> bool:
     return trial.has_calls
 
 
+def _is_bench_output(head: bytes) -> bool:
+    """Its header lines would pass for a table's, should every row be damaged."""
+    return BenchResults.marker in head.lower()
+
+
 def _read_log(blocks: Iterable[Block], findings: Findings) -> None:
     readers = [reader(findings) for reader in LOGS]
     for block in blocks:
@@ -86,3 +91,6 @@ def _read_log(blocks: Iterable[Block], findings: Findings) -> None:
             block = reader.feed(block)
     for reader in readers:
         reader.finish()
+    for name in list(findings.shapeless):
+        calls = findings.shapeless.pop(name)
+        findings.shapeless[findings.screen.text(name)] += calls

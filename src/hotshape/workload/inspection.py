@@ -21,7 +21,7 @@ _NOMINAL = Roofline(
 )
 
 
-class Ranked(NamedTuple):
+class RankedEntry(NamedTuple):
     entry: Entry
     time_us: float  # of one call; estimated, unless the entry has a measured one
     share: float  # of all the GEMM time, from 0 to 1
@@ -43,12 +43,12 @@ class Reach(msgspec.Struct, frozen=True):
     speedup_limit: float | None  # were the tunable GEMMs to take no time; None if there is nothing else
 
 
-def ranked(workload: Workload) -> list[Ranked]:
+def ranked(workload: Workload) -> list[RankedEntry]:
     """In the workload's own order."""
     times = [entry.measured_us or _estimate_us(entry.problem) for entry in workload.entries]
     total_us = sum(time_us * entry.calls for time_us, entry in zip(times, workload.entries, strict=True))
     return [
-        Ranked(entry, time_us, time_us * entry.calls / total_us)
+        RankedEntry(entry, time_us, time_us * entry.calls / total_us)
         for time_us, entry in zip(times, workload.entries, strict=True)
     ]
 

@@ -2,6 +2,8 @@
 
 import re
 
+from msgspec.structs import replace
+
 from hotshape.workload import limits
 from hotshape.workload.model import GpuTime, KernelTime, Workload
 from hotshape.workload.readers import shapes
@@ -11,8 +13,9 @@ from hotshape.workload.readers.bench_lines import HipblasltBenchLines, RocblasBe
 from hotshape.workload.readers.cublas_classic import CublasLog
 from hotshape.workload.readers.cublaslt import CublasLtLog, whole_device_is_no_target
 from hotshape.workload.tally import Findings, Tally
+from hotshape.workload.vocabulary import without_quotations
 
-# With both logs on, a call appears in each; the second of a pair is believed.
+# With both logs on, a call appears in each; it is counted from the second of the pair, which says more.
 _CUBLAS_LOGS = (CublasLog.name, CublasLtLog.name)
 _LOGS_IN_ONE_FILE = (
     _CUBLAS_LOGS,
@@ -31,8 +34,10 @@ def add_file(findings: Findings, total: Findings) -> None:
         _count_once(findings, *pair)
     for name, tally in findings.tallies.items():
         if tally.origins:
-            total.tally(name).absorb(tally)
-    total.skipped += findings.skipped[: limits.LISTED_SKIPS - len(total.skipped)]
+            total.tally(name, verbatim=True).absorb(tally)
+    total.screen.withheld |= findings.screen.withheld
+    listed = findings.skipped[: limits.LISTED_SKIPS - len(total.skipped)]
+    total.skipped += [replace(record, reason=without_quotations(record.reason)) for record in listed]
     total.skipped_count += findings.skipped_count
     total.notes |= findings.notes
     if total.library and findings.library not in (None, total.library):
@@ -61,9 +66,14 @@ def workload_of(total: Findings) -> Workload:
         merged.absorb(tally)
     gpu_time = _gpu_time(total)
     _note_what_is_left_out(total, gpu_time)
-    shapeless = dict(total.shapeless.most_common())
     return Workload(
-        merged.entries(), tuple(total.skipped), tuple(total.notes), total.library, gpu_time, shapeless
+        merged.entries(),
+        tuple(total.skipped),
+        tuple(total.notes),
+        total.library,
+        gpu_time,
+        dict(total.shapeless.most_common()),
+        total.screen.withheld,
     )
 
 

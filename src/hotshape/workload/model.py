@@ -69,6 +69,7 @@ class Workload(msgspec.Struct, frozen=True):
     library: Library | None = None  # where `capture` recorded it
     gpu_time: GpuTime | None = None  # where a trace recorded it
     shapeless: dict[str, int] = {}  # calls of GEMM functions that have no single shape, by name
+    withheld: dict[str, str] = {}  # stray text by its stand-in; for the terminal, never for a file
 
     @property
     def calls(self) -> int:

@@ -87,7 +87,7 @@ def problem_from(row: dict[str, Any]) -> Problem:
 
 
 def _read_problems(stream: JsonStream, findings: Findings) -> None:
-    tally = findings.tally(NAME)
+    tally = findings.tally(NAME, verbatim=True)  # a stored problem keeps its key
     for item in stream.items():
         try:
             row = msgspec.convert(item, _Row)

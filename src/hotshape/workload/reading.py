@@ -13,6 +13,7 @@ from hotshape.workload.model import NoCallsError, Workload
 from hotshape.workload.readers import shapes as shape_reader
 from hotshape.workload.source import STDIN, open_source
 from hotshape.workload.tally import Findings
+from hotshape.workload.vocabulary import without_quotations
 
 
 def read_workload(
@@ -53,7 +54,8 @@ def read_workload(
             empty[0] if len(empty) == 1 else " ".join(["There are no GEMM calls in the input.", *empty[:1]])
         )
     if empty and not allow_empty:
-        total.note(f"Files without GEMM calls were passed over ({len(empty)}). The first: {empty[0]}")
+        first = without_quotations(empty[0])
+        total.note(f"Files without GEMM calls were passed over ({len(empty)}). The first: {first}")
     return merging.workload_of(total)
 
 

@@ -10,6 +10,7 @@ from hotshape.problem import Library, Origin, Problem
 from hotshape.workload import limits
 from hotshape.workload.model import Entry, Skipped
 from hotshape.workload.values import AmbiguousError
+from hotshape.workload.vocabulary import Screen
 
 
 class Call(NamedTuple):
@@ -24,11 +25,14 @@ class Call(NamedTuple):
 class Tally:
     """Counts of calls, by problem and origin."""
 
-    def __init__(self) -> None:
+    def __init__(self, screen: Screen | None = None) -> None:
+        self._screen = screen
         self.origins: dict[Problem, dict[Origin, int]] = {}
         self._timed: dict[Problem, tuple[int, float]] = {}  # calls, and their mean time in microseconds
 
     def add(self, call: Call, repeats: int = 1) -> None:
+        if self._screen:
+            call = Call(self._screen.problem(call.problem), self._screen.origin(call.origin), *call[2:])
         origins = self.origins.setdefault(call.problem, {})
         origins[call.origin] = origins.get(call.origin, 0) + call.calls * repeats
         if len(self.origins) > limits.PROBLEMS:
@@ -82,6 +86,7 @@ class Findings:
         self.dtype = dtype
         self.strict = strict
         self.tallies: dict[str, Tally] = {}  # by the name of the format; a log can mix several
+        self.screen = Screen()
         self.skipped: list[Skipped] = []
         self.skipped_count = 0
         self.notes: dict[str, None] = {}
@@ -97,8 +102,9 @@ class Findings:
     def has_calls(self) -> bool:
         return any(tally.origins for tally in self.tallies.values())
 
-    def tally(self, format_name: str) -> Tally:
-        return self.tallies.setdefault(format_name, Tally())
+    def tally(self, format_name: str, *, verbatim: bool = False) -> Tally:
+        """Stray text is withheld from its calls, unless they are `verbatim`."""
+        return self.tallies.setdefault(format_name, Tally(None if verbatim else self.screen))
 
     def note(self, text: str) -> None:
         self.notes[text] = None

@@ -4,7 +4,7 @@ import functools
 import re
 from typing import ClassVar
 
-from hotshape.workload import values
+from hotshape.workload import values, vocabulary
 from hotshape.workload.readers.fields import call_from, field_name, merged_fields
 from hotshape.workload.readers.log import CUT_OFF, RepeatedLines
 from hotshape.workload.readers.rocblas import rocblas_call
@@ -33,7 +33,7 @@ class _BenchLines(RepeatedLines):
         raise NotImplementedError
 
     def parse(self, record: str, unterminated: bool) -> Call | None:
-        words = _SHELL_TAIL.split(record.replace(" 2>", " >"))[0].replace("\\\n", " ").split()
+        words = _before_shell_tail(record).replace("\\\n", " ").split()
         if not words or not words[0].startswith("-"):
             return None  # prose that mentions the program
         flags = _flags(words)
@@ -87,6 +87,27 @@ class RocblasBenchLines(_BenchLines):
         return rocblas_call(function, merged_fields(flags), self.findings)
 
 
+def bare_command(line: str) -> str | None:
+    """A line that starts with the program's name, with stand-ins for stray text. None if it has no flags."""
+    program, *pieces = re.split(r"([ \t]+)", _before_shell_tail(line))
+    words = pieces[1::2]
+    if not (words and _FLAG.fullmatch(words[0])):
+        return None
+    expects_value = False
+    for at, word in enumerate(words):
+        is_flag = bool(_FLAG.fullmatch(word))
+        known_flag = is_flag and bool(word.lower() in _SHORT_FLAGS or field_name(word))
+        if word and not known_flag and not (expects_value and not is_flag and vocabulary.is_known(word)):
+            words[at] = "--" * is_flag + vocabulary.stand_in(word)
+        expects_value = known_flag
+    pieces[1::2] = words
+    return program + "".join(pieces)
+
+
+def _before_shell_tail(text: str) -> str:
+    return _SHELL_TAIL.split(text.replace(" 2>", " >"))[0]
+
+
 def _flags(words: list[str]) -> dict[str, list[str]]:
     """The values of each flag, in order; `true` for a flag that has none."""
     flags: dict[str, list[str]] = {}
@@ -112,5 +133,5 @@ def _flag_name(word: str) -> str | None:
 
 def _switched_on(name: str) -> str:
     if _NEED_A_VALUE.fullmatch(name):
-        raise ValueError(f"{name} has no value")
+        raise ValueError(f"{name if field_name(name) else values.quoted(name)} has no value")
     return "true"

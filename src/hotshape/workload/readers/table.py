@@ -23,6 +23,7 @@ _NAME_CHARACTERS = 80  # a line with a longer cell is prose
 _COLUMN_K = re.compile(r"[kK]\b")
 # A comment or a total. A spreadsheet's errors, such as #REF! or ####, are neither.
 _REMARK = re.compile(r'(?i)[\s"|]*(?:#(?![A-Z/0]+[!?]|N/A|#*[,;\t])|(?:sub|grand )?totals?:?"? *[,;\t|])')
+_ASSIGNMENT = re.compile("[=:]|--")  # such a cell is stray text, and no name to repeat
 _AITER_COLUMNS = ("q_dtype_w", "scaleab", "bpreshuffle")
 # AITER names the types of some tables only in the file's name.
 _TYPES_IN_NAMES = {"a8w8_blockscale": "f8e4m3", "a4w4": "f4e2m1", "a8w8": "i8", "bf16": "bf16"}
@@ -48,10 +49,10 @@ def cells_of(line: str, delimiter: str) -> list[str]:
 def read(source: Source, findings: Findings) -> None:
     tally = findings.tally(NAME)
     findings.why_empty = "has a header but no rows; add a row for each shape"
-    header: _Header | None = None
+    header: _Columns | None = None
     for number, line, unterminated in _rows(source):
         if delimiter := _delimiter(line):  # tables that were joined repeat it
-            header = _Header(line, number, delimiter, findings)
+            header = _Columns(line, number, delimiter, findings)
         elif header and _REMARK.match(line):
             findings.note("In tables, comments (#) and rows of totals are left out.")
         elif header and line.strip(',;\t|-: "`'):
@@ -101,7 +102,7 @@ def _delimiter(line: str) -> str | None:
     return None
 
 
-class _Header:
+class _Columns:
     """What the columns mean, and what has to be assumed for those that are absent."""
 
     def __init__(self, line: str, number: int, delimiter: str, findings: Findings) -> None:
@@ -120,8 +121,13 @@ class _Header:
                 "A table without trans_a and trans_b is read as linear layers: M tokens, N outputs and "
                 "K inputs, which is the BLAS call TN with m = N and n = M."
             )
-        if unused := [cell for cell, name in zip(cells, self._names, strict=True) if cell and not name]:
-            findings.note(f"These columns are not used: {', '.join(map(values.quoted, unused[:20]))}.")
+        unused = [
+            f"number {at}" if _ASSIGNMENT.search(cell) else values.quoted(cell)
+            for at, (cell, name) in enumerate(zip(cells, self._names, strict=True), start=1)
+            if cell and not name
+        ]
+        if unused:
+            findings.note(f"These columns are not used: {', '.join(unused[:20])}.")
         self._hint = next((word for word in _TYPES_IN_NAMES if word in Path(findings.file).name.lower()), "")
 
     def _ambiguity(self, names: set[str]) -> str | None:
@@ -162,7 +168,7 @@ class _Header:
         return call
 
     def _check_last_cell(self, cell: str, ends_the_file: bool) -> None:
-        """Many files lack their last line break, so only the start of the cell above counts as a sign."""
+        """A missing last line break is common. A file looks cut if it ends in part of the cell above."""
         above, self._last_cell = self._last_cell, cell
         if ends_the_file and cell != above and above.startswith(cell):
             if not cell.isdigit():
