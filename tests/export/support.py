@@ -2,6 +2,7 @@
 
 import msgspec
 
+from hotshape.backends.cuda.algorithm import Algorithm
 from hotshape.device import Device
 from hotshape.result import Result, Status, TaskResult, Winner
 from hotshape.store.result_files import write_results
@@ -16,8 +17,14 @@ H100 = Device(
 )
 
 
+def candidate_fields(plan):
+    if [step["kind"] for step in plan["steps"]] != ["cublaslt"]:
+        return {"family": "other", "params": {}}
+    return {"family": "cublaslt", "params": Algorithm(**plan["steps"][0]["algorithm"]).candidate.values}
+
+
 def tuned(problem, plan=None, **fields):
-    winner = plan and Winner(family="cublaslt", params={}, plan=plan, device="cuda:0", rounds=8)
+    winner = plan and Winner(**candidate_fields(plan), plan=plan, device="cuda:0", rounds=8)
     return TaskResult(
         problem=msgspec.to_builtins(problem),
         key=Gemm(problem).task(1).key,

@@ -1,12 +1,14 @@
 """Exports of a result from the stand-in bench."""
 
 import csv
+import re
 import shlex
 import subprocess
 
 import pytest
 
-from hotshape.deploy.export import ExportOptions, export
+from hotshape.backends.exporting import ExportOptions
+from hotshape.deploy.export import export
 from hotshape.errors import InputError
 from hotshape.workload.reading import read_workload
 from tests.amd.support import Bench, line, rule, tune
@@ -66,12 +68,50 @@ def test_quicktunes_logs_replay(tuned, tmp_path):
         assert f"--Solution index: {index}" in subprocess.check_output([tuned[1].path, *arguments], text=True)
 
 
+def test_quicktunes_files_replace_only_an_earlier_export(tuned, tmp_path):
+    names = [
+        path.name for path in export(tuned[0] / "out", "quicktune", tmp_path / "a", ExportOptions()).files
+    ]
+    (tmp_path / "a/tuning.txt").write_text("Git Version: older\n")
+    export(tuned[0] / "out", "quicktune", tmp_path / "a", ExportOptions())
+    assert (tmp_path / "a/tuning.txt").read_text() == (tuned[0] / "out/tuning.txt").read_text()
+    assert len(names) == 6
+    for name in names:
+        (folder := tmp_path / name).mkdir()
+        (folder / name).write_text("Git Version: mine\n")
+        with pytest.raises(InputError, match="nothing was written"):
+            export(tuned[0] / "out", "quicktune", folder, ExportOptions())
+        assert [path.read_text() for path in folder.iterdir()] == ["Git Version: mine\n"]
+
+
+def test_the_unique_log_has_no_stray_text(tuned, tmp_path):
+    strays = [
+        "api_key=SECRET",
+        "--api_key SECRET",
+        "--pin 918273",
+        "# SECRET",
+        "--kernel_name SECRET",
+        "918273",
+    ]
+    lines = [f"SECRET {line(100)}", *(f"{line(200).rstrip()} {stray}\n" for stray in strays)]
+    (log := tmp_path / "calls.log").write_text("".join([*lines, "hipblaslt-bench said SECRET\n"]))
+    export(tuned[0] / "out", "quicktune", tmp_path / "out", ExportOptions(input_file=log))
+    unique = tmp_path / "out/unique_calls.log"
+    assert not re.search("SECRET|api_key|pin|918273", unique.read_text())
+    assert unique.read_text().startswith(line(100))
+    assert sum(bool(entry.problem.unknown) for entry in read_workload(unique).entries) == 2
+
+
 def test_tunableop_on_rocm(tuned, tmp_path):
     (given := tmp_path / "given.csv").write_text(VALIDATORS)
     made = export(tuned[0] / "out", "tunableop", tmp_path / "t.csv", ExportOptions(validators=given))
+    assert (tmp_path / "t0.csv").read_text() == VALIDATORS
+    assert "WORKSPACE" not in made.summary[1] and "`hotshape run`" in made.warnings[-1]
+    risky = ExportOptions(validators=given, risk_unwritten_output=True)
+    made = export(tuned[0] / "out", "tunableop", tmp_path / "t.csv", risky)
     row = "GemmTunableOp_BFloat16_TN,tn_100_64_512_ld_512_512_100,Gemm_Hipblaslt_102,0.08"
     assert (tmp_path / "t0.csv").read_text().startswith(VALIDATORS + row)
-    assert "HIPBLASLT_WORKSPACE_SIZE=131073" in made.summary[1]
+    assert made.summary[1].endswith("CUBLASLT_WORKSPACE_SIZE=131073 HIPBLASLT_WORKSPACE_SIZE=131073")
     with pytest.raises(InputError, match="overwrite its own input"):
         export(tuned[0] / "out", "tunableop", given, ExportOptions(validators=given))
     given.write_text(VALIDATORS.replace("1a2b3c4d-dirty", "5b515cf1bc"))

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from hotshape.deploy import amd_quicktune
+from hotshape.backends.hipblaslt import quicktune
 from hotshape.errors import InputError
 from hotshape.kernel_tuning.export import export_kernels
 from hotshape.problem import Problem
@@ -106,7 +106,7 @@ def test_in_spreadsheets(tmp_path, text):
     write_results(tmp_path, result)
     settings = {"cold_iters": "-1", "iters": "-1", "architecture": "gfx942", "workspace_bytes": "0"}
     rows = [row(100, 9.0, default=text), row(Problem.of(8, 8, 8, text), None, status=Status.UNSUPPORTED)]
-    exported = amd_quicktune.files(table(rows, replace(GPU, versions=settings)), None)
+    exported = quicktune.files(table(rows, replace(GPU, versions=settings)), None)
     for sheet in (
         (tmp_path / "results.csv").read_bytes().decode(),
         exported["tuning_result.csv"],

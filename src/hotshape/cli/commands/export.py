@@ -20,8 +20,15 @@ def export(
         Option(min=1, max=1024, metavar="N", help="tunableop: write a copy for each of this many GPUs."),
     ] = None,
     workspace: Annotated[
-        str | None, Option(metavar="SIZE", help="tunableop: the workspace that you will give PyTorch.")
+        str | None, Option(metavar="SIZE", help="tunableop: the most workspace that a row may need.")
     ] = None,
+    risk_unwritten_output: Annotated[
+        bool,
+        Option(
+            "--risk-unwritten-output",
+            help="tunableop: also write rows that may not fit a call, whose output then stays unwritten.",
+        ),
+    ] = False,
     input_file: Annotated[
         Path | None,
         Option("--input-file", "--input_file", metavar="LOG", help="quicktune: the log, for its own lines."),
@@ -36,15 +43,17 @@ def export(
     Example:
       hotshape export tuned --format tunableop -o tunableop_results.csv
     """
-    from hotshape.deploy.export import ExportOptions, export
+    from hotshape.backends.exporting import ExportOptions
+    from hotshape.deploy.export import export
     from hotshape.report.terminal import warn
     from hotshape.settings import parse_size
     from hotshape.text import plain
 
     workspace_bytes = None if workspace is None else parse_size(workspace)
-    made = export(
-        folder, format_name, out, ExportOptions(python, validators, gpus, workspace_bytes, input_file, model)
+    options = ExportOptions(
+        python, validators, gpus, workspace_bytes, risk_unwritten_output, input_file, model
     )
+    made = export(folder, format_name, out, options)
     for warning in made.warnings:
         warn(warning)
     print(*map(plain, made.summary), sep="\n")

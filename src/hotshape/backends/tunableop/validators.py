@@ -4,9 +4,9 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
-from hotshape.device import Device
 from hotshape.errors import InputError, UnavailableError
 
 _ASK_TORCH = """
@@ -16,8 +16,6 @@ for key, value in torch.cuda.tunable.get_validators():
 print("GPUs", torch.cuda.device_count(), sep=",")
 """
 _TIMEOUT_S = 300
-# CUDA builds read a pinned algorithm from the first, and ROCm builds have today's signatures from the second.
-_OLDEST = {"cuda": (2, 14), "hipblaslt": (2, 9)}
 
 
 def from_python(python: str | None) -> tuple[dict[str, str], int]:
@@ -28,7 +26,8 @@ def from_python(python: str | None) -> tuple[dict[str, str], int]:
             [python, "-c", _ASK_TORCH],
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            text=True,
+            encoding="utf-8",
+            errors="replace",
             timeout=_TIMEOUT_S,
         )
         output, cause = done.stdout, done.stderr.strip().rpartition("\n")[2] or "it printed none"
@@ -39,12 +38,12 @@ def from_python(python: str | None) -> tuple[dict[str, str], int]:
             f"Cannot get TunableOp's validators from {python} ({cause}); give the application's "
             "interpreter with --python, or a file that its TunableOp wrote with --validators."
         )
-    return _validators(output), int(gpus[1])
+    return parse(output), int(gpus[1])
 
 
 def from_file(path: Path) -> dict[str, str]:
     try:
-        found = _validators(path.read_text(errors="replace"))
+        found = parse(path.read_text(encoding="utf-8", errors="replace"))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}; check the path.") from error
     if not found:
@@ -52,32 +51,22 @@ def from_file(path: Path) -> dict[str, str]:
     return found
 
 
-def check(validators: dict[str, str], device: Device) -> None:
+def check(validators: Mapping[str, str], oldest: tuple[int, int], tuned: Mapping[str, str]) -> None:
     """Refuse a PyTorch that would accept the file, but on another GPU or library than was tuned."""
     version = validators.get("PT_VERSION", "")
-    oldest = _OLDEST[device.backend]
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < oldest:
         raise InputError(
             f"PyTorch {version} cannot read these winners from a file; that takes {oldest[0]}.{oldest[1]} or "
             "later. Use `hotshape run` instead."
         )
-    if device.backend == "cuda":
-        model = f"{device.details.get('compute_capability')}:{device.model}"
-        pairs = [("CUBLASLT_VERSION", device.versions["cublaslt"]), ("CUDA_DEVICE", model)]
-    else:
-        library = f"{device.versions['hipblaslt']}-{device.versions['revision']}"
-        pairs = [("HIPBLASLT_VERSION", library), ("GCN_ARCH_NAME", device.versions["architecture"])]
-        validators = {
-            **validators,
-            "GCN_ARCH_NAME": validators.get("GCN_ARCH_NAME", "unset").partition(":")[0],
-        }
-    for key, tuned in pairs:
-        if validators.get(key) != tuned:
+    for key, value in tuned.items():
+        # An architecture is followed by its features, as in gfx942:sramecc+:xnack-.
+        if not f"{validators.get(key)}:".startswith(f"{value}:"):
             raise InputError(
                 f"This PyTorch has {key} {validators.get(key, 'unset')}, but the winners were found with "
-                f"{tuned}; tune again on its GPU and library."
+                f"{value}; tune again on its GPU and library."
             )
 
 
-def _validators(text: str) -> dict[str, str]:
+def parse(text: str) -> dict[str, str]:
     return dict(re.findall(r"^Validator,([^,\n]+),(.*?)\r?$", text, re.MULTILINE))

@@ -1,17 +1,23 @@
 """A result as the files that QuickTune and its analysis script write."""
 
+import re
 import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from hotshape.backends.hipblaslt import hardware, spelling
+from hotshape.backends.exporting import Export, ExportOptions, foreign_file, present_lines
+from hotshape.backends.hipblaslt import hardware, override, spelling
 from hotshape.backends.hipblaslt.program import NAME
 from hotshape.backends.hipblaslt.requests import Recipe, Request
 from hotshape.backends.options import AmdOptions
 from hotshape.errors import InputError
 from hotshape.result import Result, Status, TaskResult, gemm_of
+from hotshape.store.result_files import JSON_NAME
 from hotshape.text import csv_text
+from hotshape.workload.readers.bench_lines import bare_command
 
+_COMMAND = re.compile(f"(?<!#)(?<!# ){NAME}[ \t].*")
+_RESULT_NAME = "tuning_result.csv"
 _OUTCOME = (
     "count,baseline_latency(us),baseline_solution_idx,tuned_latency(us),tuned_solution_idx,baseline/tuned"
 )
@@ -19,6 +25,31 @@ _RESULT_HEADER = f"m,n,k,lda,ldb,ldc,ldd,a_type,b_type,c_type,d_type,{_OUTCOME},
 _ANALYSIS_HEADER = (
     f"m,n,k,{_OUTCOME},total_baseline_time(us),total_tuned_time(us),baseline_time_percent,tuned_time_percent"
 )
+
+
+def export(folder: Path, table: Result, path: Path, options: ExportOptions) -> Export:
+    contents = files(table, options.input_file)
+    # An empty file takes the place of an earlier export's, whose winners may have been dropped since.
+    if (overrides := override.override_text(table)) or (path / override.FILE_NAME).exists():
+        contents[override.FILE_NAME] = overrides or ""
+    for name, content in contents.items():
+        if not _is_replaceable(path / name, content):
+            raise foreign_file(path / name, "is not an output of QuickTune or of this export")
+    summary = [f"Wrote {', '.join(contents)} in {path}.", f"Gemm Speedup: {table.speedup:.4f}x"]
+    return Export({path / name: content for name, content in contents.items()}, summary, [])
+
+
+def _is_replaceable(path: Path, content: str) -> bool:
+    present, new = present_lines(path), content.splitlines()
+    if not present or present == new:
+        return True
+    if path.name == override.FILE_NAME:
+        # Users' own override files look the same, and a result folder's follows that folder's store.
+        in_an_export = path.with_name(_RESULT_NAME).exists() and not path.with_name(JSON_NAME).exists()
+        return in_an_export and override.revision_of(present[0]) is not None
+    if path.suffix == ".csv":
+        return present[0] == new[0]
+    return all(NAME in line for line in present)
 
 
 def files(result: Result, log: Path | None) -> dict[str, str]:
@@ -43,20 +74,21 @@ def files(result: Result, log: Path | None) -> dict[str, str]:
             recipe.arguments(Request(gemm, int(p.winner.params["index"]) if p.winner else None))
             for p, gemm in timed
         ),
-        "tuning_result.csv": _table(_RESULT_HEADER, map(_result_row, result.problems)),
+        _RESULT_NAME: _table(_RESULT_HEADER, map(_result_row, result.problems)),
         "analysis.csv": _table(_ANALYSIS_HEADER, _analysis_rows([problem for problem, _ in timed])),
     }
 
 
 def _distinct_lines(log: Path) -> str:
     try:
-        with log.open(errors="replace") as lines:
-            distinct = dict.fromkeys(line.rstrip("\n") for line in lines if NAME in line)
+        with log.open(encoding="utf-8", errors="replace") as lines:
+            distinct = dict.fromkeys(found[0] for line in lines if (found := _COMMAND.search(line)))
     except OSError as error:
         raise InputError(f"Cannot read {log}: {error.strerror}; check the path.") from error
-    if not distinct:
+    commands = dict.fromkeys(filter(None, map(bare_command, distinct)))
+    if not commands:
         raise InputError(f"{log} has no {NAME} lines; leave out --input_file to have them rebuilt.")
-    return "".join(f"{line}\n" for line in distinct)
+    return "".join(f"{line}\n" for line in commands)
 
 
 def _commands(argument_lists: Iterable[list[str]]) -> str:

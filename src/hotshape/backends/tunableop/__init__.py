@@ -1,0 +1,1 @@
+"""The results file of PyTorch's TunableOp, as far as it is the same on CUDA and ROCm."""
