@@ -3,11 +3,10 @@
 import random
 
 import msgspec
-from msgspec.structs import replace
 
 from hotshape.device import Device, Roofline
+from hotshape.measure.totals import totalled
 from hotshape.problem import Problem
-from hotshape.ranges.rows import totals
 from hotshape.result import Result, Status, TaskResult, Winner
 from hotshape.space import Candidate
 from hotshape.store.database import Store
@@ -65,19 +64,8 @@ def row(problem, default_us, tuned_us=None, calls=1, margin=0.005, **fields):
 
 
 def table(rows, device=GPU, **fields):
-    total_us, (speedup, interval) = sum(each.before_us for each in rows), totals(rows)
-    shared = tuple(
-        replace(each, share=each.before_us / total_us if each.before_us else None) for each in rows
-    )
-    return Result(
-        devices=(device,),
-        elapsed_s=60.0,
-        budget_s=60.0,
-        speedup=speedup,
-        speedup_ci=interval,
-        problems=shared,
-        **fields,
-    )
+    blank = {"elapsed_s": 60.0, "budget_s": 60.0, "speedup": 1.0, "speedup_ci": (1.0, 1.0)}
+    return totalled(Result(devices=(device,), problems=tuple(rows), **blank, **fields))
 
 
 def save(folder, result, trials=()):

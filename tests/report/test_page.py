@@ -40,7 +40,7 @@ def test_the_page_has_the_figures_the_winners_and_what_was_left(mixed, visit):
     assert page.inner_text("header .speedup") == f"{2000 / 1300:.3f}×"
     assert "95% interval {:.3f} to {:.3f}".format(*result.speedup_ci) in top
     assert page.inner_text("header .saved") == "700 µs"
-    assert page.inner_text(".deploy code") == f"hotshape run {folder} -- python serve.py"
+    assert page.inner_text(".deploy code") == f"hotshape run {folder.name} -- python serve.py"
     assert "5.0% of the time is estimated" in top
     assert page.locator("figure svg").count() == 3
     assert "1 unsupported, with 5.0% of the time: it has an odd epilogue" in page.inner_text(".untuned")
@@ -51,7 +51,7 @@ def test_the_page_has_the_figures_the_winners_and_what_was_left(mixed, visit):
     details = page.inner_text("tr.details")
     for words in ("tile_m=128", "heuristic: cublaslt id=21", "25.0% of the tolerance", "an illegal address"):
         assert words in details
-    assert f"hotshape verify {folder} --problem={result.problems[0].key}" in details
+    assert f"hotshape verify {folder.name} --problem={result.problems[0].key}" in details
 
 
 def test_the_table_sorts_and_filters_and_a_point_leads_to_its_row(mixed, visit):

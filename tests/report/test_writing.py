@@ -52,7 +52,7 @@ def test_a_ranges_gain_comes_when_its_winner_was_found(tmp_path):
 def test_more_budget_is_advised_only_where_it_ran_out(elapsed_s, words):
     result = replace(table([won := row(100, 100.0, 80.0)]), elapsed_s=elapsed_s)
     trace = Trace(search_s=1.0, steps={won.key: [(0.9, 0.8)]}, winner_times={won.key: 0.8})
-    assert list(pictures.overview(result, trace, "p"))[-1].caption.endswith(f"{words}.")
+    assert list(pictures.overview(result, trace, "p", str))[-1].caption.endswith(f"{words}.")
 
 
 def test_a_problem_stands_on_the_roofline_by_its_operations_and_bytes():

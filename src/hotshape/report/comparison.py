@@ -10,11 +10,11 @@ import msgspec
 from hotshape.errors import InputError
 from hotshape.result import Result, Status, TaskResult
 
-# Of the time. Lighter problems have only a few short samples, and count through the total alone.
+# A share of the workload's time. Lighter problems have too few samples, and count only in the total.
 LEAST_SHARE = 0.001
 
 
-class Finding(enum.StrEnum):
+class ChangeKind(enum.StrEnum):
     BROKEN = "broken"  # it worked in the other result, and here it fails or is unsupported
     SLOWER = "slower"
     FASTER = "faster"
@@ -30,7 +30,7 @@ class Change(msgspec.Struct, frozen=True, kw_only=True):
     other_us: float | None
     us: float | None
     time_ratio: float | None  # above 1: slower than in the other result
-    finding: Finding
+    finding: ChangeKind
     regression: bool
     note: str = ""
 
@@ -59,7 +59,7 @@ def compare_tables(
         raise InputError(f"--threshold is {threshold_percent:g}, but it is a percentage from 0 up.")
     pairs = list(_pairs(table.problems, other.problems))
     changes = [_change(row, old, 1 + threshold_percent / 100) for row, old in pairs]
-    if all(change.finding is Finding.NOT_COMPARED for change in changes):
+    if all(change.finding is ChangeKind.NOT_COMPARED for change in changes):
         raise InputError(
             f"{names[0]} and {names[1]} timed no problem in common; give results of one workload."
         )
@@ -96,11 +96,12 @@ def counterpart(table: Result, other: Result) -> Result:
 
 
 def _call(row: TaskResult) -> bytes:
-    # The sizes at which a kernel's winner is also checked follow from its other cases.
+    # `smaller` lists the further sizes at which a kernel is checked, and changes when a case is added.
     return msgspec.json.encode({n: v for n, v in row.problem.items() if n != "smaller"}, order="sorted")
 
 
-# A key covers the logged algorithm and a kernel's source, which are just what two results may differ in.
+# Rows are paired by their keys first, and the rest more loosely: a key covers the logged algorithm and a
+# kernel's source, and those may be the very change that is being compared.
 _IDENTITIES: tuple[Callable[[TaskResult], Hashable], ...] = (
     lambda row: row.key,
     lambda row: (_call(row), str(row.origin.get("api"))),
@@ -138,12 +139,18 @@ def _change(row: TaskResult, old: TaskResult, allowed: float) -> Change:
     ratio = us / other_us if us and other_us else None
     share, note = max(row.share or 0.0, old.share or 0.0), ""
     if other_us and not _works(row):
-        finding, note = Finding.BROKEN, f"{row.status}: {row.reason}"
+        finding, note = ChangeKind.BROKEN, f"{row.status}: {row.reason}"
     elif ratio is None:
-        finding, note = Finding.NOT_COMPARED, f"no time {'there' if us else 'here'}"
+        finding, note = ChangeKind.NOT_COMPARED, f"no time {'there' if us else 'here'}"
     else:
         limit = allowed * math.exp(math.hypot(_margin(row.speedup_ci), _margin(old.speedup_ci)))
-        finding = Finding.SLOWER if ratio > limit else Finding.FASTER if ratio < 1 / limit else Finding.SAME
+        finding = (
+            ChangeKind.SLOWER
+            if ratio > limit
+            else ChangeKind.FASTER
+            if ratio < 1 / limit
+            else ChangeKind.SAME
+        )
         if bool(row.winner) != bool(old.winner):
             note = "new winner" if row.winner else "winner lost"
     return Change(
@@ -155,6 +162,6 @@ def _change(row: TaskResult, old: TaskResult, allowed: float) -> Change:
         us=us,
         time_ratio=ratio,
         finding=finding,
-        regression=finding is Finding.BROKEN or (finding is Finding.SLOWER and share >= LEAST_SHARE),
+        regression=finding is ChangeKind.BROKEN or (finding is ChangeKind.SLOWER and share >= LEAST_SHARE),
         note=note + " (interpolated)" * bool(ratio and (row.interpolated or old.interpolated)),
     )

@@ -2,12 +2,12 @@
 
 from collections import Counter
 
-from hotshape.report.comparison import LEAST_SHARE, Change, Finding, TableComparison
+from hotshape.report.comparison import LEAST_SHARE, Change, ChangeKind, TableComparison
 from hotshape.report.terminal import differences, duration, microseconds, print_table
 
 HEADINGS = ("problem", "share", "there µs", "here µs", "change", "finding")
 _ROWS = 40
-_WORDS = {each: each.replace("_", " ") for each in Finding} | {Finding.SAME: "not clearly changed"}
+_WORDS = {each: each.replace("_", " ") for each in ChangeKind} | {ChangeKind.SAME: "not clearly changed"}
 
 
 def print_comparison(comparison: TableComparison) -> None:
@@ -22,8 +22,8 @@ def notable(comparison: TableComparison) -> list[Change]:
         moved = abs((change.time_ratio or 1.0) - 1) * change.calls * (change.other_us or 0.0)
         return (
             not change.regression,
-            change.finding is not Finding.BROKEN,
-            change.finding is Finding.SAME,
+            change.finding is not ChangeKind.BROKEN,
+            change.finding is ChangeKind.SAME,
             -moved,
         )
 
@@ -45,7 +45,7 @@ def cells(change: Change) -> list[str]:
 def findings(comparison: TableComparison) -> list[str]:
     """The last line is the verdict."""
     counts = Counter(change.finding for change in comparison.problems)
-    told = [f"{counts[each]:,} {_WORDS[each]}" for each in Finding if counts[each]]
+    told = [f"{counts[each]:,} {_WORDS[each]}" for each in ChangeKind if counts[each]]
     told += [f"{comparison.only_here:,} only here"] * bool(comparison.only_here)
     told += [f"{comparison.only_in_other:,} only there"] * bool(comparison.only_in_other)
     lines = [
@@ -65,15 +65,11 @@ def findings(comparison: TableComparison) -> list[str]:
             *lines,
             f"No regression: neither the total nor a problem of {LEAST_SHARE:.1%} or more is {limit}.",
         ]
-    slower = sum(change.regression for change in comparison.problems) - counts[Finding.BROKEN]
-    causes = {
-        "the total": comparison.total_regression,
-        f"{slower:,} problem{'s' * (slower > 1)}": slower,
-    }
-    verdicts = [f"{' and '.join(cause for cause in causes if causes[cause])} became {limit}"] * any(
-        causes.values()
-    )
-    verdicts += [f"{counts[Finding.BROKEN]:,} that worked there cannot run here"] * bool(
-        counts[Finding.BROKEN]
-    )
+    slower = sum(change.regression for change in comparison.problems) - counts[ChangeKind.BROKEN]
+    causes = ["the total"] if comparison.total_regression else []
+    if slower:
+        causes.append(f"{slower:,} problem{'s' * (slower > 1)}")
+    verdicts = [f"{' and '.join(causes)} became {limit}"] if causes else []
+    if counts[ChangeKind.BROKEN]:
+        verdicts.append(f"{counts[ChangeKind.BROKEN]:,} that worked there cannot run here")
     return [*lines, f"REGRESSION: {'; '.join(verdicts)}."]

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from hotshape.device import Roofline
-from hotshape.report.page.series import Bar, Effect, Point
+from hotshape.report.page.series import Bar, ParameterEffect, Point
 from hotshape.report.terminal import duration
 from hotshape.text import plain
 
@@ -127,7 +127,7 @@ def gain_chart(curve: Sequence[tuple[float, float]], name: str) -> str:
     return _svg(draw, name, (50, 40, 12, 6))
 
 
-def effect_chart(effect: Effect, fastest: float, name: str) -> str:
+def effect_chart(effect: ParameterEffect, fastest: float, name: str, redact: Callable[[str], str]) -> str:
     """`fastest` gives all parameters one scale."""
     dots = []
     for at, speeds in enumerate(effect.speeds.values()):
@@ -143,7 +143,9 @@ def effect_chart(effect: Effect, fastest: float, name: str) -> str:
         medians = [statistics.median(speeds) for speeds in effect.speeds.values()]
         axes.hlines(medians, [at - 0.3 for at in places], [at + 0.3 for at in places], _AFTER, lw=3, zorder=3)
         room = 42 // len(labelled)
-        axes.set_xticks([at for at, _ in labelled], [_short(str(value), room) for _, value in labelled])
+        axes.set_xticks(
+            [at for at, _ in labelled], [_short(redact(str(value)), room) for _, value in labelled]
+        )
         axes.set(xlim=(-0.6, len(places) - 0.4), ylim=(0, 1.08 * max(1.0, fastest)))
         _speed_axis(axes)
 

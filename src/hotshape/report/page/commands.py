@@ -4,6 +4,7 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
+from hotshape.backends.registry import plugin_of
 from hotshape.result import Result
 
 
@@ -13,15 +14,9 @@ class Command(NamedTuple):
 
 
 def deploy_command(folder: Path, table: Result) -> Command | None:
-    if not table.devices or not any(row.winner for row in table.problems):
-        return None
-    backend = table.devices[0].backend
-    if backend == "cpu":
-        return Command("Use it from Python", f"hotshape.load({str(folder)!a}).matmul(a, b)")
-    if backend == "source":
-        output = folder.parent if folder.name not in ("", "..") else folder / ".."
-        return Command("Write it as a header", f"hotshape kernel export {_path(output)} -o include/tuned")
-    return Command("Run your program with it", f"hotshape run {_path(folder)} -- python serve.py")
+    has_winners = any(row.winner for row in table.problems)
+    usage = plugin_of(table).how_to_use(folder, _path) if table.devices and has_winners else None
+    return Command(*usage) if usage else None
 
 
 def verify_command(folder: Path) -> str:

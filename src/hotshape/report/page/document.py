@@ -11,9 +11,11 @@ import jinja2
 from markupsafe import Markup
 
 import hotshape
+from hotshape.backends.registry import plugin_of
 from hotshape.errors import InputError
 from hotshape.report import closing, comparison_view
 from hotshape.report.page import commands, facts, pictures, rows
+from hotshape.report.page.redaction import Redactor
 from hotshape.report.page.writing import Part
 from hotshape.report.terminal import duration
 from hotshape.result import Result
@@ -25,29 +27,31 @@ _NO_TIME = "The budget left no time to read the store; `hotshape report` on this
 
 
 def page_text(parts: Sequence[Part], deadline: float) -> str:
+    redactor = Redactor(part.table for part in parts)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: plain(value, lines=True) if type(value) is str else value,
+        finalize=lambda value: plain(redactor.text(value), lines=True) if type(value) is str else value,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters["duration"] = duration
     script = (_HERE / "report.js").read_text(encoding="utf-8")
     return environment.get_template("report.html.jinja").render(
-        parts=[_context(part, f"p{number}", deadline) for number, part in enumerate(parts)],
+        parts=[_context(part, f"p{number}", deadline, redactor) for number, part in enumerate(parts)],
         style=Markup((_HERE / "report.css").read_text(encoding="utf-8")),
         script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
         version=hotshape.__version__,
         view=comparison_view,
     )
 
 
-def _context(part: Part, name: str, deadline: float) -> dict[str, Any]:
+def _context(part: Part, name: str, deadline: float, redactor: Redactor) -> dict[str, Any]:
     folder, table, comparison = part
-    of_kernel = bool(table.devices) and table.devices[0].backend == "source"
+    of_kernel = plugin_of(table).tunes_kernels
+    shown = redactor.folder(folder, depth=2 if of_kernel else 1)  # a tuner's folder lies in the output
     found = _trace(folder, table, of_kernel, deadline)
     trace = found if isinstance(found, Trace) else None
     model = table.devices[0].model if table.devices else "no device"
@@ -61,13 +65,13 @@ def _context(part: Part, name: str, deadline: float) -> dict[str, Any]:
         "statuses": Counter("interpolated" if row.interpolated else row.status for row in table.problems),
         "winners": sum(row.winner is not None for row in table.problems),
         "caveats": closing.caveats(table),
-        "deploy": commands.deploy_command(folder, table),
-        "verify": commands.verify_command(folder),
+        "deploy": commands.deploy_command(shown, table),
+        "verify": commands.verify_command(shown),
         "comparison": comparison,
-        "pictures": list(pictures.overview(table, found, name)),
-        "effects": list(pictures.effects(trace, name)) if trace else [],
+        "pictures": list(pictures.overview(table, found, name, redactor.text)),
+        "effects": list(pictures.effects(trace, name, redactor.text)) if trace else [],
         "no_trace": None if trace else found,
-        "data": Markup(rows.table_data(table, trace.failed if trace else {})),
+        "data": Markup(rows.table_data(table, trace.failed if trace else {}, redactor.text)),
         "omissions": facts.omissions(table),
         "conditions": list(facts.conditions(table, trace)),
     }

@@ -1,6 +1,6 @@
 """Which pictures a table gets, and what is said under each."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from hotshape.report.page import charts, series
@@ -19,9 +19,9 @@ class Picture(NamedTuple):
     legend: tuple[str, str] | None = None  # what the two colours stand for
 
 
-def overview(table: Result, trace: Trace | str, name: str) -> Iterator[Picture]:
+def overview(table: Result, trace: Trace | str, name: str, redact: Callable[[str], str]) -> Iterator[Picture]:
     """In place of a trace there may be the reason for having none."""
-    if bars := series.time_bars(table):
+    if bars := [bar._replace(label=redact(bar.label)) for bar in series.time_bars(table)]:
         caption = "Calls × time of a call, in one pass."
         yield Picture(
             "Where the time goes", caption, charts.time_chart(bars, f"{name}t"), ("before", "after")
@@ -59,10 +59,10 @@ def _gain(table: Result, trace: Trace | str, name: str) -> Picture:
     return Picture(title, caption, charts.gain_chart(curve, name))
 
 
-def effects(trace: Trace, name: str) -> Iterator[Picture]:
+def effects(trace: Trace, name: str, redact: Callable[[str], str]) -> Iterator[Picture]:
     found = series.parameter_effects(trace)
     for at, effect in enumerate(found):
         fastest = max(max(speeds) for speeds in effect.speeds.values())
-        svg = charts.effect_chart(effect, fastest, f"{name}e{at}") if at < _MOST_EFFECTS else ""
+        svg = charts.effect_chart(effect, fastest, f"{name}e{at}", redact) if at < _MOST_EFFECTS else ""
         caption = f"The median speed differs {effect.spread:.2f}× between its best and its worst value."
         yield Picture(effect.name, caption, svg)

@@ -1,6 +1,6 @@
 """The table's data, from which the page's script makes the rows in view."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -17,7 +17,7 @@ _IN_THE_LABEL = ("m", "n", "k", "trans_a", "trans_b", "a_type", "algorithm", "sm
 _USUAL = {"batch": 1, "beta_zero": True, **{f"align_{operand}": 16 for operand in "abcd"}}
 
 
-def table_data(table: Result, failed: Mapping[str, Sequence[Trial]]) -> str:
+def table_data(table: Result, failed: Mapping[str, Sequence[Trial]], redact: Callable[[str], str]) -> str:
     """JSON that can stand inside a script element. Details are pairs of positions in `texts`."""
     texts: dict[str, int] = {}
     rows = []
@@ -25,7 +25,7 @@ def table_data(table: Result, failed: Mapping[str, Sequence[Trial]]) -> str:
         pairs = _details(row, failed.get(row.key, ()))
         rows.append(
             {
-                "label": plain(row.label),
+                "label": plain(redact(row.label)),
                 "calls": row.calls,
                 "share": row.share,
                 "before": row.default_us,
@@ -34,11 +34,11 @@ def table_data(table: Result, failed: Mapping[str, Sequence[Trial]]) -> str:
                 "speedup": row.speedup,
                 "trials": row.trials,
                 "status": "interpolated" if row.interpolated else row.status,
-                "flag": problem_flag(row.key),
+                "flag": problem_flag(redact(row.key)),
                 "details": [texts.setdefault(text, len(texts)) for pair in pairs for text in pair],
             }
         )
-    document = {"rows": rows, "texts": [plain(text, lines=True) for text in texts]}
+    document = {"rows": rows, "texts": [plain(redact(text), lines=True) for text in texts]}
     return msgspec.json.encode(document).decode().replace("<", "\\u003c")
 
 
@@ -64,10 +64,14 @@ def _details(row: TaskResult, failed: Sequence[Trial]) -> Iterator[tuple[str, st
         counts = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in row.failures.items())
         yield "Failed candidates", "\n".join([counts, *map(_failure, failed)])
     fields = row.problem | row.origin
-    if told := {
-        n: v for n, v in fields.items() if v and v != "none" and v != _USUAL.get(n) and n not in _IN_THE_LABEL
-    }:
-        yield "Problem", spelt(told | ({} if fields.get("beta_zero", True) else {"beta_zero": False}))
+    unusual = {
+        name: value
+        for name, value in fields.items()
+        if name not in _IN_THE_LABEL and value != _USUAL.get(name) and value != "none"
+        if value or name == "beta_zero"
+    }
+    if unusual:
+        yield "Problem", spelt(unusual)
 
 
 def _evidence(row: TaskResult, winner: Winner) -> Iterator[tuple[str, str]]:

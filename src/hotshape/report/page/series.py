@@ -28,7 +28,7 @@ class Point(NamedTuple):
     tuned_flops_per_s: float | None
 
 
-class Effect(NamedTuple):
+class ParameterEffect(NamedTuple):
     """The speeds of a parameter's trials as multiples of the default's, by its value."""
 
     name: str
@@ -77,10 +77,11 @@ def gain_curve(table: Result, trace: Trace) -> list[tuple[float, float]]:
     share of its winner's screened gain, and the amount is always the one that was confirmed.
     """
     winners = [row for row in table.problems if row.winner]
-    finders = {_kin(row): row.key for row in winners if row.token_range and _searched(row, trace)}
+    # A range's whole saving is dated by the one token count at which its winner was searched for.
+    searched_keys = {_range_key(row): row.key for row in winners if row.token_range and _searched(row, trace)}
     saved_us: dict[str, float] = defaultdict(float)
     for row in winners:
-        saved_us[finders.get(_kin(row), row.key) if row.token_range else row.key] += (
+        saved_us[searched_keys.get(_range_key(row), row.key) if row.token_range else row.key] += (
             row.before_us - row.after_us
         )
     events = []
@@ -110,20 +111,22 @@ def _searched(row: TaskResult, trace: Trace) -> bool:
     return row.key in trace.steps and not row.interpolated
 
 
-def _kin(row: TaskResult) -> Hashable:
+def _range_key(row: TaskResult) -> Hashable:
     """Equal for the token counts that one winner serves."""
     assert row.winner
     return group_key(gemm_of(row).problem), row.winner.candidate
 
 
-def parameter_effects(trace: Trace) -> list[Effect]:
+def parameter_effects(trace: Trace) -> list[ParameterEffect]:
     """Of the parameters that were tried at several values, the strongest first."""
     speeds: dict[str, dict[Value, list[float]]] = defaultdict(lambda: defaultdict(list))
     for trial in trace.timed:
         for name, value in trial.candidate.params:
             speeds[name][value].append(1 / (trial.relative_time or 1.0))
     effects = [
-        Effect(name, {value: each[value] for value in sorted(each, key=lambda v: (isinstance(v, str), v))})
+        ParameterEffect(
+            name, {value: each[value] for value in sorted(each, key=lambda v: (isinstance(v, str), v))}
+        )
         for name, each in speeds.items()
         if len(each) > 1
     ]

@@ -22,7 +22,7 @@ from hotshape.settings import leeway_s
 from hotshape.store.result_files import REPORT_NAME
 from hotshape.workers.signals import uninterrupted
 
-# The store is read until the run has taken this multiple of its budget, which may be passed by a tenth.
+# A run may last 1.1 times its budget. Reading the store stops at this multiple, which leaves time to draw.
 _READING_LIMIT = 1.07
 _LEAST_READING_S = 0.4
 _PAGE_S, _PROBLEM_S = 0.7, 1.5e-4  # to write a page, and more for each of its problems
@@ -64,12 +64,12 @@ def load_ahead() -> None:
     """Matplotlib takes a second to load. At the start of a run, that passes while the devices open."""
 
     def load() -> None:
-        with contextlib.suppress(Exception):  # it is met again when the page is written
+        with contextlib.suppress(Exception):  # writing the page reports the same failure
             _document()
 
     thread = threading.Thread(target=load)
     thread.start()
-    if len(os.sched_getaffinity(0)) == 1:  # where it would disturb the first timings
+    if len(os.sched_getaffinity(0)) == 1:  # on one core, loading would disturb the first timings
         thread.join()
 
 
@@ -77,7 +77,7 @@ def write_after_run(folder: Path, result: Result, started: float, announce: bool
     """Never raises. The budget counts from `started` on `time.monotonic`."""
     try:
         with uninterrupted():
-            _document()  # so that the store's time starts after it
+            _document()  # loading Matplotlib must not use up the time for reading the store
             parts = [Part(folder, table) for table in result.tables]
             deadline = max(started + _READING_LIMIT * result.budget_s, time.monotonic() + _LEAST_READING_S)
             write_page(folder / REPORT_NAME, parts, deadline)
