@@ -106,7 +106,7 @@ def test_a_damaged_record_is_skipped_with_its_line_and_strict_refuses_it(name, r
     assert counts(workload) == {good: 2}
     assert [record.line for record in workload.skipped] == [line, line + 2 * damaged.count("\n")]
     assert re.search(f"Skipped 2 .*line {line}: .*(-999|'…' is not a signature)", workload.notes[-1])
-    with pytest.raises(InputError, match=f"line {line}: .*--strict"):
+    with pytest.raises(InputError, match=f"line {line}: .*-999.*--strict"):
         read(text, strict=True)
 
 
