@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
+from hotshape import engine
 from hotshape.backends.replay.pool import VirtualPool
 from hotshape.engine import Session, Stop
 from hotshape.job import Check, CheckJob, FinishJob, Lost
@@ -155,3 +156,15 @@ def test_a_finalist_whose_device_is_lost_in_the_race_still_gets_one(session_of):
 
     with session_of(LosesTheBest(sixteen())) as session:
         assert session.tune([task("a")]).problems[0].winner.params == {"x": 0}
+
+
+@pytest.mark.parametrize("spent_s", [11, 30])
+def test_writing_a_huge_result_never_takes_all_the_time_from_measuring(session_of, monkeypatch, spent_s):
+    """The rows are as dear as 100,000 real ones, and reading the workload has taken `spent_s`."""
+    monkeypatch.setattr(engine, "_ROW_S", 100 * engine._ROW_S)
+    pool, tasks = VirtualPool([Slope()]), [task(str(n), calls=n + 1) for n in range(1000)]
+    pool._now_s = spent_s
+    with session_of(pool, budget_s=40) as session:
+        result = session.tune(tasks)
+    assert result.problems[-1].status is Status.IMPROVED
+    assert 0.4 * (40 - spent_s) < result.elapsed_s - spent_s < 0.7 * (40 - spent_s)

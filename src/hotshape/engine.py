@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from hotshape.device import Device
 from hotshape.errors import UnavailableError
-from hotshape.job import Check, CheckJob, Event, Lost, Notice, Ready
+from hotshape.job import BaselineJob, Check, CheckJob, Event, Lost, Notice, Ready
 from hotshape.measure.totals import totalled
 from hotshape.result import Result, TaskResult
 from hotshape.schedule.campaign import Campaign
@@ -108,7 +108,7 @@ class Session:
         self._interrupted = threading.Event()
         self._exits = contextlib.ExitStack()
         self._closed = False
-        self._kept_back_s = 0.0
+        self._rows, self._kept_back_s = 0, _CLOSING_S
         self._transfer: Transfer | None = None
         self._losses: list[str] = []
         self._keys: dict[str, str] = {}  # of the devices that are present, by name
@@ -156,8 +156,9 @@ class Session:
 
     def keep_back(self, problems: int) -> None:
         """Leave time at the end of the budget to write so many rows."""
-        most_s = _MOST_KEPT_BACK * (self.settings.budget_s - self.elapsed_s)
-        self._kept_back_s = max(self._kept_back_s, _CLOSING_S + min(_ROW_S * problems, max(0.0, most_s)))
+        if problems > self._rows:
+            most_s = max(0.0, _MOST_KEPT_BACK * (self.settings.budget_s - self.elapsed_s))
+            self._rows, self._kept_back_s = problems, _CLOSING_S + min(_ROW_S * problems, most_s)
 
     def open(self) -> list[Device]:
         """Wait for the first device; there is none if the time ends first or the run is interrupted."""
@@ -176,18 +177,16 @@ class Session:
         """
         store = self.store
         assert store, "a search needs a store"
-        self.keep_back(len(tasks))
         advice = self._warm_start(tasks, store)
         settings = self.settings if budget_s is None else replace(self.settings, budget_s=max(budget_s, 1e-3))
         campaigns: dict[str, Campaign] = {}
 
         def campaign_for(device: Device) -> Campaign:
-            store.register(device, () if campaigns else tasks)
             transfer = advice.copy()
             transfer.remember(own_history(store, tasks, device.key))
-            campaign = campaigns[device.key] = Campaign(device, tasks, settings, transfer, store)
-            campaign.start()
-            return campaign
+            campaigns[device.key] = Campaign(device, tasks, settings, transfer, store)
+            self.keep_back(len(tasks))
+            return campaigns[device.key]
 
         stop = self._pass(campaign_for, budget_s, awaits_devices=lambda: True)
         return Searched([self.table(each, rows_of(campaigns[each.key])) for each in self.devices], stop)
@@ -219,9 +218,8 @@ class Session:
 
     def recall(self, device: Device, tasks: Sequence[Task]) -> list[TaskResult]:
         """The tasks' rows from the store alone, without shares."""
-        campaign = Campaign(device, tasks, self.settings, Transfer(), self.store)
-        campaign.start()
-        return rows_of(campaign)
+        assert self.store
+        return rows_of(Campaign(device, tasks, self.settings, Transfer(), self.store))
 
     def table(self, device: Device, rows: Sequence[TaskResult]) -> Result:
         """The result for one kind of device, with its totals."""
@@ -274,8 +272,7 @@ class Session:
     def _check(self, work: Checks, budget_s: float | None) -> Checked:
         key = work.device.key
         if self.store:
-            tasks = {check.task.key: check.task for check in work.checks.values()}
-            self.store.register(work.device, tasks.values())
+            tasks = {task_key for task_key, _ in work.checks}
             work.resume(record for task_key in tasks for record in self.store.records(key, task_key))
         # Checks are too short to wait for devices that they can do without.
         stop = self._pass(
@@ -291,12 +288,13 @@ class Session:
         budget_s: float | None,
         awaits_devices: Callable[[], bool],
     ) -> Stop:
-        end_s = min(
-            self.settings.budget_s - self._kept_back_s,
-            self.elapsed_s + (math.inf if budget_s is None else budget_s),
-        )
+        own_end_s = math.inf if budget_s is None else self.elapsed_s + budget_s
         # A job that overruns is awaited for half of the tolerance that the budget promises.
-        last_s = end_s + leeway_s(self.settings.budget_s if budget_s is None else budget_s)
+        overrun_s = leeway_s(self.settings.budget_s if budget_s is None else budget_s)
+
+        def left_s() -> float:
+            return min(self.settings.budget_s - self._kept_back_s, own_end_s) - self.elapsed_s
+
         given: dict[str, Campaign | Checks | None] = {}
         while True:
             for key, team in self._teams.items():
@@ -305,15 +303,17 @@ class Session:
             works = {key: work for key, work in given.items() if work}
             if self._progress and (works or not self._teams):
                 self._progress.update(next(iter(works.values()), None), self.elapsed_s)
-            if self.interrupted or self._closed or self.elapsed_s >= last_s:
+            if self.interrupted or self._closed or left_s() + overrun_s <= 0:
                 break
             for team in self._teams.values():
-                for name, job in team.next_jobs(lambda: end_s - self.elapsed_s):
+                for name, job in team.next_jobs(left_s):
                     self._pool.submit(name, job)
+                    if self.store and isinstance(job, BaselineJob):  # every task's first job
+                        self.store.register(team.device, job.tasks)
             busy = any(team.busy for team in self._teams.values())
             if not busy and not (awaits_devices() and self._pool.starting()):
                 break
-            self._receive(self._pool.poll(min(_POLL_S, last_s - self.elapsed_s)))
+            self._receive(self._pool.poll(min(_POLL_S, left_s() + overrun_s)))
         if self._losses and not self._teams and not self.interrupted:
             raise UnavailableError(self._losses[-1])
         if self.left_s <= 0 and not self._closed:

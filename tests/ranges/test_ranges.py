@@ -250,3 +250,9 @@ def test_calls_made_another_way_are_not_interpolated(tmp_path):
     classic = Gemm(Gemm.of(task).problem, Origin(api="classic")).task(1)
     result = tune([*layer(OCTAVE), classic], tmp_path, Gpu())
     assert (result.problems[-1].token_range, result.problems[-1].verified) == (None, True)
+
+
+def test_a_huge_workload_still_earns_ranges_for_its_heaviest_weight(tmp_path, monkeypatch):
+    monkeypatch.setattr("hotshape.engine._ROW_S", 1.0)  # writing alone would take more than the budget
+    result = tune(layer(OCTAVE), tmp_path, Gpu(), budget_s=40)
+    assert result.count(Status.IMPROVED) == len(OCTAVE)

@@ -19,6 +19,7 @@ from hotshape.text import plain
 
 _ROWS = 12
 _FRAME_S = 0.25
+_FRAME_EACH_S = 2e-5  # more for each problem, so that drawing never holds up the devices
 
 
 @contextlib.contextmanager
@@ -74,11 +75,11 @@ class _LiveProgress(PlainProgress):
     def update(self, work: Campaign | Checks | None, elapsed_s: float) -> None:
         if elapsed_s < self._next_s:
             return
-        self._next_s = elapsed_s + _FRAME_S
         table = Table("problem", box=None, pad_edge=False)
         for heading in ("share", "default µs", "trials", "speed-up"):
             table.add_column(heading, justify="right")
         states = list(work.states.values()) if isinstance(work, Campaign) else []
+        self._next_s = elapsed_s + _FRAME_S + _FRAME_EACH_S * len(states)
         total_us = sum(state.weight_us for state in states)
         for state in heapq.nlargest(_ROWS, states, key=lambda state: state.weight_us):
             if state.default_us:

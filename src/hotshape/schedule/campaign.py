@@ -35,7 +35,7 @@ from hotshape.store.database import Store
 from hotshape.task import Task, digest
 from hotshape.trial import Drift, Outcome, Trial
 
-_BASELINE_SHARE = 0.3  # of the budget, before searching starts with the tasks measured so far
+_BASELINE_SHARE = 0.3  # of the time that is left, before searching starts with the tasks measured so far
 _FINISH_SHARE = 0.3  # of the budget, spread over the tasks by weight
 _RESERVE_FACTOR = 1.2  # finishing costs are estimates
 _BASELINES_A_JOB = 64
@@ -54,14 +54,13 @@ class Campaign:
         tasks: Sequence[Task],
         settings: Settings,
         transfer: Transfer,
-        store: Store | None = None,
+        store: Store,
     ) -> None:
-        """Without a store it can only be told records and summarised."""
+        """It goes on from what earlier runs measured."""
         self.device = device
         self._transfer = transfer
         self.settings = settings
-        self._store = store
-        recall = functools.partial(store.records, device.key) if store else lambda key: ()
+        recall = functools.partial(store.records, device.key)
         self._min_gain = settings.min_gain_percent / 100
         self.states = {
             task.key: TaskState(
@@ -76,6 +75,7 @@ class Campaign:
         self._unmeasured: dict[str, TaskState] = {}
         self._baseline_jobs_out = 0
         self._baseline_spent_s = 0.0
+        self._ranking_s = 0.0  # what the defaults may take
         self._total_us = 0.0
         self._surveys: list[float] = []  # the seconds that each of the latest took
         self._out_s: dict[int, float] = {}  # the likely length of each search job that is out, by its id
@@ -84,6 +84,7 @@ class Campaign:
         self._priorities: dict[str, Priority] = {}  # of the tasks that can take a batch now
         self._finish_costs_s: dict[str, float] = {}  # of the tasks that still need a verdict
         self._heats: deque[CheckJob] = deque()  # parts of races that wait for a device
+        self._resume(store)
 
     def record(self, record: Finding) -> None:
         if isinstance(record, Drift):
@@ -98,14 +99,13 @@ class Campaign:
             if isinstance(record, Trial):
                 self._transfer.notice(state)
 
-    def start(self) -> None:
-        """Go on from what earlier runs measured."""
-        assert self._store
+    def _resume(self, store: Store) -> None:
         device_key = self.device.key
         for key, state in self.states.items():
-            state.resume(outlines := self._store.outlines(device_key, key))
-            self.drift += [record for record in outlines if type(record) is Drift]
-            self._transfer.notice(state)
+            if outlines := store.outlines(device_key, key):
+                state.resume(outlines)
+                self.drift += [record for record in outlines if type(record) is Drift]
+                self._transfer.notice(state)
         for state in sorted(self.states.values(), key=lambda s: -s.task.calls * (s.floor_us or 1.0)):
             # A default that failed gets another try in each run, since the cause may have passed.
             if state.default_us is None and self.fits_budget(state):
@@ -147,7 +147,8 @@ class Campaign:
         if queued and devices > 1 and self.phase != "searching":
             return None
         if self.phase == "ranking":
-            allowance_s = _BASELINE_SHARE * self.settings.budget_s - self._baseline_spent_s / devices
+            self._ranking_s = self._ranking_s or _BASELINE_SHARE * remaining_s
+            allowance_s = self._ranking_s - self._baseline_spent_s / devices
             if self._unmeasured and allowance_s > 0:
                 return self._baseline_job(min(allowance_s, remaining_s), devices)
             if self._baseline_jobs_out:

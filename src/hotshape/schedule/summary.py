@@ -41,6 +41,10 @@ def _default_us(state: TaskState) -> float | None:
 
 def _result(campaign: Campaign, state: TaskState) -> TaskResult:
     status, reason = _status(campaign, state)
+    if not (state.baseline or state.verdicts or state.trials):  # as are most of a very large workload
+        return TaskResult(
+            **_identity(state.task), status=status, reason=reason, floor_us=state.floor_us or None
+        )
     winner, default_us = state.winner, _default_us(state)
     comparison = winner.comparison if winner else None
     tuned_us = comparison.tuned_us if comparison else default_us if status is Status.DEFAULT_KEPT else None
