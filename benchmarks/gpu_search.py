@@ -41,7 +41,7 @@ class HeldOutBackend(CudaBackend):
         def promise(p, sm_count, columns):
             return priors[f"{p.trans_a}{p.trans_b}_m{p.m}_n{p.n}_k{p.k}"].promise(p, sm_count, columns)
 
-        self.rig = self.rig._replace(promise=promise, generated=())
+        self.resources = self.resources._replace(promise=promise, generated=())
 
 
 def tune(folds, budget_s):

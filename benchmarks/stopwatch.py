@@ -28,7 +28,9 @@ def open_backend(device):
     torch.zeros(1, device="cuda")
     nvrtc = str(find_library("nvrtc", 99))
     backend = CudaBackend("cuda:0", device.details["library"], nvrtc, 2**28, allow_reduced_precision=True)
-    backend.rig.library.context.buffer("scratch", 2**28)  # so that it never moves under a captured graph
+    backend.resources.library.context.buffer(
+        "scratch", 2**28
+    )  # so that it never moves under a captured graph
     return backend
 
 
@@ -66,7 +68,7 @@ class Contest:
 
     def candidate_graph(self, candidate):
         self._bench.build(candidate)
-        held = HeldCall(self._backend.rig.library.context, self.problem.scale_type, 1.0, 0.0)
+        held = HeldCall(self._backend.resources.library.context, self.problem.scale_type, 1.0, 0.0)
 
         def launch(a, b, d):
             held.call.matrix[:] = a.data_ptr(), b.data_ptr(), d.data_ptr(), d.data_ptr()

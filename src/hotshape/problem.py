@@ -191,6 +191,7 @@ class Origin(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     workspace_bytes: int | None = None  # what the application offers, not what an algorithm needed
     algorithm: tuple[tuple[str, str], ...] = ()  # the one that ran, as sorted pairs in the log's words
     sm_count: int = 0  # the target that the classic API logs; it binds only on a device with more
+    reductions: int | None = None  # the mask of cuBLASLt's split-K schemes that it allows; None: all
 
 
 class Library(msgspec.Struct, frozen=True):

@@ -95,7 +95,7 @@ def benches(backend, names):
     opened = {name: backend.open(Gemm(CASES[name][0]).task(1), None) for name in names}
     for name, bench in opened.items():
         for candidate in CASES[name][1]:
-            backend.rig.binaries.prepare(bench.families[candidate.family].recipes(candidate))
+            backend.resources.binaries.prepare(bench.families[candidate.family].recipes(candidate))
     for name, bench in opened.items():
         repacked = bench.families[RepackedFamily.name]
         yield name, bench, [*CASES[name][1], *repacked.heuristic_list()[: repacked.applies]]
@@ -107,7 +107,7 @@ def faults(cublaslt, names):
     from hotshape.measure.probes import random_probe
 
     backend, found = open_backend(cublaslt), {}
-    context = backend.rig.library.context
+    context = backend.resources.library.context
 
     def repeats(bench, problem, candidate):
         outputs = set()
@@ -140,7 +140,7 @@ def wrong_after_one_launch(cublaslt, names, with_library):
             print(name, candidate.label, file=sys.stderr)
             bench.build(candidate)
             problem, launch = CASES[name][0], functools.partial(bench.launch, candidate)
-            check = DeviceCheck(backend.rig.library.context, problem, launch, seed=1)
+            check = DeviceCheck(backend.resources.library.context, problem, launch, seed=1)
             wrong.append(check(random_probe(problem)).wrong)
     return wrong
 

@@ -11,7 +11,7 @@ from hotshape.backends.cuda.backend import _roofline
 from hotshape.backends.cuda.binaries import Binaries
 from hotshape.backends.cuda.driver import Gpu
 from hotshape.backends.cuda.families.direct import DirectFamily
-from hotshape.backends.cuda.families.family import Ground
+from hotshape.backends.cuda.families.family import GemmTarget
 from hotshape.backends.cuda.families.staged import StagedFamily
 from hotshape.backends.cuda.families.streamed import StreamedFamily
 from hotshape.backends.cuda.nvrtc import Nvrtc
@@ -87,8 +87,15 @@ def repacked(standin):
 @pytest.mark.parametrize("name", REPACKED)
 def test_only_the_operands_at_fault_are_copied_and_the_edges_are_finished(repacked, name):
     (plan, fault), (_, operands, windows) = repacked[name], REPACKED[name]
-    assert (fault, plan["steps"][0].get("operands")) == ("", operands)
-    assert [step["window"] for step in plan["steps"] if step["kind"] == "cublaslt"] == windows
+    assert (fault, copied(plan)) == ("", operands or "")
+    views = [step["view"] for step in plan["steps"] if step["kind"] == "cublaslt"]
+    assert [[view["m"], view["n"]] for view in views] == [window[2:] for window in windows]
+
+
+def copied(plan):
+    """The caller's operands that the plan's copies read or write."""
+    ends = (at for step in plan["steps"] if step["kind"] == "repack" for _, at in step["arguments"][:2])
+    return "".join(at for at in ends if len(at) == 1)
 
 
 def test_a_kernel_is_found_by_its_hash_and_refused_when_damaged(repacked):
@@ -107,8 +114,8 @@ def test_a_generated_winner_runs_in_an_unmodified_program(standin, tmp_path):
     (tmp_path / "calls.log").write_text(BENCH_LINE.format(*sizes))
     done = standin.tune(tmp_path / "calls.log", "--out", tmp_path / "out", "--json", env=env)
     (problem,) = json.loads(done.stdout)["problems"]
-    repack, kernel = problem["winner"]["plan"]["steps"]
-    assert (repack["operands"], kernel["kind"], kernel["split"]) == ("ab", "streamed", 3)
+    kernel = problem["winner"]["plan"]["steps"][-1]
+    assert (copied(problem["winner"]["plan"]), kernel["kind"], kernel["cluster"]) == ("ab", "streamed", 3)
     assert problem["winner"]["plan"]["scratch_bytes"] == 512 * (48 + 8)
     assert problem["verified"] and "eager" in problem["winner"]["other_regimes"]
 
@@ -186,7 +193,9 @@ def test_a_long_search_does_not_keep_every_kernel_loaded(standin):
 
 def family_on_h100(kind, problem):
     nvrtc = libraries.find_library("nvrtc", 13) or pytest.skip("NVRTC is not installed")
-    return kind(Ground(problem, H100, _roofline(H100), Binaries(Nvrtc(nvrtc), "sm_90"), None, None, 2**28, 2))
+    return kind(
+        GemmTarget(problem, H100, _roofline(H100), Binaries(Nvrtc(nvrtc), "sm_90"), None, None, 2**28, 2)
+    )
 
 
 @pytest.mark.parametrize(

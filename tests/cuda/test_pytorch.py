@@ -98,7 +98,7 @@ def split_plans(cublaslt):
     from hotshape.trial import CandidateError
 
     backend, watch = open_backend(cublaslt), Watch(lambda event: None)
-    backend.rig = backend.rig._replace(generated=())
+    backend.resources = backend.resources._replace(generated=())
 
     def plan(task):
         for candidate in TaskSearch(backend.survey(task, watch), "random_sample", 0).ask(3000):

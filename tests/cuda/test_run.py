@@ -11,9 +11,9 @@ import pytest
 import hotshape as package
 from hotshape import native
 from hotshape.backends.cuda.algorithm import Algorithm
+from hotshape.backends.cuda.counts import read_counts
+from hotshape.backends.cuda.plan_table import plan_table
 from hotshape.backends.cuda.plans import kernel_fields, library_step, plan_of
-from hotshape.deploy.counts import read_counts
-from hotshape.deploy.plan_table import plan_table
 from hotshape.device import Device
 from hotshape.native.runtime import preload_library
 from hotshape.problem import Problem
@@ -27,9 +27,9 @@ PLAN = plan_of([library_step(Algorithm(21, tile=15, split_k=2, reduction=2), ali
 
 
 def repacking_plan(binary):
-    """The stand-in's fast tile refuses a misaligned A, so it runs only on the copy."""
+    """The stand-in's fast tile refuses a misaligned A, so it runs only on the copy. As 8091aee stored it."""
     repack = {"kind": "repack", "operands": "a", "k_multiple": 1, **kernel_fields(binary)}
-    return plan_of([repack, *PLAN["steps"]], 2**15)
+    return plan_of([repack, *PLAN["steps"]], 2**15) | {"version": 1}
 
 
 def problem(dtype="f32", n=8, **fields):
@@ -76,18 +76,12 @@ def test_the_callers_settings_are_honoured(tuned):
     assert "pointers aligned otherwise" in said
 
 
-def test_a_plan_that_rounds_partial_sums_yields_to_a_caller_who_forbids_it(tmp_path):
-    plan = plan_of([library_step(Algorithm(21, tile=15, split_k=2, reduction=4), 16)], 2**15)
-    lines, _, _ = run(winners(tmp_path / "tuned", plan=plan), "one", "settings")
-    assert (lines[0], lines[-1]) == ("one: tuned", "full precision: default")
-
-
 def test_the_librarys_calls_to_itself_are_not_counted(tuned):
     assert run(tuned, "nested")[1]["calls"] == 1
 
 
 def test_the_callers_workspace_is_used_while_it_is_offered(tuned):
-    assert run(tuned, "workspace")[0] == ["too small: tuned", "reset: tuned"]
+    assert run(tuned, "workspace")[0] == ["misaligned: tuned", "reset: tuned"]
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def verdicts_on_the_library(cublaslt):
     from hotshape.trial import CandidateError, Outcome
 
     backend, watch, found = open_backend(cublaslt), Watch(lambda event: None), {}
-    backend.rig = backend.rig._replace(generated=())
+    backend.resources = backend.resources._replace(generated=())
     for name, problem in (TYPES | SHAPES).items():
         task = Gemm(problem).task(1)
         try:
@@ -86,7 +86,7 @@ def verdicts_on_faults(cublaslt):
     from hotshape.task import Gemm
 
     backend = open_backend(cublaslt)
-    context = backend.rig.library.context
+    context = backend.resources.library.context
 
     def verdict(problem, fault):
         # Sixteen terms, since the narrow types' kernels take no other k.

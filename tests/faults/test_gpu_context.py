@@ -27,7 +27,7 @@ class PoisonedBackend(CudaBackend):
     """Its first candidate writes to address 8."""
 
     def open(self, task, watch):
-        bench, context = super().open(task, watch), self.rig.library.context
+        bench, context = super().open(task, watch), self.resources.library.context
         survey, build, timed = bench.survey, bench.build, bench.time
 
         def time(candidate, *arguments):

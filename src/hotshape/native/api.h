@@ -20,9 +20,10 @@ enum { LAYOUT_TYPE, LAYOUT_ORDER, LAYOUT_ROWS, LAYOUT_COLS, LAYOUT_LD, LAYOUT_BA
 enum { DESC_COMPUTE_TYPE, DESC_SCALE_TYPE, DESC_POINTER_MODE, DESC_TRANS_A, DESC_TRANS_B, DESC_TRANS_C,
        DESC_FILL_MODE, DESC_EPILOGUE, DESC_BIAS_POINTER, DESC_BIAS_BATCH_STRIDE = 10, DESC_SM_COUNT_TARGET = 15,
        DESC_SCALE_POINTERS = 17 /* A, B, C, D */, DESC_AMAX_POINTER = 21, DESC_FAST_ACCUMULATION = 25,
-       DESC_BIAS_TYPE = 26, DESC_SCALE_MODES = 31 /* A, B, C, D */, DESC_OUT_SCALE_POINTER = 36 };
+       DESC_BIAS_TYPE = 26, DESC_SCALE_MODES = 31 /* A, B, C, D */, DESC_OUT_SCALE_POINTER = 36,
+       DESC_BATCH_INVARIANCE = 41 };
 enum { SCALE_MODE_SCALAR = 0, SCALE_MODE_OUTER_VECTOR = 3 };
-enum { RELAXED_CAPTURE = 2 };
+enum { RELAXED_CAPTURE = 2, SM_COUNT_ATTRIBUTE = 16 };
 enum { ALGO_ATTRIBUTES = 9, ALGO_SPLIT_K = 2, ALGO_REDUCTION = 3, ALGO_FIRST_SHORT = 7 };
 
 /* Twice the sizes in today's headers, since the library only asks for enough room. */
@@ -63,6 +64,7 @@ typedef struct {
     F(cublasLtMatrixLayoutGetAttribute, const void *, int, void *, size_t, size_t *)            \
     F(cublasLtMatmulAlgoInit, void *, int, int, int, int, int, int, int, lt_algo *)             \
     F(cublasLtMatmulAlgoConfigSetAttribute, lt_algo *, int, const void *, size_t)               \
+    F(cublasLtMatmulAlgoConfigGetAttribute, const lt_algo *, int, void *, size_t, size_t *)     \
     F(cublasLtMatmulAlgoCheck, void *, const void *, const void *, const void *, const void *, const void *, \
       const lt_algo *, lt_result *)
 
@@ -100,10 +102,16 @@ typedef struct {
       const uint32_t *, const uint32_t *, int, int, int, int)                                              \
     F(cuThreadExchangeStreamCaptureMode, int *)
 
+/* These are NULL where the library or the driver lacks them. */
+#define HS_OPTIONAL_LT_FUNCTIONS(F) F(cublasLtMatmulPreferenceGetAttribute, const void *, int, void *, size_t, size_t *)
+#define HS_OPTIONAL_DRIVER_FUNCTIONS(F) F(cuCtxGetExecAffinity, void *, int) F(cuStreamGetGreenCtx, void *, void **)
+
 #define HS_DECLARE(name, ...) int (*name)(__VA_ARGS__);
 typedef struct {
     HS_LT_FUNCTIONS(HS_DECLARE)
     HS_DRIVER_FUNCTIONS(HS_DECLARE)
+    HS_OPTIONAL_LT_FUNCTIONS(HS_DECLARE)
+    HS_OPTIONAL_DRIVER_FUNCTIONS(HS_DECLARE)
 } hs_functions;
 
 extern hs_functions hs_api;

@@ -1,6 +1,4 @@
-/* The one argument of each generated kernel. The runtime and the kernels' source both include this.
- * Stored plans hold compiled kernels, so a changed layout needs a new kind of step.
- */
+/* The one argument of each generated kernel. Its family lists the same members, in this order, in the plan. */
 #ifndef HS_ARGUMENTS_H
 #define HS_ARGUMENTS_H
 

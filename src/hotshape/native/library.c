@@ -50,35 +50,15 @@ int hs_make_algo(void *lt, const hs_gemm *g, const int64_t attributes[ALGO_ATTRI
     return STATUS_SUCCESS;
 }
 
-static int narrow(const hs_window *w, hs_gemm *g, hs_call *call) {
-    if (!w->rows) return STATUS_SUCCESS;
-    if (w->row < 0 || w->col < 0 || w->row + w->rows > g->m || w->col + w->cols > g->n) return STATUS_NOT_SUPPORTED;
-    const int64_t offsets[] = {g->trans_a ? w->row * g->ld[A] : w->row, g->trans_b ? w->col : w->col * g->ld[B],
-                               w->row + w->col * g->ld[C], w->row + w->col * g->ld[D]};
-    for (int i = 0; i < OPERANDS; i++)
-        if (call->matrix[i]) call->matrix[i] += offsets[i] * hs_element_bytes(g->type[i]);
-    if (g->epilogue & EPILOGUE_BIAS) call->bias = (const char *)call->bias + w->row * hs_element_bytes(g->bias_type);
-    g->m = w->rows, g->n = w->cols;
-    return STATUS_SUCCESS;
-}
-
-static int run_step(const hs_library_step *step, hs_gemm g, hs_call c, size_t workspace_bytes, int only_check) {
+int hs_run_library(const lt_algo *algo, const hs_frame *frame, int only_check) {
+    const hs_call *c = &frame->call;
     hs_descriptors d;
     lt_result needs;
-    if (narrow(&step->window, &g, &c) || hs_describe(&g, &c, &d)) return STATUS_NOT_SUPPORTED;
+    if (hs_describe(&frame->gemm, c, &d)) return STATUS_NOT_SUPPORTED;
     if (!only_check)
-        return hs_api.cublasLtMatmul(c.lt, &d.operation, c.alpha, c.matrix[A], &d.layout[A], c.matrix[B], &d.layout[B], c.beta,
-                                     c.matrix[C], &d.layout[C], c.matrix[D], &d.layout[D], &step->algo, c.scratch,
-                                     workspace_bytes, c.stream);
-    int refused = hs_api.cublasLtMatmulAlgoCheck(c.lt, &d.operation, &d.layout[A], &d.layout[B], &d.layout[C], &d.layout[D],
-                                                 &step->algo, &needs);
-    return refused || needs.workspace_bytes > workspace_bytes ? STATUS_NOT_SUPPORTED : STATUS_SUCCESS;
-}
-
-int hs_run_library(const hs_library_step *steps, int count, const hs_gemm *gemm, const hs_call *call, size_t workspace_bytes) {
-    for (int i = 1; i < count; i++) TRY(run_step(&steps[i], *gemm, *call, workspace_bytes, 1));
-    TRY(run_step(steps, *gemm, *call, workspace_bytes, 0));
-    for (int i = 1; i < count; i++) /* part of the output is written, so from here on nothing is a mere refusal */
-        if (run_step(&steps[i], *gemm, *call, workspace_bytes, 0)) return STATUS_EXECUTION_FAILED;
-    return STATUS_SUCCESS;
+        return hs_api.cublasLtMatmul(c->lt, &d.operation, c->alpha, c->matrix[A], &d.layout[A], c->matrix[B], &d.layout[B], c->beta,
+                                     c->matrix[C], &d.layout[C], c->matrix[D], &d.layout[D], algo, c->scratch,
+                                     frame->scratch_bytes, c->stream);
+    int refused = hs_api.cublasLtMatmulAlgoCheck(c->lt, &d.operation, &d.layout[A], &d.layout[B], &d.layout[C], &d.layout[D], algo, &needs);
+    return refused || needs.workspace_bytes > (size_t)frame->scratch_bytes ? STATUS_NOT_SUPPORTED : STATUS_SUCCESS;
 }

@@ -1,118 +1,96 @@
-/* A plan is an optional step that repacks operands, and then one of our kernels or calls of the library. */
+/* A plan is a few steps, which are all checked before the first is enqueued. backends/cuda/plans.py writes its words. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "arguments.h"
 #include "steps.h"
 
-_Static_assert(offsetof(hs_gemm_arguments, band) == 376 && offsetof(hs_phased_arguments, head) == 1440 &&
-                   offsetof(hs_copy_arguments, chunks) == 64 && sizeof(hs_hopper_step) == 88 &&
-                   offsetof(hs_direct_arguments, n) == 116 && sizeof(hs_direct_step) == 72,
-               "stored plans were compiled for these layouts; add a kind of step instead of changing one");
+enum { MOST_STEPS = 12 };
 
-/* A plan's words are its scratch bytes and then its steps, each this head, its fields and its binary. */
+/* A plan's words are its scratch bytes and then its steps: each is this head, its instructions and its binary. */
 typedef struct {
-    int64_t kind, field_count, binary_words;
+    int64_t instruction_count, binary_words; /* no binary: a call of cuBLASLt */
+    int64_t only_scratch;                    /* it writes nothing of the caller's */
+    union {
+        int64_t attributes[ALGO_ATTRIBUTES];
+        hs_kernel_fields kernel;
+    };
 } step_head;
 
-enum { LIBRARY = 1, REPACK, STREAMED, STAGED, DIRECT };
-enum { MOST_LIBRARY_STEPS = 3 }; /* the bulk and two edges */
+typedef struct {
+    const step_head *head;
+    const hs_instruction *code;
+    lt_algo algo;
+    hs_kernel kernel;
+} step;
 
 struct hs_plan {
-    hs_library_step library[MOST_LIBRARY_STEPS]; /* first, so that the tuner can put the heuristic's own answer here */
-    int library_count;
-    size_t scratch_bytes;
-    int64_t kind;
-    hs_repack_step repack;
-    hs_hopper_step hopper;
-    hs_direct_step direct;
-    hs_kernel multiply, copy;
+    step steps[MOST_STEPS];
+    int count;
     int64_t words[]; /* the driver may read a binary as late as its first launch */
 };
 
-static int load_step(hs_plan *plan, void *lt, const hs_gemm *gemm, const step_head *head) {
-    const int64_t *fields = (const int64_t *)(head + 1), *binary = fields + head->field_count;
-    if (head->kind == LIBRARY && (!plan->kind || plan->kind == LIBRARY)) {
-        if (head->field_count != ALGO_ATTRIBUTES + sizeof(hs_window) / 8 || plan->library_count == MOST_LIBRARY_STEPS)
-            return STATUS_INVALID_VALUE;
-        hs_library_step *step = &plan->library[plan->library_count++];
-        plan->kind = LIBRARY;
-        memcpy(&step->window, fields + ALGO_ATTRIBUTES, sizeof step->window);
-        return hs_make_algo(lt, gemm, fields, &step->algo);
-    }
-    if (plan->kind) return STATUS_INVALID_VALUE;
-    if (head->kind == REPACK && head->field_count == sizeof plan->repack / 8 && head->binary_words && !plan->copy.library) {
-        memcpy(&plan->repack, fields, sizeof plan->repack);
-        return hs_kernel_load(&plan->copy, binary, "hotshape_gemm_repack", 0);
-    }
-    plan->kind = head->kind;
-    if (head->kind == DIRECT && head->field_count == sizeof plan->direct / 8 && head->binary_words) {
-        memcpy(&plan->direct, fields, sizeof plan->direct);
-        if (plan->direct.tile_m < 1 || plan->direct.tile_n < 1) return STATUS_INVALID_VALUE;
-        return hs_kernel_load(&plan->multiply, binary, "hotshape_gemm_direct", plan->direct.shared_bytes);
-    }
-    if ((head->kind != STREAMED && head->kind != STAGED) || head->field_count != sizeof plan->hopper / 8 || !head->binary_words)
-        return STATUS_INVALID_VALUE;
-    memcpy(&plan->hopper, fields, sizeof plan->hopper);
-    if (plan->hopper.tile_m < 1 || plan->hopper.tile_n < 1 || plan->hopper.split < 1 || plan->hopper.store_bytes < 1)
-        return STATUS_INVALID_VALUE;
-    const char *name = head->kind == STAGED ? "hotshape_gemm_staged" : "hotshape_gemm_streamed";
-    return hs_kernel_load(&plan->multiply, binary, name, plan->hopper.shared_bytes);
-}
-
-static int load_steps(hs_plan *plan, void *lt, const hs_gemm *gemm, int64_t count) {
-    for (int64_t at = 1; at < count;) {
+static int load_steps(hs_plan *plan, void *lt, const hs_gemm *gemm, uint64_t count) {
+    for (uint64_t at = 1; at < count;) {
         const step_head *head = (const step_head *)(plan->words + at);
-        if ((at += sizeof *head / 8) > count || (uint64_t)head->field_count > (uint64_t)(count - at)) return STATUS_INVALID_VALUE;
-        at += head->field_count;
-        if ((uint64_t)head->binary_words > (uint64_t)(count - at)) return STATUS_INVALID_VALUE;
+        if (plan->count == MOST_STEPS || (at += sizeof *head / 8) > count) return STATUS_INVALID_VALUE;
+        step *s = &plan->steps[plan->count++];
+        s->head = head, s->code = (const hs_instruction *)(plan->words + at);
+        if ((uint64_t)head->instruction_count > (count - at) / 2) return STATUS_INVALID_VALUE;
+        at += 2 * head->instruction_count;
+        if ((uint64_t)head->binary_words > count - at) return STATUS_INVALID_VALUE;
+        TRY(hs_check_formulas(s->code, head->instruction_count));
+        s->kernel.fields = &head->kernel;
+        TRY(head->binary_words ? hs_kernel_load(&s->kernel, plan->words + at) : hs_make_algo(lt, gemm, head->attributes, &s->algo));
         at += head->binary_words;
-        TRY(load_step(plan, lt, gemm, head));
     }
-    return plan->kind ? STATUS_SUCCESS : STATUS_INVALID_VALUE;
+    return plan->count ? STATUS_SUCCESS : STATUS_INVALID_VALUE;
 }
 
 int hs_plan_load(void *lt, const hs_gemm *gemm, const int64_t *words, int64_t count, hs_plan **out) {
     hs_plan *plan = count > 0 ? calloc(1, sizeof *plan + count * sizeof *words) : NULL;
     if (!plan) return STATUS_NOT_SUPPORTED;
     memcpy(plan->words, words, count * sizeof *words);
-    plan->scratch_bytes = words[0];
     int status = load_steps(plan, lt, gemm, count);
     if (status) hs_plan_free(plan);
     else *out = plan;
     return status;
 }
 
+void hs_plan_set_algo(hs_plan *plan, const lt_algo *algo) { memcpy(&plan->steps[0].algo, algo, sizeof *algo); }
+
 void hs_plan_free(hs_plan *plan) {
-    hs_kernel_free(&plan->multiply), hs_kernel_free(&plan->copy);
+    for (int i = 0; i < plan->count; i++) hs_kernel_free(&plan->steps[i].kernel);
     free(plan);
 }
 
-static int multiply(hs_plan *plan, const hs_gemm *gemm, const hs_call *call, size_t workspace_bytes) {
-    if (plan->kind == LIBRARY) return hs_run_library(plan->library, plan->library_count, gemm, call, workspace_bytes);
-    if (plan->kind == DIRECT) return hs_run_direct(&plan->multiply, &plan->direct, gemm, call);
-    return hs_run_hopper(&plan->multiply, &plan->hopper, plan->kind == STAGED, gemm, call);
+static int fill_frame(const step *s, int64_t scratch_bytes, const hs_gemm *gemm, const hs_call *call, hs_frame *frame) {
+    memset(frame, 0, offsetof(hs_frame, argument));
+    frame->gemm = *gemm, frame->call = *call, frame->scratch_bytes = scratch_bytes;
+    if (call->pointer_mode == POINTER_MODE_DEVICE) frame->alpha_at = (intptr_t)call->alpha, frame->beta_at = (intptr_t)call->beta;
+    else if (gemm->scale_type == R_32F) memcpy(&frame->alpha, call->alpha, 4), memcpy(&frame->beta, call->beta, 4);
+    return hs_evaluate(s->code, s->head->instruction_count, frame);
 }
 
-/* Copies into scratch memory change nothing of the caller's, so after them a refusal leaves the original call free to run. */
-static int run(hs_plan *plan, const hs_gemm *gemm, const hs_call *call) {
-    int64_t repacked = plan->repack.operands;
-    if (!repacked) return multiply(plan, gemm, call, plan->scratch_bytes);
-    hs_gemm inner = *gemm;
-    hs_call moved = *call;
-    size_t used_bytes;
-    TRY(hs_place_copies(&plan->repack, plan->scratch_bytes, &inner, &moved, &used_bytes));
-    /* A beta on the device may be zero, and then C may be no memory at all. */
-    if (repacked >> C & 1 && call->pointer_mode == POINTER_MODE_DEVICE) return STATUS_NOT_SUPPORTED;
-    for (int i = A; i < D; i++)
-        if (repacked >> i & 1) TRY(hs_copy(&plan->copy, i, gemm, call, &inner, &moved));
-    TRY(multiply(plan, &inner, &moved, plan->scratch_bytes - used_bytes));
-    return repacked >> D & 1 ? hs_copy(&plan->copy, D, &inner, &moved, gemm, call) : STATUS_SUCCESS;
+static int run_step(step *s, hs_frame *frame, int only_check) {
+    return s->head->binary_words ? hs_run_kernel(&s->kernel, frame, only_check) : hs_run_library(&s->algo, frame, only_check);
 }
+
+/* These three come before a launch. */
+static int is_refusal(int status) { return status == STATUS_NOT_SUPPORTED || status == STATUS_INVALID_VALUE || status == STATUS_ARCH_MISMATCH; }
 
 int hs_plan_run(hs_plan *plan, const hs_gemm *gemm, const hs_call *call, int *enqueued) {
-    int status = run(plan, gemm, call);
-    /* These three are refusals, which come before a launch. */
-    *enqueued = status != STATUS_NOT_SUPPORTED && status != STATUS_INVALID_VALUE && status != STATUS_ARCH_MISMATCH;
-    return status;
+    hs_frame frames[plan->count];
+    *enqueued = 0;
+    /* Up to the first step that writes the output, a refusal still leaves the original call free to run. */
+    for (int i = 0, written = 0; i < plan->count; written |= !plan->steps[i++].head->only_scratch) {
+        TRY(fill_frame(&plan->steps[i], plan->words[0], gemm, call, &frames[i]));
+        if (written) TRY(run_step(&plan->steps[i], &frames[i], 1));
+    }
+    for (int i = 0; i < plan->count; i++) {
+        int status = run_step(&plan->steps[i], &frames[i], 0);
+        if (is_refusal(status)) return *enqueued ? STATUS_EXECUTION_FAILED : status;
+        *enqueued |= status || !plan->steps[i].head->only_scratch;
+        if (status) return status;
+    }
+    return STATUS_SUCCESS;
 }

@@ -57,6 +57,8 @@ HS_EXPORT int hs_make_algo(void *lt, const hs_gemm *gemm, const int64_t attribut
 
 /* A plan holds for every GPU of the model that it was tuned on. */
 HS_EXPORT int hs_plan_load(void *lt, const hs_gemm *gemm, const int64_t *words, int64_t count, hs_plan **out);
+/* For a plan of one cuBLASLt call: the heuristic's own answer may hold more than the attributes say. */
+HS_EXPORT void hs_plan_set_algo(hs_plan *plan, const lt_algo *algo);
 HS_EXPORT void hs_plan_free(hs_plan *plan);
 
 /* `enqueued` says whether the output may be written, after which the original call must not run too. */

@@ -6,9 +6,7 @@ from pathlib import Path
 from hotshape.native.compiler import build_library
 
 _HERE = Path(__file__).parent
-PLAN_SOURCES = tuple(
-    _HERE / f"{name}.c" for name in ("api", "plan", "library", "kernel", "hopper", "direct", "repack")
-)
+PLAN_SOURCES = tuple(_HERE / f"{name}.c" for name in ("api", "plan", "formulas", "library", "kernel"))
 FLAGS = ("-O2", "-std=gnu11", "-D_GNU_SOURCE", "-fvisibility=hidden", "-pthread", "-ldl")
 
 

@@ -23,7 +23,9 @@ int cuCtxSetCurrent(intptr_t), cuStreamCreate(void **, unsigned), cuStreamBeginC
     cublasDgemmStridedBatched(STRIDED), cublasHgemmStridedBatched(STRIDED), cublasLtMatmul(LT_MATMUL_PARAMETERS),
     cublasLtMatmulDescInit_internal(void *, size_t, int, int), cublasLtMatmulDescSetAttribute(void *, int, const void *, size_t),
     cublasLtMatrixLayoutInit_internal(void *, size_t, int, uint64_t, uint64_t, int64_t), standin_last_tile(void),
-    standin_broken_captures(void);
+    standin_broken_captures(void), cuGreenCtxStreamCreate(void **, void *, unsigned, int), cublasLtMatmulPreferenceCreate(void **),
+    cublasLtMatmulPreferenceDestroy(void *), cublasLtMatmulPreferenceSetAttribute(void *, int, const void *, size_t),
+    cublasLtMatmulAlgoGetHeuristic(void *, void *, void *, void *, void *, void *, void *, int, lt_result *, int *);
 const void *standin_last_workspace(void), *standin_last_stream(void);
 size_t standin_most_allocated(void);
 
@@ -34,9 +36,14 @@ typedef struct {
     enum { TYPED_API, EX_API, LT_API } api;
     int type, n, batch, offset, bias, amax, algo;
     double alpha, beta;
+    const int *invariance, *mask; /* for cublasLtMatmul; with a mask it asks the heuristic */
+    const lt_algo *own;
+    size_t workspace_bytes;
     void *handle;
 } options;
 #define GEMM(...) gemm((options){.n = 8, .batch = 1, .alpha = 1, .algo = -1, .handle = handle, __VA_ARGS__})
+
+static int f16_with_f32_sums; /* for the scenarios after "half" */
 
 static void put(void *to, int type, int at, double value) {
     if (type == R_64F) ((double *)to)[at] = value;
@@ -49,8 +56,9 @@ static void put(void *to, int type, int at, double value) {
 
 static int launch(options o, void *a, void *b, void *c, void *bias) {
     double alpha, beta;
-    put(&alpha, o.type, 0, o.alpha), put(&beta, o.type, 0, o.beta);
-    int t = o.type, compute = t == R_64F ? COMPUTE_64F : t == R_16F ? COMPUTE_16F : COMPUTE_32F;
+    int t = o.type, scalars = f16_with_f32_sums ? R_32F : t;
+    int compute = scalars == R_64F ? COMPUTE_64F : scalars == R_16F ? COMPUTE_16F : COMPUTE_32F;
+    put(&alpha, scalars, 0, o.alpha), put(&beta, scalars, 0, o.beta);
 #define HEAD o.handle, 0, 0, M, o.n, K, &alpha
     if (o.api == TYPED_API && o.batch == 1)
         return (t == R_64F ? cublasDgemm_v2 : t == R_16F ? cublasHgemm : cublasSgemm_v2)(HEAD, a, M, b, K, &beta, c, M);
@@ -63,15 +71,27 @@ static int launch(options o, void *a, void *b, void *c, void *bias) {
     lt_operation op;
     lt_layout l[3];
     int epilogue = EPILOGUE_BIAS;
-    cublasLtMatmulDescInit_internal(&op, sizeof op, compute, t);
+    cublasLtMatmulDescInit_internal(&op, sizeof op, compute, scalars);
     if (o.bias) cublasLtMatmulDescSetAttribute(&op, DESC_EPILOGUE, &epilogue, 4), cublasLtMatmulDescSetAttribute(&op, DESC_BIAS_POINTER, &bias, 8);
     if (o.amax) cublasLtMatmulDescSetAttribute(&op, DESC_AMAX_POINTER, &bias, 8);
     for (int i = 0; i < 3; i++) cublasLtMatrixLayoutInit_internal(l + i, sizeof *l, t, i == 1 ? K : M, i ? o.n : K, i == 1 ? K : M);
-    return cublasLtMatmul(o.handle, &op, &alpha, a, l, b, l + 1, &beta, c, l + 2, c, l + 2, NULL, NULL, 0, NULL);
+    if (o.invariance) cublasLtMatmulDescSetAttribute(&op, DESC_BATCH_INVARIANCE, o.invariance, 4);
+    lt_result answer;
+    if (o.mask) {
+        void *preference;
+        int found;
+        cublasLtMatmulPreferenceCreate(&preference), cublasLtMatmulPreferenceSetAttribute(preference, 3, o.mask, 4);
+        cublasLtMatmulAlgoGetHeuristic(o.handle, &op, l, l + 1, l + 2, l + 2, preference, 1, &answer, &found);
+        cublasLtMatmulPreferenceDestroy(preference), o.own = &answer.algo;
+    }
+    static _Alignas(256) char workspace[1 << 20];
+    return cublasLtMatmul(o.handle, &op, &alpha, a, l, b, l + 1, &beta, c, l + 2, c, l + 2, o.own,
+                          o.workspace_bytes ? workspace : NULL, o.workspace_bytes, NULL);
 }
 
 static void gemm(options o) {
     static __thread unsigned seed;
+    if (f16_with_f32_sums) o.type = R_16F;
     size_t outputs = M * o.n * o.batch, size = o.type == R_64F ? 8 : o.type == R_32F ? 4 : 2;
     const size_t counts[] = {M * K * o.batch, K * o.n * o.batch, outputs, M, outputs};
     char *memory[5];
@@ -150,16 +170,33 @@ static void scenario(const char *name, void *handle) {
         cublasSetMathMode(handle, 16), GEMM(), say("full precision"), cublasSetMathMode(handle, 0);
     }
     WHEN("workspace") {
-        static _Alignas(256) char offered[1 << 16];
+        static _Alignas(256) char offered[1 << 20];
         cublasSetWorkspace_v2(handle, offered, sizeof offered), GEMM();
         EXPECT(standin_last_workspace() == offered && !standin_most_allocated());
-        cublasSetWorkspace_v2(handle, offered, 256), GEMM(), say("too small");
-        EXPECT(standin_last_workspace() != offered);
+        cublasSetWorkspace_v2(handle, offered + 8, sizeof offered - 8), GEMM(), say("misaligned");
+        EXPECT(standin_last_workspace() != offered + 8);
         cublasSetWorkspace_v2(handle, offered, sizeof offered), cublasSetStream_v2(handle, NULL), GEMM(), say("reset");
         EXPECT(standin_last_workspace() != offered);
     }
+    static _Alignas(256) char workspace[1 << 20];
+    int number;
+#define WHEN_NUMBERED(word) if (sscanf(name, word " %i", &number) == 1)
+#define LT(...) GEMM(.api = LT_API, __VA_ARGS__), say(name)
+    WHEN_NUMBERED("classic workspace") cublasSetWorkspace_v2(handle, workspace, number), GEMM(), say(name);
+    WHEN_NUMBERED("lt workspace") LT(.workspace_bytes = number);
+    WHEN_NUMBERED("invariance") LT(.invariance = &number);
+    WHEN_NUMBERED("mask") LT(.mask = &number);
+    WHEN_NUMBERED("reduction") LT(.own = &(lt_algo){{21 | 18ull << 32, (number ? 2 : 1) | (uint64_t)number << 32}}, .workspace_bytes = 1 << 20);
+    WHEN("half") f16_with_f32_sums = 1;
+    WHEN("full precision") cublasSetMathMode(handle, 16), GEMM(.api = EX_API), say(name), cublasSetMathMode(handle, 0);
+    WHEN("late variable") setenv("VLLM_BATCH_INVARIANT", "1", 1);
+    WHEN("green") {
+        void *stream;
+        cuGreenCtxStreamCreate(&stream, workspace, 1, 0), cublasSetStream_v2(handle, stream), GEMM(), say(name);
+        cublasSetStream_v2(handle, NULL);
+    }
     WHEN("graphs") {
-        static _Alignas(256) char offered[1 << 16];
+        static _Alignas(256) char offered[1 << 20];
         const void *used[64];
         void *own, *stream = on_new_stream(&own);
         cublasSetWorkspace_v2(own, offered, sizeof offered);
@@ -195,6 +232,8 @@ static void scenario(const char *name, void *handle) {
         printf("status: %d\n", launch((options){.n = 8, .batch = 1, .alpha = 1, .handle = handle}, x, x, x, x));
     }
 }
+
+void use(void *handle) { GEMM(); }
 
 int main(int count, char **arguments) {
     void *handle;

@@ -1,8 +1,10 @@
 // A stand-in for libcublas. Like the real one it works through cuBLASLt, and for f64 through cublasLtMatmul itself.
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 
-struct Handle { void *stream; int pointer_mode, math_mode, sm_count_target; };
+struct Handle { void *stream; int pointer_mode, math_mode, sm_count_target, major = MAJOR; };
+static Handle *own(Handle *handle) { return handle->major == MAJOR ? handle : (abort(), nullptr); }
 typedef int64_t Opaque[64];
 #define MATMUL                                                                                                   \
     const void *, const void *, const void *, const void *, const void *, const void *, const void *, const void *, \
@@ -16,9 +18,9 @@ int cublasLtMatmulDescSetAttribute(void *, int, const void *, size_t);
 int cublasLtMatmul(void *, MATMUL), standin_matmul(const char *, MATMUL);
 
 int cublasCreate_v2(Handle **handle) { *handle = new Handle{}; return 0; }
-int cublasDestroy_v2(Handle *handle) { delete handle; return 0; }
-int cublasSetStream_v2(Handle *handle, void *stream) { handle->stream = stream; return 0; }
-int cublasGetStream_v2(Handle *handle, void **stream) { *stream = handle->stream; return 0; }
+int cublasDestroy_v2(Handle *handle) { delete own(handle); return 0; }
+int cublasSetStream_v2(Handle *handle, void *stream) { own(handle)->stream = stream; return 0; }
+int cublasGetStream_v2(Handle *handle, void **stream) { *stream = own(handle)->stream; return 0; }
 int cublasSetWorkspace_v2(Handle *, void *, size_t) { return 0; }
 int cublasSetPointerMode_v2(Handle *handle, int mode) { handle->pointer_mode = mode; return 0; }
 int cublasGetPointerMode_v2(Handle *handle, int *mode) { *mode = handle->pointer_mode; return 0; }
@@ -32,7 +34,7 @@ static int gemm(Handle *handle, int ta, int tb, int m, int n, int k, const void 
                 int ldc, int64_t stride_c, int batch, int compute) {
     if (!handle) return 1;
     if (m < 0 || n < 0 || k < 0 || ldc < m) return 7;
-    if (a_type == 0 && compute == 68 && (handle->math_mode & 15) == 3) compute = 77;
+    if (a_type == 0 && compute == 68 && (own(handle)->math_mode & 15) == 3) compute = 77;
     Opaque op, layouts[3];
     const int64_t shapes[3][5] = {{a_type, ta ? k : m, ta ? m : k, lda, stride_a}, {b_type, tb ? n : k, tb ? k : n, ldb, stride_b},
                                   {c_type, m, n, ldc, stride_c}};

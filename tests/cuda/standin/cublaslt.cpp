@@ -23,12 +23,12 @@ enum { INVALID_VALUE = 7, EXECUTION_FAILED = 13, NOT_SUPPORTED = 15 };
 enum { F32 = 0, F64 = 1, F16 = 2, I8 = 3, I32 = 10, BF16 = 14, E4M3 = 28, E5M2 = 29 };
 enum { TYPE, ORDER, ROWS, COLS, LD, BATCH, STRIDE };
 enum { COMPUTE, SCALE_TYPE, POINTER_MODE, TRANS_A, TRANS_B, FILL_MODE = 6, EPILOGUE, BIAS, SCALES = 17, BIAS_TYPE = 26,
-       SCALE_MODES = 31 };
+       SCALE_MODES = 31, BATCH_INVARIANCE = 41 };
 enum { ID, TILE, SPLIT, REDUCTION };
 enum { TILE_64 = 15, TILE_128x64 = 18, TILE_128 = 20 };
 
 struct Layout { int64_t at[9]; };
-struct Operation { int64_t at[39]; };
+struct Operation { int64_t at[42]; };
 struct Algo { int32_t at[16]; };
 struct Result { Algo algo; size_t workspace; int state; float waves; int reserved[4]; };
 
@@ -117,7 +117,7 @@ int cublasLtMatrixLayoutSetAttribute(Layout *l, int name, const void *from, size
 int cublasLtMatrixLayoutGetAttribute(const Layout *l, int name, void *to, size_t size, size_t *) { memcpy(to, &l->at[name], size); return 0; }
 int cublasLtMatmulDescInit_internal(Operation *op, size_t, int compute, int scale_type) {
     *op = {{compute, scale_type}};
-    op->at[FILL_MODE] = 2, op->at[EPILOGUE] = 1, op->at[BIAS_TYPE] = -1;
+    op->at[FILL_MODE] = 2, op->at[EPILOGUE] = 1, op->at[BIAS_TYPE] = -1, op->at[BATCH_INVARIANCE] = 0x8000;
     return 0;
 }
 int cublasLtMatmulDescSetAttribute(Operation *op, int name, const void *from, size_t size) { return set(&op->at[name], from, size); }
@@ -127,7 +127,8 @@ int cublasLtMatmulDescGetAttribute(const Operation *op, int name, void *to, size
     return 0;
 }
 
-int cublasLtMatmulPreferenceCreate(int64_t **preference) { *preference = new int64_t[16](); return 0; }
+int cublasLtMatmulPreferenceCreate(int64_t **preference) { *preference = new int64_t[16]{0, 0, 0, 7}; return 0; }
+int cublasLtMatmulPreferenceGetAttribute(const int64_t *preference, int name, void *to, size_t size, size_t *) { memcpy(to, preference + name, size); return 0; }
 int cublasLtMatmulPreferenceDestroy(int64_t *preference) { delete[] preference; return 0; }
 int cublasLtMatmulPreferenceSetAttribute(int64_t *preference, int name, const void *from, size_t size) { return set(preference + name, from, size); }
 

@@ -32,7 +32,7 @@ enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, NOT_FOUND = 500, I
 
 static long setting(const char *name, long otherwise) { return getenv(name) ? atol(getenv(name)) : otherwise; }
 
-struct Stream { unsigned long long id; std::atomic<uint64_t> capture; };
+struct Stream { unsigned long long id; std::atomic<uint64_t> capture; void *green; };
 static Stream default_stream{1, {0}};
 static std::mutex guard;
 static std::map<void *, size_t> &allocations = *new std::map<void *, size_t>;
@@ -93,6 +93,9 @@ int cuStreamCreate(Stream **stream, unsigned) {
     kept[*stream = new Stream{next_id++, {0}}];
     return 0;
 }
+int cuGreenCtxStreamCreate(Stream **stream, void *green, unsigned, int) { cuStreamCreate(stream, 0), (*stream)->green = green; return 0; }
+int cuStreamGetGreenCtx(void *stream, void **green) { *green = stream_of(stream).green; return 0; }
+int cuCtxGetExecAffinity(unsigned *affinity, int) { return (affinity[1] = setting("STANDIN_CONTEXT_SMS", 0)) ? 0 : 224; }
 int cuStreamGetId(void *stream, unsigned long long *id) {
     static thread_local unsigned long long per_thread = next_id++;
     *id = (uintptr_t)stream == 2 ? per_thread : stream_of(stream).id;
@@ -158,7 +161,7 @@ int cuModuleLoadData(const void **module, const void *image) { *module = image; 
 int cuModuleGetFunction(Kernel *function, void *, const char *name) {
     static const std::map<std::string, Kernel> kernels{
         KERNEL(fill, Fill), KERNEL(check_large, Check), KERNEL(check_small, Check), KERNEL(check_f64, Check),
-        KERNEL(count_stray, Scan), KERNEL(flush, Scan), {"gate", [](void *) { timing = false; }},
+        KERNEL(count_stray, Scan), KERNEL(count_different, Pair), KERNEL(flush, Scan), {"gate", [](void *) { timing = false; }},
         {"spacer", spend_as_spacer}};
     return kernels.count(name) ? (*function = kernels.at(name), 0) : NOT_FOUND;
 }

@@ -31,7 +31,8 @@ def _tiles() -> list[tuple[int, int]]:
     fine, coarse = range(8, 769, 8), range(64, 769, 64)
     first = [(m, n) for m in fine for n in coarse if m * n <= 49152]
     second = [(m, n) for m in coarse for n in fine if m * n <= 65536]
-    return list(dict.fromkeys([*early, *first, *second, *_pairs("256x512 256x1024 512x512 512x1024")]))
+    late = _pairs("256x512 256x1024 512x512 512x1024 4x1 8x1 16x1 24x1 32x1 40x1 48x1 64x1 128x1 192x1 256x1")
+    return list(dict.fromkeys([*early, *first, *second, *late]))
 
 
 # By number. Zeros mean undefined or automatic.

@@ -8,9 +8,9 @@ from hotshape.backends.cuda.binaries import Binaries
 from hotshape.backends.cuda.context import HARNESS, Context
 from hotshape.backends.cuda.cublaslt import Library
 from hotshape.backends.cuda.driver import DriverError, Gpu
-from hotshape.backends.cuda.encoding import objection
-from hotshape.backends.cuda.families.catalogue import GENERATED, source_digest
-from hotshape.backends.cuda.gemm_bench import GemmBench, Rig
+from hotshape.backends.cuda.encoding import guarantee, objection
+from hotshape.backends.cuda.families.catalogue import GENERATED, source_digests
+from hotshape.backends.cuda.gemm_bench import GemmBench, WorkerResources
 from hotshape.backends.cuda.nvrtc import Nvrtc
 from hotshape.backends.cuda.telemetry import Telemetry
 from hotshape.backends.cuda.timer import Timer
@@ -42,6 +42,7 @@ class CudaBackend(BenchBackend):
         nvrtc: str,
         workspace_bytes: int,
         allow_reduced_precision: bool = False,
+        same_bits: bool = False,
         required_version: str = "",
     ) -> None:
         super().__init__()
@@ -51,8 +52,10 @@ class CudaBackend(BenchBackend):
             context = Context(int(device.partition(":")[2]), compiler)
             library = Library(context, Path(cublaslt))
             binaries = Binaries(compiler, f"sm_{context.gpu.major}{context.gpu.minor}")
-            limits = (workspace_bytes, allow_reduced_precision)
-            self.rig = Rig(library, Timer(library), *limits, prior.promise, binaries, GENERATED)
+            limits = (workspace_bytes, allow_reduced_precision, same_bits)
+            self.resources = WorkerResources(
+                library, Timer(library), *limits, prior.promise, binaries, GENERATED
+            )
         except (OSError, DriverError, CandidateError) as error:
             raise UnavailableError(f"Cannot open {device}: {error}.") from error
         if required_version not in ("", library.version):
@@ -73,9 +76,10 @@ class CudaBackend(BenchBackend):
                 "workspace_bytes": str(workspace_bytes),
                 "reduced_precision": str(allow_reduced_precision).lower(),
                 "nvrtc": compiler.version,
-                "method": digest(HARNESS.read_text())[:8],
-                "kernels": source_digest()[:8],
+                "method": digest(HARNESS.read_text(encoding="utf-8"))[:8],
+                **({"same_bits": "true"} if same_bits else {}),
             },
+            families=source_digests(),
             details={
                 "compute_capability": f"{gpu.major}.{gpu.minor}",
                 "library": cublaslt,
@@ -86,10 +90,10 @@ class CudaBackend(BenchBackend):
 
     def open(self, task: Task, watch: Watch) -> Bench:
         gemm = Gemm.of(task)
-        if reason := objection(gemm.problem):
+        if reason := objection(gemm.problem) or guarantee(gemm.origin):
             raise CandidateError(Outcome.UNSUPPORTED, reason)
         assert self.device.roofline
-        return GemmBench(self.rig, task, self.device.roofline)
+        return GemmBench(self.resources, task, self.device.roofline)
 
     def baselines(self, tasks: Sequence[Task], watch: Watch) -> Iterator[Baseline]:
         """The heaviest tasks come first, and their kernels compile while the others are timed."""

@@ -22,7 +22,9 @@ class Context:
         self.gpu = self.driver.gpus()[index]
         self.driver.use(index)
         self.stream = self.driver.fetch(c_void_p, "cuStreamCreate", _NON_BLOCKING)
-        cubin = nvrtc.cubin(HARNESS.read_text(), f"sm_{self.gpu.major}{self.gpu.minor}", HARNESS_OPTIONS)
+        cubin = nvrtc.cubin(
+            HARNESS.read_text(encoding="utf-8"), f"sm_{self.gpu.major}{self.gpu.minor}", HARNESS_OPTIONS
+        )
         self._module = c_void_p(self.driver.fetch(c_void_p, "cuModuleLoadData", cubin))
         self._functions: dict[str, int] = {}
         self._buffers: dict[str, tuple[int, int]] = {}

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotshape.backends.cuda import libraries
-from hotshape.backends.cuda.algorithm import Algorithm
+from hotshape.backends.cuda.algorithm import IN_OUTPUT_TYPE, IN_PLACE, Algorithm
 from hotshape.backends.cuda.context import Context
 from hotshape.backends.cuda.encoding import COMPUTE_TYPES, TYPES, Call, Words, c_words, gemm_words
 from hotshape.errors import UnavailableError
@@ -21,6 +21,7 @@ _STATUS_NAMES = {3: "ALLOC_FAILED", 7: "INVALID_VALUE", 8: "ARCH_MISMATCH", 15: 
 _OPERATION_BYTES, _LAYOUT_BYTES = 512, 128
 _PREFER_WORKSPACE, _PREFER_REDUCTIONS, _PREFER_ALIGNMENTS = 1, 3, 5
 _MOST_ANSWERS = 128
+_FULL_PRECISION_REDUCTION = 16
 
 RawAlgorithm = c_uint64 * 8
 
@@ -106,10 +107,12 @@ class Library:
         )
         return Runner(None, handle, *functions)
 
-    def offer_classic_workspace(self, address: int, size_bytes: int) -> None:
+    def set_up_classic(self, workspace: int, size_bytes: int, reductions: int) -> None:
         assert self._classic
         library, handle = self._classic
-        check_status(library.cublasSetWorkspace_v2(handle, c_void_p(address), c_size_t(size_bytes)))
+        check_status(library.cublasSetWorkspace_v2(handle, c_void_p(workspace), c_size_t(size_bytes)))
+        rounding = reductions & (IN_PLACE | IN_OUTPUT_TYPE)
+        check_status(library.cublasSetMathMode(handle, 0 if rounding else _FULL_PRECISION_REDUCTION))
 
     def load(self, gemm: Words, plan: bytes) -> Runner:
         handle = c_void_p()

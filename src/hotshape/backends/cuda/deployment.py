@@ -10,11 +10,11 @@ from pathlib import Path
 
 import msgspec
 
+from hotshape.backends.cuda.counts import read_counts
 from hotshape.backends.cuda.encoding import gemm_words, on_device
+from hotshape.backends.cuda.plan_table import plan_table
 from hotshape.backends.plugin import RunOptions, Variables
 from hotshape.backends.usage import Proof
-from hotshape.deploy.counts import read_counts
-from hotshape.deploy.plan_table import plan_table
 from hotshape.errors import HotshapeError, InputError
 from hotshape.files import cache_dir, write_whole
 from hotshape.folders import held, make_folder

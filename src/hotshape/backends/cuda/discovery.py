@@ -10,8 +10,9 @@ from hotshape.job import WorkerSpec
 from hotshape.native import compiler
 
 _DEVICE_FILES = Path("/dev")
-# The tuner's own calls must neither land in a captured log nor pay for logging.
-_QUIET = {"CUBLASLT_LOG_LEVEL": "0", "CUBLAS_LOGINFO_DBG": "0"}
+# The tuner's own calls must neither land in a captured log nor pay for logging. Nor may the defaults
+# be slowed by batch invariance, under which no winner runs anyway.
+_QUIET = {"CUBLASLT_LOG_LEVEL": "0", "CUBLAS_LOGINFO_DBG": "0", "CUBLAS_BATCH_INVARIANCE_FLAGS": "0"}
 
 
 def presence(options: BackendOptions) -> Presence:
@@ -57,6 +58,7 @@ def worker_spec(device: str, options: BackendOptions) -> WorkerSpec:
             "required_version": recorded.version if recorded and recorded.name == "cublasLt" else "",
             "workspace_bytes": options.workspace_bytes,
             "allow_reduced_precision": options.allow_reduced_precision,
+            "same_bits": options.same_bits,
         },
         environment=_QUIET,
     )

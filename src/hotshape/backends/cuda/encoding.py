@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from hotshape.dtypes import DTYPES
-from hotshape.problem import Problem
+from hotshape.problem import Origin, Problem
 from hotshape.task import Gemm
 
 TYPES = {"f32": 0, "f64": 1, "f16": 2, "i8": 3, "i32": 10, "bf16": 14, "f8e4m3": 28, "f8e5m2": 29}
@@ -25,6 +25,7 @@ SCALINGS = {"none": 0, "scalar": 1, "vector": 2}
 ACTIVATIONS = {"none": 0, "relu": 2, "gelu": 32}
 _EPILOGUE_DEFAULT, _EPILOGUE_BIAS = 1, 4
 _NO_TYPE = -1
+_TINY_WORKSPACE_BYTES = 2**17
 GEMM_WORDS = 29
 
 Words = ctypes.Array[c_int64]
@@ -69,6 +70,13 @@ def objection(problem: Problem) -> str | None:
         return "the cuda back end does not handle vector scales in a batch"
     if problem.d.extent < problem.m * problem.n * problem.batch:
         return "the outputs of the batch overlap"
+    return None
+
+
+def guarantee(origin: Origin) -> str | None:
+    """Why the runtime would leave such a call to the library (native/preload/guarantees.c), or None."""
+    if origin.reductions == 0 or 0 < (origin.workspace_bytes or 0) <= _TINY_WORKSPACE_BYTES:
+        return "the program rules split-K out, as batch invariance needs, so no winner would be run"
     return None
 
 

@@ -1,6 +1,5 @@
 """One GEMM on the GPU: its default, its candidates, and how each is timed and verified."""
 
-import ctypes
 import functools
 import itertools
 import secrets
@@ -14,10 +13,12 @@ from hotshape.backends.cuda.binaries import Binaries
 from hotshape.backends.cuda.check import DeviceCheck
 from hotshape.backends.cuda.cublaslt import Described, Library, Runner
 from hotshape.backends.cuda.encoding import Call, on_device
-from hotshape.backends.cuda.families.family import GemmFamily, Ground
+from hotshape.backends.cuda.families.family import GemmFamily, GemmTarget
 from hotshape.backends.cuda.families.library import LibraryFamily
+from hotshape.backends.cuda.migration import migrated
 from hotshape.backends.cuda.operands import shares_layout
 from hotshape.backends.cuda.rotation import Rotation
+from hotshape.backends.cuda.same_bits import have_same_bits
 from hotshape.backends.cuda.space import Promise
 from hotshape.backends.cuda.timer import (
     EAGER_ROUNDS,
@@ -42,16 +43,19 @@ _ALL_REDUCTIONS = 7
 _HEAVY_SHARE = 0.5  # of the time spent on arithmetic at the peak rate, from which power limits the clock
 _LEAST_HEAVY_US = 8.0  # below this the host cannot keep the GPU loaded
 _LEAST_HOT_US = 50.0
+# Another order of adding changes about one 16-bit output in 2^13, and one 8-bit output in 2^17.
+_SCREENED_OUTPUTS, _VERIFIED_OUTPUTS = 2**16, 2**22
 _MOST_LOADED = 64  # plans, each of which may hold a kernel in the GPU's memory
 
 
-class Rig(NamedTuple):
+class WorkerResources(NamedTuple):
     """What all benches of one worker share."""
 
     library: Library
     timer: Timer
     workspace_bytes: int
     allow_reduced_precision: bool
+    same_bits: bool
     promise: Promise
     binaries: Binaries
     generated: tuple[type[GemmFamily], ...]
@@ -65,9 +69,9 @@ class _Loaded(NamedTuple):
 
 
 class GemmBench(Bench):
-    def __init__(self, rig: Rig, task: Task, roofline: Roofline) -> None:
-        self._rig = rig
-        self._context = rig.library.context
+    def __init__(self, resources: WorkerResources, task: Task, roofline: Roofline) -> None:
+        self._resources = resources
+        self._context = resources.library.context
         self._task = task
         self._origin = Gemm.of(task).origin
         self._problem = on_device(Gemm.of(task), self._context.gpu.sm_count)
@@ -76,15 +80,22 @@ class GemmBench(Bench):
         self._rotation = Rotation(self._context, self._problem)
         self._descriptions: dict[Problem, Described] = {}
         self._described = self._describe(self._problem)
-        ground = Ground(
-            *(self._problem, self._context.gpu, roofline, rig.binaries, self._describe, rig.promise),
-            *(rig.workspace_bytes, _ALL_REDUCTIONS),
+        target = GemmTarget(
+            *(
+                self._problem,
+                self._context.gpu,
+                roofline,
+                resources.binaries,
+                self._describe,
+                resources.promise,
+            ),
+            *(resources.workspace_bytes, _ALL_REDUCTIONS),
         )
-        self._loaded = {DEFAULT: self._load_default(LibraryFamily(ground))}
-        ground = ground._replace(reductions=self._reductions())
-        self._library_family = LibraryFamily(ground)
+        self._loaded = {DEFAULT: self._load_default(LibraryFamily(target))}
+        target = target._replace(reductions=self._reductions())
+        self._library_family = LibraryFamily(target)
         self.families = {
-            each.name: each for each in (self._library_family, *(f(ground) for f in rig.generated))
+            each.name: each for each in (self._library_family, *(f(target) for f in resources.generated))
         }
         self._us: dict[Candidate, float] = {}  # the latest time of each candidate that has run
         probes = sum(1 for _ in exact_probes(self._problem))
@@ -97,7 +108,7 @@ class GemmBench(Bench):
     def prepare(self) -> None:
         """Start compiling what the search is likely to ask for."""
         for family in self.families.values():
-            self._rig.binaries.prepare(family.likely_recipes(self._default_us))
+            self._resources.binaries.prepare(family.likely_recipes(self._default_us))
 
     def survey(self) -> Survey:
         self.prepare()
@@ -120,21 +131,24 @@ class GemmBench(Bench):
     def adopt(self, candidate: Candidate, plan: plans.Plan) -> None:
         if len(self._loaded) >= _MOST_LOADED:
             self._unload(next(each for each in self._loaded if each != DEFAULT))
-        self._loaded[candidate] = self._load(plan)
+        self._loaded[candidate] = self._load(migrated(plan, self._problem))
 
     def compiles(self, candidate: Candidate) -> bool:
         family = self.families.get(candidate.family)
-        return family is not None and not all(map(self._rig.binaries.is_ready, family.recipes(candidate)))
+        return family is not None and not all(
+            map(self._resources.binaries.is_ready, family.recipes(candidate))
+        )
 
     def build_ahead(self, candidate: Candidate) -> None:
         for recipe in self.families[candidate.family].recipes(candidate):
-            self._rig.binaries.get(recipe)
+            self._resources.binaries.get(recipe)
 
     def time(self, candidate: Candidate, launches: int, slot: int, regime: str) -> float:
-        timer, loaded = self._rig.timer, self._loaded[candidate]
+        timer, loaded = self._resources.timer, self._loaded[candidate]
         call = self._equipped(loaded, self._rotation.first_call().call)
         arguments = (loaded.runner, self._described.gemm, call, self._rotation)
         if candidate not in self._us:
+            self._require_same_bits(candidate, _SCREENED_OUTPUTS)
             self._us[candidate] = timer.once(*arguments)
         if regime == EAGER:
             return timer.eager(*arguments, launches, slot)
@@ -149,9 +163,10 @@ class GemmBench(Bench):
 
     def launch(self, candidate: Candidate, call: Call) -> None:
         loaded = self._loaded[candidate]
-        self._rig.library.launch(loaded.runner, self._described.gemm, self._equipped(loaded, call))
+        self._resources.library.launch(loaded.runner, self._described.gemm, self._equipped(loaded, call))
 
     def verify(self, candidate: Candidate) -> Verification:
+        self._require_same_bits(candidate, _VERIFIED_OUTPUTS)
         launch = functools.partial(self.launch, candidate)
         arguments = (self._context, self._problem, launch, secrets.randbits(32), not self._is_classic)
         try:
@@ -197,6 +212,12 @@ class GemmBench(Bench):
         """Fixed, so that all decisions about the task agree."""
         return self._us.get(DEFAULT) or self.time(DEFAULT, 1, 0, COLD)
 
+    def _require_same_bits(self, candidate: Candidate, outputs: int) -> None:
+        if self._resources.same_bits and candidate != DEFAULT:
+            sides = [functools.partial(self.launch, each) for each in (DEFAULT, candidate)]
+            if not have_same_bits(self._context, self._problem, self._rotation, sides, outputs):
+                raise CandidateError(Outcome.UNSUPPORTED, "its bits differ from the default's")
+
     def _reaches_power_limit(self, us: float) -> bool:
         """Whether a run of calls that each take `us` would."""
         return self._compute_bound and self._arithmetic_us >= max(_LEAST_HOT_US, _HEAVY_SHARE * us)
@@ -217,22 +238,27 @@ class GemmBench(Bench):
 
     def _reductions(self) -> int:
         """Partial sums stay in the compute type, unless that loses nothing or the default does not either."""
-        harmless = self._problem.d_type in ("f32", "f64", "i32") or self._problem.compute_type == "f16"
-        allowed = harmless or self._rig.allow_reduced_precision or self._default_rounds
-        return _ALL_REDUCTIONS if allowed else IN_COMPUTE_TYPE
+        if plans.sums_in_output_type(self._problem):
+            return _ALL_REDUCTIONS
+        wanted = self._resources.allow_reduced_precision or self._default_rounds
+        return (self._callers_reductions if wanted else 0) | IN_COMPUTE_TYPE
+
+    @property
+    def _callers_reductions(self) -> int:
+        return _ALL_REDUCTIONS if self._origin.reductions is None else self._origin.reductions
 
     def _load_default(self, family: LibraryFamily) -> _Loaded:
         origin = self._origin
         offered = _USUAL_WORKSPACE_BYTES if origin.workspace_bytes is None else origin.workspace_bytes
         logged = Algorithm.from_log(dict(origin.algorithm))
         need = self._described.workspace_need(logged) if logged else None
-        first = self._described.heuristic(offered, count=1)
+        first = self._described.heuristic(offered, self._callers_reductions, count=1)
         if self._is_classic:
             self.description = "cublasGemmStridedBatchedEx" if self._problem.batch > 1 else "cublasGemmEx"
             # Which algorithm it takes is not told; the log shows what the application put up with.
             self._default_rounds = bool(logged and logged.rounds_partial_sums)
             may_round = self._default_rounds or any(choice.algorithm.rounds_partial_sums for choice in first)
-            return _Loaded(self._rig.library.classic_runner(), offered, may_round)
+            return _Loaded(self._resources.library.classic_runner(), offered, may_round)
         if logged and need is not None and need <= offered:
             self.description, self._default_rounds = (
                 f"logged: {logged.candidate.label}",
@@ -247,27 +273,29 @@ class GemmBench(Bench):
             algorithm.rounds_partial_sums,
         )
         loaded = self._load(plans.plan_of([family.unchecked_step(algorithm)], offered))
-        ctypes.memmove(loaded.runner.plan, raw, len(raw))
+        self._resources.library.runtime.hs_plan_set_algo(c_void_p(loaded.runner.plan), raw)
         return loaded
 
     def _load(self, plan: plans.Plan) -> _Loaded:
-        runner = self._rig.library.load(self._described.gemm, plans.plan_bytes(plan))
+        runner = self._resources.library.load(self._described.gemm, plans.plan_bytes(plan))
         return _Loaded(runner, plan["scratch_bytes"], plans.rounds_partial_sums(plan), plan)
 
     def _unload(self, candidate: Candidate) -> None:
         self._us.pop(candidate, None)
         if plan := self._loaded.pop(candidate).runner.plan:
-            self._rig.library.runtime.hs_plan_free(c_void_p(plan))
+            self._resources.library.runtime.hs_plan_free(c_void_p(plan))
 
     def _describe(self, problem: Problem) -> Described:
         if problem not in self._descriptions:
             call = self._rotation.first_call().call
-            self._descriptions[problem] = Described(self._rig.library, problem, call)
+            self._descriptions[problem] = Described(self._resources.library, problem, call)
         return self._descriptions[problem]
 
     def _equipped(self, loaded: _Loaded, call: Call) -> Call:
         call.scratch = self._context.buffer("scratch", max(loaded.scratch_bytes, _USUAL_WORKSPACE_BYTES))
-        call.lt = self._rig.library.handle
+        call.lt = self._resources.library.handle
         if loaded.runner.classic:
-            self._rig.library.offer_classic_workspace(call.scratch, loaded.scratch_bytes)
+            self._resources.library.set_up_classic(
+                call.scratch, loaded.scratch_bytes, self._callers_reductions
+            )
         return call

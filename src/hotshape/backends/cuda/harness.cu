@@ -206,6 +206,15 @@ extern "C" __global__ void count_stray(Scan s) {
     }
 }
 
+struct Pair {
+    i64 first, second, words, differences;
+};
+
+extern "C" __global__ void count_different(Pair p) {
+    EACH(index, p.words)
+        if (((const u64 *)p.first)[index] != ((const u64 *)p.second)[index]) atomicAdd((u64 *)p.differences, 1ull);
+}
+
 // Reading more than the cache holds evicts the operands, and leaves no dirty lines for the timed kernel to write.
 extern "C" __global__ void flush(Scan s) {
     u64 seen = 0;

@@ -6,72 +6,54 @@ import hashlib
 import struct
 import zlib
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from hotshape.backends.cuda.algorithm import FAMILY as LIBRARY
-from hotshape.backends.cuda.algorithm import Algorithm
+from hotshape.backends.cuda.algorithm import FAMILY, Algorithm
+from hotshape.backends.cuda.formulas import Argument, Formula, instructions
+from hotshape.device import Device
+from hotshape.problem import Problem
 
 Step = dict[str, Any]
 Plan = dict[str, Any]
 
-REPACK, STREAMED, STAGED, DIRECT = "repack", "streamed", "staged", "direct"
-_KINDS = {LIBRARY: 1, REPACK: 2, STREAMED: 3, STAGED: 4, DIRECT: 5}
-
-
-class HopperFields(NamedTuple):
-    """`hs_hopper_step` of native/steps.h."""
-
-    threads: int
-    shared_bytes: int
-    tile_m: int
-    tile_n: int
-    stages: int
-    store_bytes: int
-    fetch_bytes: int
-    split: int = 1
-    band: int = 0
-    most_blocks: int = 0
-    phased: int = 0
-
-
-class DirectFields(NamedTuple):
-    """`hs_direct_step` of native/steps.h."""
-
-    threads: int
-    shared_bytes: int
-    tile_m: int
-    tile_n: int
-    m: int
-    k: int
-    lda: int
-    ldb: int
-    batch: int
-
-
-KernelFields = HopperFields | DirectFields
-GENERATED_KINDS: dict[str, type[KernelFields]] = {
-    STREAMED: HopperFields,
-    STAGED: HopperFields,
-    DIRECT: DirectFields,
-}
-
-
-class Window(NamedTuple):
-    """The part of the output that one call of the library computes."""
-
-    row: int
-    col: int
-    rows: int
-    cols: int
+VERSION = 2  # migration.py reads the earlier ones
+LIBRARY = FAMILY  # the kind of a step that calls cuBLASLt; a kernel's kind is its family
+_HEAD = struct.Struct("3q88s")
 
 
 def plan_of(steps: list[Step], scratch_bytes: int) -> Plan:
-    return {"backend": "cuda", "scratch_bytes": scratch_bytes, "steps": steps}
+    return {"backend": "cuda", "version": VERSION, "scratch_bytes": scratch_bytes, "steps": steps}
 
 
-def library_step(algorithm: Algorithm, alignment: int, window: Window | None = None) -> Step:
-    step = {"kind": LIBRARY, "algorithm": algorithm._asdict(), "alignment": alignment}
-    return step | {"window": list(window)} if window else step
+def library_step(algorithm: Algorithm, alignment: int) -> Step:
+    return {"kind": LIBRARY, "algorithm": algorithm._asdict(), "alignment": alignment}
+
+
+def kernel_step(
+    kind: str,
+    *,
+    grid: Sequence[Formula],
+    threads: int,
+    shared_bytes: int = 0,
+    cluster: int = 1,
+    requires: Sequence[Formula],
+    arguments: Sequence[Argument],
+) -> Step:
+    """A launch of hotshape_gemm_`kind`, still without `kernel_fields`.
+
+    A call for which one of `requires` is zero is refused. `arguments` are the members of the kernel's one
+    parameter.
+    """
+    return {
+        "kind": kind,
+        "entry": f"hotshape_gemm_{kind}",
+        "grid": list(grid),
+        "threads": threads,
+        "shared_bytes": shared_bytes,
+        "cluster": cluster,
+        "requires": list(requires),
+        "arguments": [list(argument) for argument in arguments],
+    }
 
 
 @functools.lru_cache(maxsize=256)
@@ -96,6 +78,29 @@ def with_binaries(plans: Sequence[Plan]) -> list[Plan]:
     return [plan | {"steps": list(map(whole, plan["steps"]))} for plan in plans]
 
 
+def may_serve_a_range(plan: Plan, problem: Problem, device: Device) -> bool:
+    """Whether the plan may run at token counts between those where it was checked."""
+    from hotshape.workload.token_groups import token_axis
+
+    # The default adds in another order at other counts, so equal bits hold only where they were compared.
+    if len(plan.get("steps", ())) != 1 or device.versions.get("same_bits") == "true":
+        return False
+    if plan["steps"][0]["kind"] != LIBRARY:
+        # Elsewhere the count is a length in memory, and another count may need another plan.
+        return token_axis(problem) == "n" and problem.trans_b == "N"
+    # Rounded partial sums are allowed where the default has them too, which is known only at a checked count.
+    return device.versions.get("reduced_precision") == "true" or not loses_precision(plan, problem)
+
+
+def loses_precision(plan: Plan, problem: Problem) -> bool:
+    return rounds_partial_sums(plan) and not sums_in_output_type(problem)
+
+
+def sums_in_output_type(problem: Problem) -> bool:
+    """Then partial sums lose nothing by being held in it."""
+    return problem.d_type in ("f32", "f64", "i32") or problem.compute_type == "f16"
+
+
 def rounds_partial_sums(plan: Plan) -> bool:
     return any(algorithm.rounds_partial_sums for algorithm in _algorithms(plan))
 
@@ -109,23 +114,23 @@ def plan_bytes(plan: Plan) -> bytes:
     """Raises LookupError, TypeError, ValueError or struct.error for a damaged plan."""
     parts = [struct.pack("q", plan["scratch_bytes"])]
     for step in plan["steps"]:
-        fields = _fields(step)
-        binary = b"" if step["kind"] == LIBRARY else _binary(step["binary"], step["sha256"])
-        words = (_KINDS[step["kind"]], len(fields), len(binary) // 8, *fields)
-        parts += [struct.pack(f"{len(words)}q", *words), binary]
+        if step["kind"] == LIBRARY:
+            fields, binary = struct.pack("9q", *Algorithm(**step["algorithm"])), b""
+        else:
+            geometry = (step["threads"], step["shared_bytes"], step["cluster"])
+            fields = struct.pack("64s3q", bytes(step["entry"], "ascii"), *geometry)
+            binary = _binary(step["binary"], step["sha256"])
+        code = instructions(step)
+        parts += [
+            _HEAD.pack(len(code) // 16, len(binary) // 8, step.get("only_scratch", 0), fields),
+            code,
+            binary,
+        ]
     return b"".join(parts)
 
 
 def _algorithms(plan: Plan) -> list[Algorithm]:
     return [Algorithm(**step["algorithm"]) for step in plan["steps"] if step["kind"] == LIBRARY]
-
-
-def _fields(step: Step) -> tuple[int, ...]:
-    if step["kind"] == LIBRARY:
-        return (*Algorithm(**step["algorithm"]), *Window(*step.get("window", (0, 0, 0, 0))))
-    if step["kind"] == REPACK:
-        return (sum(1 << "abcd".index(name) for name in step["operands"]), step["k_multiple"])
-    return tuple(step[name] for name in GENERATED_KINDS[step["kind"]]._fields)
 
 
 @functools.lru_cache(maxsize=256)

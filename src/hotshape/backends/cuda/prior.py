@@ -22,8 +22,9 @@ Floats = NDArray[np.floating[Any]]
 
 SHIPPED = Path(__file__).with_name("prior.json")
 VERSION = 1  # of the file, and of the meaning of `Fit.features`
-_SPEAKERS, _SHORTLIST = 12_000, 16_000  # the rows that the networks judge, in their two rounds
+_KERNELS_JUDGED, _SHORTLIST = 12_000, 16_000  # the rows that the networks judge, in their two rounds
 _REPEAT_PENALTY = 0.1
+_UNJUDGED_SLOWNESS = 10  # log2, which puts a kernel behind all that were judged
 _KNOWN_ALGORITHM, _KNOWN_OPTIONS = 66, 8  # each algorithm gives its custom options its own meaning
 
 # An H100's rates for each SM. Only their ratios matter, and the networks correct them.
@@ -143,22 +144,22 @@ class Prior(msgspec.Struct, frozen=True, kw_only=True):
             obscure = chosen["custom"] >= _KNOWN_OPTIONS
             return self._predict(Fit(problem, sm_count, chosen).features()) + np.float32(0.3) * obscure
 
-        # Judging every row would take too long, so first one variant speaks for each kernel.
+        # Judging every row would take too long, so judge one variant of each kernel, and correct the
+        # rough estimates of its other variants by as much.
         rough = Fit(problem, sm_count, columns).rough_slowness()
         rough += np.float32(0.1) * (columns["custom"] >= _KNOWN_OPTIONS)
         rough += np.float32(0.005) * columns["cluster_m"] * columns["cluster_n"].astype(np.float32)
         kernels = _kernels(columns) * 2 + (columns["custom"] & 1)
         order, places = _by_kernel(kernels, rough)
-        speakers = order[places == 0]
-        heard = _least(rough[speakers], _SPEAKERS)
-        opinions = rough[speakers] - rough.min() + np.float32(10)
-        opinions[heard] = judge(speakers[heard])
+        firsts = order[places == 0]
+        best_firsts = _least(rough[firsts], _KERNELS_JUDGED)
+        by_kernel = rough[firsts] - rough.min() + np.float32(_UNJUDGED_SLOWNESS)
+        by_kernel[best_firsts] = judge(firsts[best_firsts])
         slowness = np.empty_like(rough)
-        slowness[order] = (opinions - rough[speakers])[np.cumsum(places == 0) - 1] + rough[order]
-
+        slowness[order] = (by_kernel - rough[firsts])[np.cumsum(places == 0) - 1] + rough[order]
         rows = _least(slowness, _SHORTLIST)
         judged = judge(rows)
-        # Each further variant of a kernel is held back, so that the first trials do not all make one bet.
+        # Each further variant of a kernel is held back, so that the first trials are not all of one kernel.
         order, places = _by_kernel(kernels[rows] // 2, judged)
         judged[order] += _REPEAT_PENALTY * np.log2(1 + places)
         slowness += judged.max() + 1 - slowness.min()

@@ -1,4 +1,5 @@
-/* Counters in a file under HOTSHAPE_COUNTS. A forked child shares its parent's, and every update is atomic. */
+/* Counters in a file under HOTSHAPE_COUNTS. All of a user's processes on one host share it, and every update is atomic. */
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
@@ -10,12 +11,12 @@
 
 #include "preload.h"
 
-enum { FORMAT = 1, COUNTER_BITS = 14, COUNTERS = 1 << COUNTER_BITS, MOST_PROBES = 64 };
+enum { FORMAT = 2, COUNTER_BITS = 14, COUNTERS = 1 << COUNTER_BITS, MOST_PROBES = 64 };
 
 typedef struct {
     char magic[8];
-    int64_t format, process;
-    _Atomic uint64_t undescribed_hits, undescribed_others;
+    int64_t format;
+    _Atomic uint64_t processes, undescribed_hits, undescribed_others;
     hs_counter counters[COUNTERS];
 } file_layout;
 
@@ -23,9 +24,11 @@ static file_layout *_Atomic file;
 
 static void create(void) {
     const char *folder = getenv("HOTSHAPE_COUNTS");
-    char path[PATH_MAX];
-    if (!folder || snprintf(path, sizeof path, "%s/%d-XXXXXX.counts", folder, getpid()) >= PATH_MAX) return;
-    int descriptor = mkostemps(path, strlen(".counts"), O_CLOEXEC);
+    char path[PATH_MAX], host[HOST_NAME_MAX + 1] = "";
+    gethostname(host, HOST_NAME_MAX); /* a mapping is not shared between machines, though the folder may be */
+    if (!folder || snprintf(path, sizeof path, "%s/%s-%d-%d.counts", folder, host, (int)geteuid(), FORMAT) >= PATH_MAX) return;
+    int descriptor = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    if (descriptor < 0 && errno == ENOENT) return; /* the program has outlived `run`, and nobody is counting */
     /* Space is reserved first, or a full disk would end the program with SIGBUS. */
     void *memory = descriptor < 0 || posix_fallocate(descriptor, 0, sizeof *file)
                        ? MAP_FAILED
@@ -36,7 +39,7 @@ static void create(void) {
         return;
     }
     file_layout *fresh = memory;
-    fresh->format = FORMAT, fresh->process = getpid();
+    fresh->format = FORMAT, fresh->processes++;
     memcpy(fresh->magic, "hotshape", 8);
     file = fresh;
 }

@@ -43,10 +43,13 @@ static const hs_plan *plan_of(hs_entry *entry, const hs_request *r) {
 /* HIT if the plan may run, and then `call` has its scratch. */
 static hs_event prepare(const hs_request *r, hs_entry *entry, hs_place *place, hs_call *call) {
     const hs_record *record = entry->record;
+    if (!entry->met) hs_read_environment(), entry->met = 1;
+    hs_event guarantee = hs_guarantee(r, place);
+    if (guarantee != HIT) return hs_explain_once(guarantee), guarantee;
     /* Worse alignment was never verified, and with better the default is another, never timed. */
     if (memcmp(record->alignment, r->identity.alignment, sizeof record->alignment)) return MISALIGNED;
     if (entry->distrusted) return DISTRUSTED;
-    if (r->full_precision && record->flags & ROUNDS_PARTIAL_SUMS) return FULL_PRECISION;
+    if (record->flags & ROUNDS_PARTIAL_SUMS && !hs_may_round(r, record)) return FULL_PRECISION;
     int capturing;
     if (hs_api.cuStreamGetCaptureInfo_v2(call->stream, &capturing, &place->capture, NULL, NULL, NULL)) return REFUSED;
     if (capturing > CAPTURE_ACTIVE) return REFUSED;

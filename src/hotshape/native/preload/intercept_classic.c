@@ -5,16 +5,19 @@ enum { GEMM_DEFAULT = -1, GEMM_DEFAULT_TENSOR_OP = 99, COMPUTE_32I = 72 };
 enum { DEFAULT_MATH, TENSOR_OP_MATH, TF32_MATH = 3, FULL_PRECISION_REDUCTION = 16 };
 enum { HANDLE_BITS = 12, HANDLES = 1 << HANDLE_BITS, MOST_PROBES = 32 };
 
-/* cuBLAS has no call that returns the workspace. A handle that finds no room here just offers none. */
+/* What cuBLAS does not tell of a handle. One that finds no room here just offers no workspace. */
 typedef struct {
     _Atomic(void *) handle, workspace, stream;
     atomic_size_t bytes;
-} offer;
-static offer offers[HANDLES];
+    atomic_int offered;
+    _Atomic(void *) foreign; /* a function of the handle's library, if that is not the one in `hs_classic` */
+} handle_notes;
 
-static offer *offer_of(void *handle, int create) {
+static handle_notes handles[HANDLES];
+
+static handle_notes *notes_of(void *handle, int create) {
     for (size_t i = 0, start = hs_slot((uintptr_t)handle, HANDLE_BITS); i < MOST_PROBES; i++) {
-        offer *slot = &offers[(start + i) % HANDLES];
+        handle_notes *slot = &handles[(start + i) % HANDLES];
         void *held = slot->handle;
         if (!held && (!create || atomic_compare_exchange_strong(&slot->handle, &held, handle))) return create ? slot : NULL;
         if (held == handle) return slot;
@@ -22,34 +25,37 @@ static offer *offer_of(void *handle, int create) {
     return NULL;
 }
 
-static void withdraw(void *handle) {
-    offer *slot = offer_of(handle, 0);
-    if (slot) slot->bytes = 0;
+/* Withdraws the workspace, and corrects the site: after a tail call, as these short functions often get, the return
+ * address does not tell which of two copies of cuBLAS is meant, but the handle's earlier calls do.
+ */
+static handle_notes *withdraw(void *handle, hs_site *site) {
+    handle_notes *notes = notes_of(handle, 0);
+    if (notes) notes->offered = 0;
+    void *sibling = notes && notes->foreign ? hs_sibling(notes->foreign, site->name) : NULL;
+    if (sibling) site->original = sibling, site->ours = 0;
+    return notes;
 }
 
 HS_EXPORT int cublasSetWorkspace_v2(void *handle, void *workspace, size_t bytes) {
     FIND_SITE();
-    withdraw(handle);
+    withdraw(handle, &site);
     int status = ((int (*)(void *, void *, size_t))site.original)(handle, workspace, bytes);
     void *stream;
-    offer *slot = !status && site.ours && !hs_classic.get_stream(handle, &stream) ? offer_of(handle, 1) : NULL;
-    if (slot) {
-        slot->workspace = workspace;
-        slot->stream = stream;
-        slot->bytes = bytes;
-    }
+    handle_notes *notes = !status && site.ours && !hs_classic.get_stream(handle, &stream) ? notes_of(handle, 1) : NULL;
+    if (notes) notes->workspace = workspace, notes->stream = stream, notes->bytes = bytes, notes->offered = 1;
     return status;
 }
 
 HS_EXPORT int cublasSetStream_v2(void *handle, void *stream) {
     FIND_SITE();
-    withdraw(handle);
+    withdraw(handle, &site);
     return ((int (*)(void *, void *))site.original)(handle, stream);
 }
 
 HS_EXPORT int cublasDestroy_v2(void *handle) {
     FIND_SITE();
-    withdraw(handle);
+    handle_notes *notes = withdraw(handle, &site);
+    if (notes) notes->foreign = NULL;
     return ((int (*)(void *))site.original)(handle);
 }
 
@@ -116,10 +122,10 @@ static int describe(const classic_arguments *x, hs_request *r) {
     }
     r->call.pointer_mode = pointer_mode;
     r->full_precision = math & FULL_PRECISION_REDUCTION;
-    offer *slot = offer_of(x->handle, 0);
+    handle_notes *notes = notes_of(x->handle, 0);
     r->identity.workspace_bytes = -1; /* the library's own, which is out of reach */
-    if (slot && slot->bytes && slot->stream == r->call.stream)
-        r->call.scratch = slot->workspace, r->identity.workspace_bytes = slot->bytes;
+    if (notes && notes->offered && notes->stream == r->call.stream)
+        r->call.scratch = notes->workspace, r->identity.workspace_bytes = notes->bytes;
     /* A scalar's width follows from the compute type, so none is read for a type that is not known. */
     int known = compute == COMPUTE_16F || compute == COMPUTE_32F || compute == COMPUTE_64F || compute == COMPUTE_32I ||
                 (compute >= COMPUTE_32F_FAST_16F && compute <= COMPUTE_32F_FAST_TF32);
@@ -134,6 +140,8 @@ static int answer(hs_site site, const classic_arguments *x) {
         .original = original,
         .arguments = x,
     };
+    handle_notes *notes = site.ours || !x->handle ? NULL : notes_of(x->handle, 1);
+    if (notes) notes->foreign = site.original;
     hs_inside = 1;
     int described = site.ours && x->handle && describe(x, &request);
     if (!described) hs_count(NULL, MISS);

@@ -1,7 +1,7 @@
 /* cublasLtMatmul. Each attribute costs a call into the library, so a miss reads only enough to be counted. */
 #include "intercept.h"
 
-enum { FILL_MODE_FULL = 2 };
+enum { FILL_MODE_FULL = 2, BATCH_INVARIANCE_UNSET = 0x8000 };
 
 __thread int hs_inside __attribute__((tls_model("initial-exec"))); /* which takes no call to reach */
 
@@ -86,6 +86,7 @@ static int read_operation(lt_arguments *a, hs_request *r) {
     g->compute_type = of_operation(a, DESC_COMPUTE_TYPE, 4);
     g->sm_count_target = of_operation(a, DESC_SM_COUNT_TARGET, 4);
     g->fast_accumulation = of_operation(a, DESC_FAST_ACCUMULATION, 1) != 0;
+    r->batch_invariant = (if_present(a, DESC_BATCH_INVARIANCE, 4) & ~BATCH_INVARIANCE_UNSET) != 0;
     g->bias_type = -1;
     if (g->epilogue & EPILOGUE_BIAS) {
         r->call.bias = (const void *)of_operation(a, DESC_BIAS_POINTER, 8);
@@ -130,6 +131,7 @@ HS_EXPORT int cublasLtMatmul(LT_MATMUL_PARAMETERS) {
         .identity = {.api = API_LT, .workspace_bytes = workspace ? workspace_bytes : 0},
         .call = {{(char *)a, (char *)b, (char *)c, d}, .alpha = alpha, .beta = beta, .scratch = workspace,
                  .stream = stream, .lt = handle},
+        .algo = algo,
         .original = original,
     };
     lt_arguments arguments = {site.original, &request.call, operation, {a_layout, b_layout, c_layout, d_layout},

@@ -1,4 +1,4 @@
-/* The library in LD_PRELOAD. intercept.c turns a call into a request, and dispatch.c answers it with a plan
+/* The library in LD_PRELOAD. The intercept files turn a call into a request, and dispatch.c answers it with a plan
  * or leaves it to the original function. In any doubt the original runs.
  */
 #ifndef HS_PRELOAD_H
@@ -34,10 +34,11 @@ typedef struct {
 
 extern hs_classic_functions hs_classic;
 hs_site hs_find_site(const char *name, void *caller);
+void *hs_sibling(void *function, const char *name); /* another function of the same library */
 void hs_warn(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* table.c: the winners, as deploy/plan_table.py writes them. */
-enum { EAGER_TOO = 1, ROUNDS_PARTIAL_SUMS = 2 };
+enum { EAGER_TOO = 1, ROUNDS_PARTIAL_SUMS = 2, ROUNDING_ALLOWED = 4 /* by the user, when tuning */ };
 typedef struct {
     int64_t model;                                /* a position in the table's list of GPU models */
     int64_t base[GEMM_WORDS], slope[GEMM_WORDS];  /* it serves base + slope × tokens */
@@ -51,7 +52,7 @@ typedef struct hs_entry {
     const hs_record *record;
     struct hs_entry *next;
     _Atomic(hs_plan *) plan;
-    atomic_int checks, distrusted, unloadable;
+    atomic_int met, checks, distrusted, unloadable;
 } hs_entry;
 
 void hs_table_open(void);
@@ -63,7 +64,7 @@ hs_entry *hs_table_find(int model, const hs_gemm *gemm, const int64_t alignment[
 
 /* counts.c: a file in shared memory, which outlives a killed process. deploy/counts.py reads it. */
 typedef enum { HIT, MISS, MISALIGNED, ONLY_IN_GRAPHS, FULL_PRECISION, NO_SCRATCH, REFUSED, DISTRUSTED, FAILED,
-               CHECKED, DISAGREED, EVENTS } hs_event;
+               BATCH_INVARIANT, NO_SPLIT_K, PART_OF_THE_GPU, CHECKED, DISAGREED, EVENTS } hs_event;
 typedef struct {
     hs_gemm gemm;
     int64_t alignment[OPERANDS], api, workspace_bytes;
@@ -90,13 +91,21 @@ char *hs_scratch(const hs_place *place, void *stream, size_t bytes);
 typedef struct hs_request {
     hs_identity identity;
     hs_call call; /* with the caller's workspace as its scratch */
-    int full_precision;
+    const lt_algo *algo; /* the caller's own, if it names one */
+    int full_precision, batch_invariant;
     int (*original)(const void *arguments);
     const void *arguments;
 } hs_request;
 
 void hs_measure_alignment(hs_request *request);
 int hs_dispatch(hs_request *request);
+
+/* guarantees.c */
+void hs_read_environment(void);
+hs_event hs_guarantee(const hs_request *request, const hs_place *place); /* what rules every plan out, or HIT */
+int hs_excluded_reductions(const hs_request *request);
+int hs_may_round(const hs_request *request, const hs_record *record);
+void hs_explain_once(hs_event guarantee);
 
 /* crosscheck.c: the status of the original call, which it runs too; or -1 if nothing has run. */
 int hs_crosscheck(const hs_request *request, const hs_call *call, hs_entry *entry, hs_counter *counter);

@@ -5,7 +5,7 @@
 
 #include "preload.h"
 
-enum { FORMAT = 1, BUCKET_BITS = 12, MOST_BYTES = 1 << 30, SM_COUNT_ATTRIBUTE = 16 };
+enum { FORMAT = 2, BUCKET_BITS = 12, MOST_BYTES = 1 << 30 };
 
 typedef struct {
     char magic[8];

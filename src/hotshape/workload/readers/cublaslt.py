@@ -21,6 +21,7 @@ COMPUTE_TYPES = {
     "COMPUTE_32F_FAST_16F": "f32_fast_f16",
     "COMPUTE_32F_FAST_16BF": "f32_fast_bf16",
 }
+_REDUCTIONS = {"INPLACE": 1, "COMPUTE_TYPE": 2, "OUTPUT_TYPE": 4, "MASK": 7}
 _EPILOGUE = re.compile(r"EPILOGUE_(?:DEFAULT|BIAS|(RELU|GELU)(?:_BIAS)?)")
 _PAIR = re.compile(r"\s*(\w+)=(\[(?:[^][]|\[[^][]*\])*+\]|[^\s[]*(?: \| \S+)*)")
 # All but the last digit of an address, which is enough for its alignment. Null has only one.
@@ -30,11 +31,11 @@ _ADDRESS = re.compile(rb"=0[Xx][0-9A-Fa-f]+(?=[0-9A-Fa-f])")
 class CublasLtLog(RepeatedLines):
     name = "cuBLASLt log"
     marker = b"][cublaslt"
-    pattern = rb"\]\[cublasLt((?<=Trace\]\[cublasLt)\w{0,40}Matmul.*|\w{0,40}GetHeuristic\] A.*)"
+    pattern = rb"\]\[cublasLt((?<=Trace\]\[cublasLt)\w{0,40}Matmul.*|\w{0,40}GetHeuristic\w{0,9}\] A.*)"
 
     def __init__(self, findings: Findings) -> None:
         super().__init__(findings)
-        self._offers: dict[Problem, int] = {}
+        self._offers: dict[Problem, tuple[int, int | None]] = {}  # workspace bytes and reductions
 
     def simplified(self, text: bytes) -> bytes:
         return _ADDRESS.sub(b"=0X1", text)
@@ -46,7 +47,7 @@ class CublasLtLog(RepeatedLines):
 
     def parse(self, record: str, unterminated: bool) -> Call | str | None:
         function, _, message = record.partition("]")
-        if function.lower().endswith("heuristic"):
+        if "heuristic" in function.lower():
             self._remember_offer(message)
         if "algo" in function.lower():
             return None
@@ -64,16 +65,20 @@ class CublasLtLog(RepeatedLines):
         super().finish()
         counted, self.tally.origins = self.tally.origins, {}
         for problem, origins in counted.items():
-            offer = self._offers.get(_as_queried(problem)) if self._offers else None
+            workspace_bytes, reductions = self._offers.get(_as_queried(problem), (None, None))
             for origin, calls in origins.items():
-                offered = replace(origin, workspace_bytes=offer) if origin.api == "classic" else origin
-                self.tally.add(Call(problem, offered, calls))
+                offered = workspace_bytes if origin.api == "classic" else origin.workspace_bytes
+                self.tally.add(
+                    Call(problem, replace(origin, workspace_bytes=offered, reductions=reductions), calls)
+                )
 
     def _remember_offer(self, message: str) -> None:
         try:
             query = _Pairs(message)
-            offer = values.whole("workspace", query.group("preference").take("maxWorkspaceSizeinBytes", "0"))
-            self._offers[_as_queried(_problem(query, []))] = offer
+            preference = query.group("preference")
+            workspace_bytes = values.whole("workspace", preference.take("maxWorkspaceSizeinBytes", "0"))
+            reductions = _reductions(preference.take("reductionSchemeMask", "MASK"))
+            self._offers[_as_queried(_problem(query, []))] = workspace_bytes, reductions
         except ValueError:
             pass  # nothing ran, so no call is lost
 
@@ -141,6 +146,13 @@ def _call(function: str, call: _Pairs) -> Call:
     )
     known = classic or function.lower() == "cublasltmatmul"
     return Call(_problem(call, [] if known else [("function", function)]), origin)
+
+
+def _reductions(words: str) -> int | None:
+    """None for all. A scheme that is not known allows nothing that hotshape would use."""
+    schemes = {word.strip().upper().removeprefix("REDUCTION_SCHEME_") for word in words.split("|")}
+    mask = sum(_REDUCTIONS.get(scheme, 0) for scheme in schemes)
+    return None if mask >= _REDUCTIONS["MASK"] else mask
 
 
 def _as_queried(problem: Problem) -> Problem:

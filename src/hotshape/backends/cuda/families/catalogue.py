@@ -1,8 +1,5 @@
 """The families beside cuBLASLt's own, in the order in which their suggestions are tried."""
 
-from pathlib import Path
-
-from hotshape.backends.cuda.binaries import ARGUMENTS
 from hotshape.backends.cuda.families.direct import DirectFamily
 from hotshape.backends.cuda.families.family import GemmFamily
 from hotshape.backends.cuda.families.repacked import RepackedFamily
@@ -13,6 +10,8 @@ from hotshape.task import digest
 GENERATED: tuple[type[GemmFamily], ...] = (RepackedFamily, DirectFamily, StreamedFamily, StagedFamily)
 
 
-def source_digest() -> str:
-    """A change to any kernel retires the old timings."""
-    return digest([path.read_text() for path in (ARGUMENTS, *sorted(Path(__file__).parent.glob("*.cu*")))])
+def source_digests() -> dict[str, str]:
+    return {
+        family.name: digest([path.read_text(encoding="utf-8") for path in family.sources()])[:8]
+        for family in GENERATED
+    }

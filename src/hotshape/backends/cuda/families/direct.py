@@ -3,10 +3,19 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-from hotshape.backends.cuda.families.generated import Choice, GeneratedFamily, ceil_div, promising
+from hotshape.backends.cuda.families.generated import (
+    COUNTABLE,
+    Choice,
+    GeneratedFamily,
+    ceil_div,
+    is_aligned,
+    members,
+    promising,
+)
 from hotshape.backends.cuda.families.repack import column_alignment
-from hotshape.backends.cuda.plans import DIRECT, DirectFields
+from hotshape.backends.cuda.plans import Step, kernel_step
 from hotshape.problem import FULL_ALIGNMENT
 from hotshape.trial import CandidateError, Outcome
 
@@ -25,8 +34,38 @@ _HOPELESS = 1.4  # times the best estimate
 _MOST_CHOICES = 96  # each is a build of its own
 
 
+class DirectFields(NamedTuple):
+    threads: int
+    shared_bytes: int
+    tile_m: int
+    tile_n: int
+    m: int  # these five are compiled in
+    k: int
+    lda: int
+    ldb: int
+    batch: int
+
+
+def direct_launch(f: DirectFields) -> Step:
+    """Of the sizes only n is free, so it can serve a range of those."""
+    compiled_in = (f"{name} == {getattr(f, name)}" for name in ("m", "k", "lda", "ldb", "batch"))
+    return kernel_step(
+        DirectFamily.name,
+        grid=(f"ceil_div(m, {f.tile_m})", f"ceil_div(n, {f.tile_n})", "batch"),
+        threads=f.threads,
+        shared_bytes=f.shared_bytes,
+        requires=(*compiled_in, *COUNTABLE, is_aligned("a"), is_aligned("b")),
+        arguments=(
+            *members("pointer", "a", "b", "c", "bias", "d", "alpha_at", "beta_at"),
+            *members("i64", "ldc", "ldd", "stride_a", "stride_b", "stride_c", "stride_d"),
+            *members("f32", "alpha", "beta"),
+            *members("i32", "m", "n"),
+        ),
+    )
+
+
 class DirectFamily(GeneratedFamily):
-    name = DIRECT
+    name = "direct"
     compiled = ("tile_m", "tile_n", "warps", "ahead")
     compiled_early = 12
     needs = "a GPU from Ampere on"
@@ -35,37 +74,37 @@ class DirectFamily(GeneratedFamily):
         return major >= 8
 
     def suits(self) -> bool:
-        return self._is_loadable and self.ground.problem.n <= _FEW_TOKENS
+        return self._is_loadable and self.target.problem.n <= _FEW_TOKENS
 
     def choices(self) -> Iterable[Choice]:
         return promising(self._possible(), self._estimate_us, _HOPELESS)[:_MOST_CHOICES]
 
-    def launch_fields(self, choice: Choice) -> DirectFields:
+    def launch(self, choice: Choice) -> Step:
         if not self._is_loadable:
             raise CandidateError(
                 Outcome.UNSUPPORTED, "its inputs cannot be read in aligned pieces of 16 bytes"
             )
-        p = self.ground.problem
+        p = self.target.problem
         geometry = (32 * choice["warps"], _shared_bytes(choice), choice["tile_m"], choice["tile_n"])
-        return DirectFields(*geometry, p.m, p.k, p.lda, p.ldb, p.batch)
+        return direct_launch(DirectFields(*geometry, p.m, p.k, p.lda, p.ldb, p.batch))
 
     def macros(self, choice: Choice) -> dict[str, int | str]:
-        p = self.ground.problem
+        p = self.target.problem
         sizes: dict[str, int | str] = {"M": p.m, "K": p.k, "LDA": f"{p.lda}ll", "LDB": f"{p.ldb}ll"}
         return sizes | {"BATCHED": p.batch > 1, "WARPS": choice["warps"], "AHEAD": choice["ahead"]}
 
     def features(self) -> tuple[str, ...]:
         turn = f"(warps * ahead * {_STEP})"
-        return turn, f"{turn} * tile_m", f"ceil({self.ground.problem.k} / {turn}) * {turn}"
+        return turn, f"{turn} * tile_m", f"ceil({self.target.problem.k} / {turn}) * {turn}"
 
     @property
     def _is_loadable(self) -> bool:
-        p = self.ground.problem
+        p = self.target.problem
         aligned = column_alignment(p.a) == column_alignment(p.b) == FULL_ALIGNMENT
         return aligned and p.trans_b == "N" and p.k % 8 == p.a.rows % 8 == 0
 
     def _possible(self) -> Iterator[Choice]:
-        p = self.ground.problem
+        p = self.target.problem
         fewest = ceil_div(p.n, _WIDEST)
         widths = sorted({8 * ceil_div(p.n, 8 * fewest * parts) for parts in (1, 2, 4)})
         for tile_m, tile_n, warps, ahead in itertools.product(_TILES_M, widths, _WARPS, _AHEAD):
@@ -76,7 +115,7 @@ class DirectFamily(GeneratedFamily):
                 yield choice
 
     def _estimate_us(self, choice: Choice) -> float:
-        p, roofline, sms = self.ground.problem, self.ground.roofline, self.ground.sm_count
+        p, roofline, sms = self.target.problem, self.target.roofline, self.target.sm_count
         tile_m, tile_n, warps, ahead = (choice[name] for name in self.compiled)
         blocks = ceil_div(p.m, tile_m) * ceil_div(p.n, tile_n) * p.batch
         resident = min(blocks, sms * max(1, _REGISTERS // (32 * warps * _registers(choice))))

@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 from hotshape.backends.cuda.binaries import Binaries, Recipe
@@ -14,7 +15,7 @@ from hotshape.problem import Problem
 from hotshape.space import Candidate, Family
 
 
-class Ground(NamedTuple):
+class GemmTarget(NamedTuple):
     """One problem on one GPU, and the user's limits."""
 
     problem: Problem
@@ -40,8 +41,13 @@ class Offer(NamedTuple):
 class GemmFamily(abc.ABC):
     name: str
 
-    def __init__(self, ground: Ground) -> None:
-        self.ground = ground
+    def __init__(self, target: GemmTarget) -> None:
+        self.target = target
+
+    @classmethod
+    def sources(cls) -> tuple[Path, ...]:
+        """Of its kernels. A change to one retires the timings of this family alone."""
+        return ()
 
     @abc.abstractmethod
     def offer(self, default_us: float) -> Offer:

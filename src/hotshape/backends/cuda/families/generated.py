@@ -9,14 +9,26 @@ import numpy as np
 
 from hotshape.backends.cuda.binaries import Recipe
 from hotshape.backends.cuda.families.family import GemmFamily, Offer
-from hotshape.backends.cuda.families.repack import TOO_LARGE, Repacking
-from hotshape.backends.cuda.plans import KernelFields, Plan, kernel_fields, plan_of
+from hotshape.backends.cuda.families.repack import REPACK_RECIPE, TOO_LARGE, Repacking
+from hotshape.backends.cuda.formulas import Argument, Formula
+from hotshape.backends.cuda.plans import Plan, Step, kernel_fields, plan_of
 from hotshape.space import Candidate, Family, Parameter, Space
 from hotshape.trial import CandidateError, Outcome
 
 Choice = Mapping[str, int]  # a value for each parameter
 
 _SUGGESTIONS = 12
+# Our kernels count in 32 bits, with room for a tile to overhang.
+COUNTABLE = (f"(m | n | k) <= {2**30}",)
+
+
+def is_aligned(operand: str, size_bytes: int = 16) -> str:
+    """A formula: whether every column of an operand with two-byte elements starts at such a multiple."""
+    return f"({operand} | 2 * ld{operand} | 2 * stride_{operand}) % {size_bytes} == 0"
+
+
+def members(kind: str, *formulas: Formula) -> list[Argument]:
+    return [(kind, formula) for formula in formulas]
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -40,6 +52,14 @@ class GeneratedFamily(GemmFamily):
     needs: str  # the GPUs that it runs on, in words
     specific = False  # it uses instructions that only one architecture has
 
+    @classmethod
+    def sources(cls) -> tuple[Path, ...]:
+        return *cls._own_sources(), *REPACK_RECIPE.files
+
+    @classmethod
+    def _own_sources(cls) -> tuple[Path, ...]:
+        return tuple(Path(__file__).with_name(name) for name in (*cls.headers, f"{cls.name}.cu"))
+
     @abc.abstractmethod
     def runs_on(self, major: int) -> bool:
         """By the GPU's compute capability."""
@@ -53,8 +73,8 @@ class GeneratedFamily(GemmFamily):
         """Those worth trying, the most promising first."""
 
     @abc.abstractmethod
-    def launch_fields(self, choice: Choice) -> KernelFields:
-        """Raises CandidateError if the kernel cannot run the problem."""
+    def launch(self, choice: Choice) -> Step:
+        """Its `kernel_step`. Raises CandidateError if the kernel cannot run the problem."""
 
     @abc.abstractmethod
     def macros(self, choice: Choice) -> Mapping[str, int | str]:
@@ -66,7 +86,7 @@ class GeneratedFamily(GemmFamily):
     @functools.cached_property
     def repacking(self) -> Repacking:
         """Misaligned inputs are copied first."""
-        return Repacking(self.ground.problem, "ab")
+        return Repacking(self.target.problem, "ab")
 
     def offer(self, default_us: float) -> Offer:
         if not self._may_win(default_us):
@@ -86,10 +106,10 @@ class GeneratedFamily(GemmFamily):
             raise CandidateError(Outcome.UNSUPPORTED, "it multiplies only f16 and bf16")
         if obstacle := self._obstacle():
             raise CandidateError(Outcome.UNSUPPORTED, obstacle)
-        choice, binaries = _choice(candidate), self.ground.binaries
-        fields = self.launch_fields(choice)._asdict()
-        step = {"kind": self.name, **fields, **kernel_fields(binaries.get(self._recipe(choice)))}
-        return plan_of([*self.repacking.steps(binaries), step], self.repacking.scratch_bytes)
+        choice, binaries = _choice(candidate), self.target.binaries
+        step = {**self.launch(choice), **kernel_fields(binaries.get(self._recipe(choice)))}
+        steps = self.repacking.around([step], self.repacking.kernel(binaries))
+        return plan_of(steps, self.repacking.scratch_bytes)
 
     def recipes(self, candidate: Candidate) -> list[Recipe]:
         return [self._recipe(_choice(candidate)), *self.repacking.recipes]
@@ -106,22 +126,22 @@ class GeneratedFamily(GemmFamily):
 
     @property
     def _has_types(self) -> bool:
-        p = self.ground.problem
+        p = self.target.problem
         types = {p.a_type, p.b_type, p.c_type, p.d_type, p.bias_type or p.a_type}
         unscaled = p.scale_a == p.scale_b == "none" and not p.scale_c and not p.scale_d
         return types in ({"f16"}, {"bf16"}) and p.compute_type == p.scale_type == "f32" and unscaled
 
     def _may_win(self, default_us: float) -> bool:
-        return self._has_types and self.repacking.floor_us(self.ground.roofline) < default_us and self.suits()
+        return self._has_types and self.repacking.floor_us(self.target.roofline) < default_us and self.suits()
 
     def _obstacle(self) -> str:
-        gpu = self.ground.gpu
+        gpu = self.target.gpu
         if not self.runs_on(gpu.major):
             return f"The {self.name} kernels need {self.needs}, so they were left out on {gpu.name}."
-        return TOO_LARGE if self.repacking.scratch_bytes > self.ground.workspace_bytes else ""
+        return TOO_LARGE if self.repacking.scratch_bytes > self.target.workspace_bytes else ""
 
     def _recipe(self, choice: Choice) -> Recipe:
-        p = self.ground.problem
+        p = self.target.problem
         macros: dict[str, int | str] = {
             "TYPE": f'"{p.a_type}"',
             "TILE_M": choice["tile_m"],
@@ -134,9 +154,8 @@ class GeneratedFamily(GemmFamily):
             "GELU": p.activation == "gelu",
             **self.macros(choice),
         }
-        files = tuple(Path(__file__).with_name(name) for name in (*self.headers, f"{self.name}.cu"))
         texts = ((name, value if isinstance(value, str) else f"{value:d}") for name, value in macros.items())
-        return Recipe(files, tuple(texts), self.specific)
+        return Recipe(self._own_sources(), tuple(texts), self.specific)
 
 
 def _choice(candidate: Candidate) -> Choice:

@@ -7,10 +7,10 @@ from hotshape.backends.cuda.families.hopper import (
     RING_OVERHEAD_BYTES,
     SHARED_BYTES,
     HopperFamily,
+    HopperFields,
     stage_bytes,
 )
 from hotshape.backends.cuda.families.repack import column_alignment
-from hotshape.backends.cuda.plans import STAGED, HopperFields
 from hotshape.problem import FULL_ALIGNMENT
 
 _TILES = ((128, 256), (256, 128), (128, 192), (128, 128), (128, 96), (128, 64))
@@ -20,16 +20,16 @@ _FEWEST_TOKENS = 48
 
 
 class StagedFamily(HopperFamily):
-    name = STAGED
+    name = "staged"
 
     def suits(self) -> bool:
-        p = self.ground.problem
+        p = self.target.problem
         misaligned = self.repacking.operands or self.phases or column_alignment(p.d) < FULL_ALIGNMENT
-        fills_the_gpu = p.m * p.n * p.batch >= 128 * 64 * self.ground.sm_count / 2
+        fills_the_gpu = p.m * p.n * p.batch >= 128 * 64 * self.target.sm_count / 2
         return bool(misaligned) and fills_the_gpu and p.n >= _FEWEST_TOKENS
 
     def tilings(self) -> Iterable[Choice]:
-        p, choices = self.ground.problem, []
+        p, choices = self.target.problem, []
         for tile_m, tile_n in _TILES:
             if p.trans_b == "T" and tile_n % 64:  # a contiguous n is loaded in whole rows of the swizzle
                 continue
@@ -48,18 +48,18 @@ class StagedFamily(HopperFamily):
             tile_m=choice["tile_m"],
             tile_n=choice["tile_n"],
             stages=stages,
-            store_bytes=column_alignment(self.ground.problem.d),
+            store_bytes=column_alignment(self.target.problem.d),
             fetch_bytes=choice["fetch_bytes"],
             band=choice["band"],
-            most_blocks=self.ground.sm_count,
+            most_blocks=self.target.sm_count,
             phased=int(self.phases > 0),
         )
 
     def macros(self, choice: Choice) -> dict[str, int | str]:
-        return super().macros(choice) | {"STORE_UNITS": column_alignment(self.ground.problem.d) // 2}
+        return super().macros(choice) | {"STORE_UNITS": column_alignment(self.target.problem.d) // 2}
 
     def _slowness(self, choice: Choice) -> float:
         """The busiest multiprocessor's arithmetic and loads, with a preference for square waves of tiles."""
         tiles, tile_m, tile_n = self.tile_count(choice), choice["tile_m"], choice["tile_n"]
         each = tile_m * tile_n + 40 * (tile_m + tile_n)
-        return ceil_div(tiles, self.ground.sm_count) * each * (1 + 0.1 / min(choice["band"], 8))
+        return ceil_div(tiles, self.target.sm_count) * each * (1 + 0.1 / min(choice["band"], 8))

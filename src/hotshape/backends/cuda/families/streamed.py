@@ -9,9 +9,9 @@ from hotshape.backends.cuda.families.hopper import (
     SHARED_BYTES,
     STEP,
     HopperFamily,
+    HopperFields,
     stage_bytes,
 )
-from hotshape.backends.cuda.plans import STREAMED, HopperFields
 
 _TILES_M = (64, 128, 192)
 _WIDEST = 192
@@ -22,14 +22,14 @@ _HOPELESS = 2.0  # times the best estimate
 
 
 class StreamedFamily(HopperFamily):
-    name = STREAMED
+    name = "streamed"
     narrowest_phase = 96  # each phase reads all of A, which for fewer columns costs more than copying B
 
     def suits(self) -> bool:
-        p = self.ground.problem
+        p = self.target.problem
         # The library divides k well for all but small outputs, but it would need a copy of a misaligned B.
         most_for_each = 128 * (128 if self.phases else 64)
-        return min(p.m, p.n) <= _FEW_TOKENS or p.m * p.n * p.batch <= most_for_each * self.ground.sm_count
+        return min(p.m, p.n) <= _FEW_TOKENS or p.m * p.n * p.batch <= most_for_each * self.target.sm_count
 
     def tilings(self) -> Iterable[Choice]:
         return promising(self._possible(), self._estimate_us, _HOPELESS)
@@ -51,15 +51,15 @@ class StreamedFamily(HopperFamily):
         return super().macros(choice) | {"OVERLAID": _is_overlaid(choice)}
 
     def features(self) -> tuple[str, ...]:
-        p, phases = self.ground.problem, self.phases or 1
+        p, phases = self.target.problem, self.phases or 1
         blocks = (
             f"(ceil({p.m} / tile_m) * ceil({ceil_div(p.n, phases)} / tile_n) * split * {p.batch * phases})"
         )
-        busiest = f"ceil({blocks} / {self.ground.sm_count}) * (tile_m + tile_n) / split"
+        busiest = f"ceil({blocks} / {self.target.sm_count}) * (tile_m + tile_n) / split"
         return blocks, busiest, "stages * (tile_m + tile_n)", f"{blocks} * stages * tile_m"
 
     def _possible(self) -> Iterator[Choice]:
-        p = self.ground.problem
+        p = self.target.problem
         grain = 64 if p.trans_b == "T" else 8  # a contiguous n is loaded in whole rows of the swizzle
         cols = ceil_div(p.n, self.phases or 1)
         fewest = ceil_div(cols, _WIDEST)
@@ -76,14 +76,14 @@ class StreamedFamily(HopperFamily):
                     break
 
     def _estimate_us(self, choice: Choice) -> float:
-        p, sms = self.ground.problem, self.ground.sm_count
+        p, sms = self.target.problem, self.target.sm_count
         tile_m, tile_n, split = choice["tile_m"], choice["tile_n"], choice["split"]
         blocks = self.tile_count(choice) * split
         steps = ceil_div(p.k, STEP * split)
         waves = ceil_div(blocks, sms * min(4, SHARED_BYTES // _shared_bytes(choice)))
         turns = ceil_div(blocks, sms) * steps
         busy_us = max(
-            1e6 * p.data_bytes / self.ground.roofline.bytes_per_s,
+            1e6 * p.data_bytes / self.target.roofline.bytes_per_s,
             turns * stage_bytes(choice) / 70e3,
             turns * tile_m * max(tile_n, 32) * STEP / 3e6,
             waves * steps / choice["stages"] * 0.8,

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import msgspec
 
 from hotshape.backends.cuda.encoding import GEMM_WORDS, gemm_words, on_device
-from hotshape.backends.cuda.plans import Plan, plan_bytes, rounds_partial_sums, with_binaries
+from hotshape.backends.cuda.migration import migrated
+from hotshape.backends.cuda.plans import Plan, loses_precision, plan_bytes, rounds_partial_sums, with_binaries
 from hotshape.device import Device
 from hotshape.measure.backend import EAGER
 from hotshape.measure.probes import random_probe
@@ -15,8 +16,8 @@ from hotshape.result import Result, TaskResult
 from hotshape.task import Gemm
 from hotshape.workload.token_groups import with_tokens
 
-_FORMAT = 1
-_EAGER_TOO, _ROUNDS_PARTIAL_SUMS = 1, 2
+_FORMAT = 2
+_EAGER_TOO, _ROUNDS_PARTIAL_SUMS, _ROUNDING_ALLOWED = 1, 2, 4
 
 
 def plan_table(result: Result) -> bytes:
@@ -47,8 +48,10 @@ def _records(number: int, model: Device, row: TaskResult, plan: Plan) -> Iterato
     gemm = Gemm(msgspec.convert(row.problem, Problem), msgspec.convert(row.origin, Origin))
     problem = on_device(gemm, int(model.versions["sm_count"]))
     rounds = rounds_partial_sums(plan)
-    flags = _EAGER_TOO * (row.winner.other_regimes.get(EAGER, 1.0) >= 1) | _ROUNDS_PARTIAL_SUMS * rounds
-    words = plan_bytes(plan)
+    flags = _EAGER_TOO * (row.winner.other_regimes.get(EAGER, 1.0) >= 1)
+    flags |= _ROUNDS_PARTIAL_SUMS * loses_precision(plan, problem)
+    flags |= _ROUNDING_ALLOWED * (model.versions.get("reduced_precision") == "true")
+    words = plan_bytes(migrated(plan, problem))
 
     def record(base: list[int], slope: list[int], axis: str, low: int, high: int, deepest: Problem) -> bytes:
         alignments = (problem.align_a, problem.align_b, problem.align_c, problem.align_d)
