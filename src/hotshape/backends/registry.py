@@ -39,20 +39,6 @@ def tables_by_plugin(result: Result) -> dict[Plugin, list[Result]]:
     return grouped
 
 
-def derived_files(result: Result) -> dict[str, bytes | None]:
-    """Every file that any back end derives in a result folder. None says that it must not be there."""
-    files: dict[str, bytes | None] = {name: None for each in BACKENDS for name in plugin(each).file_headers}
-    for each, tables in tables_by_plugin(result).items():
-        files.update(each.derived_files(tables))
-    return files
-
-
-def is_derived(name: str, content: bytes) -> bool:
-    """Whether a file of this name and content is one that `derived_files` may replace or delete."""
-    headers = (plugin(each).file_headers.get(name) for each in BACKENDS)
-    return any(header is not None and content.startswith(header) for header in headers)
-
-
 def worker_specs(backend: str, devices: str | None, options: BackendOptions) -> list[WorkerSpec]:
     """Raises UnavailableError if the hardware found cannot be used, rather than move on to other."""
     if backend == "auto":

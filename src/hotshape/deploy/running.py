@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from hotshape.backends.plugin import Deployment, RunOptions, Variables
-from hotshape.backends.registry import tables_by_plugin
+from hotshape.backends.registry import plugin_of, tables_by_plugin
 from hotshape.backends.usage import Proof
 from hotshape.deploy.counts_folder import counts_folder
 from hotshape.deploy.outputs import RUN_REPORT, WORKLOAD, check_output
@@ -19,8 +19,11 @@ from hotshape.errors import HotshapeError, InputError
 from hotshape.files import StrPath, is_stream, write_whole
 from hotshape.folders import make_folder
 from hotshape.measure.statistics import PairedRounds
+from hotshape.publishing import retire
+from hotshape.result import Result
 from hotshape.settings import parse_size
 from hotshape.store.result_files import JSON_NAME, json_text, read_results
+from hotshape.task import digest
 from hotshape.trial import Comparison
 from hotshape.workload.model import Entry, Workload
 from hotshape.workload.own_format import write_workload
@@ -81,15 +84,20 @@ def run(
                 status, comparison = _compare(words, applied(winners.baseline(aside)), environment, compare)
         elif words:
             status = run_program(words, environment)
-        proof, notices = winners.proof(counters)
-    result = RunResult(
-        status=status, proof=proof, comparison=comparison, has_winners=winners.any, refusals=winners.refusals
-    )
-    with unstoppable(lambda: None):
-        notices += _attempt(_save_misses, folder / MISSES_NAME, proof)
+        with unstoppable(lambda: None):
+            proof, notices = winners.proof(counters)
+            notices += _attempt(winners.retire_wrong, proof, counters)
+            notices += _attempt(_save_misses, folder / MISSES_NAME, proof)
     if report:
         notices += _attempt(_save_report, Path(report), proof, comparison)
-    return msgspec.structs.replace(result, notices=tuple(notices))
+    return RunResult(
+        status=status,
+        proof=proof,
+        comparison=comparison,
+        has_winners=any(row.winner for table in winners.tables for row in table.problems),
+        refusals=winners.refusals,
+        notices=tuple(notices),
+    )
 
 
 def run_environment(
@@ -119,13 +127,14 @@ class _Winners:
 
     def __init__(self, folder: Path, options: RunOptions, warn: Warn | None) -> None:
         self._deployments: list[Deployment] = []
-        self.any = False
+        self._folder = folder
+        self.tables: list[Result] = []
         errors = []
         for plugin, tables in tables_by_plugin(read_results(folder)).items():
             try:
                 if deployment := plugin.deployment(folder, tables, options):
                     self._deployments.append(deployment)
-                    self.any |= any(row.winner for table in tables for row in table.problems)
+                    self.tables += tables
             except HotshapeError as error:
                 errors.append(error)
         if errors and not self._deployments:
@@ -149,6 +158,20 @@ class _Winners:
         proofs = [(each, each.proof(counts)) for each in self._deployments]
         warnings = [warning for each, proof in proofs for warning in each.warnings(proof)]
         return Proof.joined([proof for _, proof in proofs]), warnings
+
+    def retire_wrong(self, proof: Proof, counts: Path) -> list[str]:
+        """Kept counters are read again later, so a mark among them spares the next winner."""
+        wrong = (usage for usage in proof.problems if usage.disagreed)
+        marks = {counts / f"{digest([each.problem, each.disagreed])}.retired": each.problem for each in wrong}
+        calls = {mark: problem for mark, problem in marks.items() if not mark.exists()}
+        said = []
+        for table in self.tables:  # the counters do not say on which kind of device a call ran
+            if rows := [row for call in calls.values() for row in plugin_of(table).rows_run_for(table, call)]:
+                said.append(retire(self._folder, table.devices[0], rows, "run --check found it wrong"))
+        for mark in calls:
+            with contextlib.suppress(OSError):
+                mark.touch()
+        return said
 
 
 def _compare(

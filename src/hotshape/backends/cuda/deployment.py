@@ -21,6 +21,7 @@ from hotshape.folders import held, make_folder
 from hotshape.native.runtime import preload_library
 from hotshape.problem import Problem
 from hotshape.result import Result, TaskResult, gemm_of
+from hotshape.store.result_files import read_results
 from hotshape.task import Gemm, digest
 from hotshape.workload.token_groups import with_tokens
 
@@ -61,9 +62,8 @@ class CudaDeployment:
 
     def __init__(self, folder: Path, tables: Sequence[Result], options: RunOptions) -> None:
         self._options = options
-        table = table_bytes(tables)
         self._library = _library_in(folder.absolute()) if options.lasting else runtime_library()
-        self._table = _table_file(folder.absolute(), table, options.lasting)
+        self._table = _table_file(folder.absolute(), tables, options.lasting)
 
     def environment(self, counts: Path | None) -> Variables:
         limit = self._options.scratch_limit_bytes
@@ -118,12 +118,15 @@ def _library_in(folder: Path) -> Path:
     return folder / LIBRARY_NAME
 
 
-def _table_file(folder: Path, table: bytes, lasting: bool) -> Path:
+def _table_file(folder: Path, tables: Sequence[Result], lasting: bool) -> Path:
     """The folder's own if it can be, since that one loses a winner as soon as the folder does."""
-    path = folder / TABLE_NAME
+    path, table = folder / TABLE_NAME, table_bytes(tables)
     try:
         if not _holds(path, table):
             with held(folder):
+                current = read_results(folder).tables
+                if any(each not in current for each in tables):
+                    raise HotshapeError(f"{folder} has just been rewritten; try again.")
                 _write_ours(path, table, b"hotshape")
     except HotshapeError:
         if lasting:
