@@ -62,6 +62,11 @@ def tune(folder, bench, log, *flags, env=None):
     return done, {(p["m"], p["n"], p["beta_zero"]): p for p in problems}
 
 
+def override_rows(path):
+    lines = [text.strip().split(",") for text in path.read_text().splitlines()[1:]]
+    return [dict(zip(header, row, strict=True)) for header, row in zip(lines[::2], lines[1::2], strict=True)]
+
+
 def winner(problem):
     return problem["winner"] and problem["winner"]["params"]["index"]
 

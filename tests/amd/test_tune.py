@@ -8,13 +8,8 @@ from hotshape.backends.hipblaslt import hardware
 from hotshape.backends.options import BackendOptions
 from hotshape.backends.registry import worker_specs
 from hotshape.errors import UnavailableError
-from tests.amd.support import Bench, is_running, line, path_with, rule, tune, winner
+from tests.amd.support import Bench, is_running, line, override_rows, path_with, rule, tune, winner
 from tests.support.cli import hotshape
-
-
-def override_rows(path):
-    lines = [text.strip().split(",") for text in path.read_text().splitlines()[1:]]
-    return [dict(zip(header, row, strict=True)) for header, row in zip(lines[::2], lines[1::2], strict=True)]
 
 
 @pytest.fixture(scope="module")

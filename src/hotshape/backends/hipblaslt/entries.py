@@ -64,6 +64,12 @@ def settled_winner(table: Result, members: Sequence[TaskResult]) -> Winner | Non
     return winner
 
 
+def unsettled_count(table: Result) -> int:
+    """The entries that have a winner but get no row."""
+    tuned = [members for members in by_entry(table).values() if any(member.winner for member in members)]
+    return sum(settled_winner(table, members) is None for members in tuned)
+
+
 def _is_unaffected(table: Result, member: TaskResult, winner: Winner) -> bool:
     """Whether the solution is the problem's default anyway, or the library refuses it for the problem."""
     if member.default == f"solution {winner.params['index']}":

@@ -10,6 +10,7 @@ from hotshape.device import Device
 from hotshape.result import Result
 
 FILE_NAME = "tuning.txt"
+FILE_NAMES = (FILE_NAME, *(f"tuning.{number}.txt" for number in range(2, 17)))  # one for each kind of device
 VARIABLE = "HIPBLASLT_TUNING_OVERRIDE_FILE"
 _VERSION_PREFIX = "Git Version: "
 _INDENT = "    "

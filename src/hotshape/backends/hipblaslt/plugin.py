@@ -1,12 +1,13 @@
 """AMD GPUs: captured through hipBLASLt's log, and deployed by its override file."""
 
-from collections.abc import Hashable, Sequence
+import contextlib
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import msgspec
 
-from hotshape.backends.hipblaslt import override
+from hotshape.backends.hipblaslt import entries, override
 from hotshape.backends.options import AmdOptions, BackendOptions
 from hotshape.backends.plugin import (
     Captured,
@@ -17,7 +18,6 @@ from hotshape.backends.plugin import (
     RunOptions,
     Variables,
 )
-from hotshape.backends.usage import Proof
 from hotshape.device import Device
 from hotshape.errors import InputError
 from hotshape.problem import Library, Problem
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 class HipblasltPlugin(Plugin):
     export_formats = ("quicktune", "tunableop")
+    file_headers: ClassVar[Mapping[str, bytes]] = dict.fromkeys(override.FILE_NAMES, b"Git Version: ")
 
     def check_options(self, options: BackendOptions, where: str) -> None:
         pass
@@ -61,45 +62,35 @@ class HipblasltPlugin(Plugin):
         libraries = [Library("hipblaslt", str(path), "") for path in ours]
         return Captured(sorted(folder.glob("hipblaslt.*.log")), libraries)
 
+    def derived_files(self, tables: Sequence[Result]) -> dict[str, bytes]:
+        with _readable():
+            texts = dict(zip(override.FILE_NAMES, map(override.override_text, tables), strict=False))
+        return {name: text.encode() for name, text in texts.items() if text}
+
     def notices(self, tables: Sequence[Result]) -> list[str]:
-        return ["No override file was written; `tune` into this folder settles and writes one."]
+        with _readable():
+            count = sum(map(entries.unsettled_count, tables))
+        left_out = f"Override entries whose problems disagree on a solution are left out: {count}"
+        return [f"{left_out}; `tune` into this folder settles them."] if count else []
 
     def shared_entry(self, device: Device, problem: Problem) -> Hashable:
-        from hotshape.backends.hipblaslt.entries import key_of, layout_of
-
-        return key_of(problem, layout_of(device))
+        return entries.key_of(problem, entries.layout_of(device))
 
     def deployment(self, folder: Path, tables: Sequence[Result], options: RunOptions) -> Deployment:
+        from hotshape.backends.hipblaslt.deployment import OverrideDeployment
+
         if options.check:
             raise InputError(f"--check is for NVIDIA GPUs, but {folder} is for AMD's; leave it out.")
-        return _OverrideDeployment(folder, tables[0])
+        with _readable():
+            return OverrideDeployment(folder, tables, options)
 
 
-class _OverrideDeployment:
-    def __init__(self, folder: Path, table: Result) -> None:
-        from hotshape.deploy.amd_run import AmdRun
-
-        self._folder, self._run = folder, AmdRun(folder, table)
-        if refusal := self._run.check():
-            raise InputError(refusal)
-
-    def environment(self, counts: Path | None) -> Variables:
-        return {**self._run.environment(counts), **dict.fromkeys(self._run.unset)}
-
-    def baseline(self, counts: Path) -> Variables:
-        return {**self.environment(counts), override.VARIABLE: None}
-
-    def proof(self, counts: Path) -> Proof:
-        return Proof.of(self._run.counts(counts))
-
-    def warnings(self, proof: Proof) -> list[str]:
-        if not (problems := self._run.unverified(proof.problems)):
-            return []
-        more = f" and {len(problems) - 1:,} more" if problems[1:] else ""
-        return [
-            f"hipBLASLt cannot tell {problems[0].label}{more} from a tuned problem of the same sizes, and "
-            f"may run its winner there UNVERIFIED. Tune again with {self._folder / 'misses.json'} added."
-        ]
+@contextlib.contextmanager
+def _readable() -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, msgspec.ValidationError) as error:
+        raise InputError(f"An AMD row in results.json is damaged ({error!r}); run `tune` again.") from error
 
 
 PLUGIN = HipblasltPlugin("hipblaslt")

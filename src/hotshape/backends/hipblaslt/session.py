@@ -10,8 +10,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from hotshape.backends.hipblaslt import clocks, override
-from hotshape.backends.hipblaslt.deployment import Deployment
 from hotshape.backends.hipblaslt.entries import related_count
+from hotshape.backends.hipblaslt.old_deployment import Deployment
 from hotshape.backends.hipblaslt.program import find_bench
 from hotshape.backends.hipblaslt.runner import Runner
 from hotshape.backends.options import BackendOptions
