@@ -38,6 +38,7 @@ def test_a_real_file_gives_its_known_counts(name, test_data):
     workload = read_workload(test_data / "samples" / name, strict=True)
     assert (len(workload.entries), workload.calls) == PROBLEMS_AND_CALLS[name]
     assert not any(entry.problem.unknown for entry in workload.entries)
+    assert not workload.withheld
 
 
 def test_five_recordings_of_one_program_agree(test_data):

@@ -52,6 +52,16 @@ def test_it_still_rules_out_tuning_and_keeps_problems_apart(read):
     assert b"123" not in msgspec.json.encode([entry.problem.unknown for entry in entries])
 
 
+def test_the_logged_algorithm_stays_as_it_is_since_keys_cover_it(only):
+    algorithm = (
+        "algoId=66 clusterShape=CLUSTER_SHAPE_2x1x1 ctaSwizzling=1 customOption=3 innerShape=MMA16816 "
+        "numSplitsK=2 reductionScheme=REDUCTION_SCHEME_COMPUTE_TYPE schedulingMode=1 "
+        "stages=MATMUL_STAGES_64xAUTO tile=MATMUL_TILE_80x64"
+    )
+    entry = only(re.sub(r"algo=\[.*?\]", f"algo=[{algorithm}]", cublaslt_line(PLAIN)))
+    assert " ".join(map("=".join, entry.origin.algorithm)) == algorithm
+
+
 def test_a_stored_problem_keeps_its_key(read, tmp_path):
     row = {"m": 8, "n": 8, "k": 8, "a_type": "f16", "unknown": [["novel", "7"]]}
     workload = read(json.dumps({"schema": 1, "problems": [row]}))

@@ -14,7 +14,7 @@ from hotshape.problem import Origin, Problem
 
 # In lower case, and split at whatever is not a letter. Taking a word out changes the keys of problems.
 _WORDS = """
-    [a-z] bf tf xf fp fn fnuz ue u?int float (mx|nv)fp invalid true false none unknown undefined default auto
+    [a-z] bf tf xf fp fn fnuz ue u?int float (mx|nv)fp invalid true false none unknown undefined default x?auto
     compute(type)? fast pedantic emulated bfx fixedpoint type scalar vector vec blk outer block scale out
     ([a-e]|dout)scale(mode|pointer)? [a-d]desc ld[a-e]? stride order row col planeoffsetbytes
     batch(ed|mode)? strided pointer(mode)? array host device alpha beta zero trans[a-c] op
@@ -24,7 +24,8 @@ _WORDS = """
     function cublas cublas[sdhcz]?gemm(strided|grouped)?(batched)?(ex)? m?(strided)?(batched|ex)
     cublaslt([a-z]{3})?matmul grouped [hsdcz]?gemmt? rocblas hipblaslt
     algo(id)? dfalt tile stages matmul reduction(scheme)? scheme inplace output numsplitsk customoption
-    cluster(shape)? inner(shape)? shape mma ctaswizzling schedulingmode solution index splitk wgm
+    cluster(shape)? inner(shape)? shape mma ctaswizzling scheduling(mode)? policy load balancing spread
+    solution index splitk wgm
     gradient use scalealpha input type[ab] flags source activation dtype operator not recorded mx(block)?[ab]?
     classic lt cpp mix heuristic all hpl trig rand norm dist unrecognised
 """
