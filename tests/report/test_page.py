@@ -110,4 +110,4 @@ def test_kernel_tune_writes_a_page_with_each_parameters_effect(kernel_output, vi
     page = visit(kernel_output / "twice" / "report.html")
     assert page.locator(".effects h3").all_inner_texts() == ["US"]
     assert {"20", "400"} <= set(page.locator(".effects svg text").all_text_contents())
-    assert page.inner_text(".deploy code") == f"hotshape kernel export {kernel_output} -o include/tuned"
+    assert page.inner_text(".deploy code") == f"hotshape kernel export {kernel_output.name} -o include/tuned"

@@ -39,6 +39,10 @@ def test_what_only_resembles_a_place_stays(text):
     assert without_places(text) == text
 
 
+def test_a_rule_of_slashes_in_quoted_source_takes_no_backtracking():
+    assert without_places("/" * 10**6) == "/" * 10**6
+
+
 @pytest.mark.parametrize("backend", ["cuda", "cpu", "source"])
 def test_no_field_brings_one_into_the_page(tmp_path, monkeypatch, backend):
     monkeypatch.setattr(socket, "gethostname", lambda: "zeus.corp")

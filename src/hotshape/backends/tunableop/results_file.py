@@ -97,7 +97,7 @@ def _withdrawn(build: TorchBuild, folder: Path, table: Result, lines: Collection
             for line, row in served:
                 records = database.task_records(db, table.devices[0].key, row.key)
                 wrong = (r for r in records if isinstance(r, Trial) and r.outcome is Outcome.WRONG)
-                if line.split(",")[2:3] in ([build.solution(trial.candidate)] for trial in wrong):
+                if any(f"{line},".startswith(f"{_key(line)},{build.solution(t.candidate)},") for t in wrong):
                     found[line] = "its solution was found to be wrong"
     return found
 

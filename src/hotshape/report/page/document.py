@@ -13,6 +13,7 @@ from markupsafe import Markup
 import hotshape
 from hotshape.backends.registry import plugin_of
 from hotshape.errors import InputError
+from hotshape.measure.totals import total_speedup
 from hotshape.report import closing, comparison_view
 from hotshape.report.page import commands, facts, pictures, rows
 from hotshape.report.page.redaction import Redactor
@@ -55,13 +56,14 @@ def _context(part: Part, name: str, deadline: float, redactor: Redactor) -> dict
     found = _trace(folder, table, of_kernel, deadline)
     trace = found if isinstance(found, Trace) else None
     model = table.devices[0].model if table.devices else "no device"
+    before_us = sum(row.before_us for row in table.problems)
     return {
         "name": name,
         "table": table,
         "title": f"{folder.resolve().name} on {model}",
         "of_kernel": of_kernel,
-        "before_us": sum(row.before_us for row in table.problems),
-        "after_us": sum(row.after_us for row in table.problems),
+        "before_us": before_us,
+        "after_us": before_us / total_speedup(table.problems)[0],
         "statuses": Counter("interpolated" if row.interpolated else row.status for row in table.problems),
         "winners": sum(row.winner is not None for row in table.problems),
         "caveats": closing.caveats(table),

@@ -12,7 +12,7 @@ _NAME = r"""[^\s/'"`<>()\[\]{},;=*|]"""  # a character of a file's name
 _FOLDER = rf"(?:{_NAME}*|[\w-]+(?: [\w.-]+){{1,2}})/"  # the second form has spaces
 # One slash at the start or after a flag, or two anywhere, since a message may have lost a path's start.
 _PATH = re.compile(
-    rf"(?<!{_NAME})(?:(?<![<*)\]])(?:-[A-Za-z]+|\w+:)?/(?:{_FOLDER})*|{_NAME}*/(?:{_FOLDER})+)({_NAME}+)/?"
+    rf"(?<!{_NAME})(?:(?<![<*)\]])(?:-[A-Za-z]+|\w+:)?/(?:{_FOLDER})*|{_NAME}*/(?:{_FOLDER})+){_NAME}*"
 )
 _HOST = r"(\[[\da-fA-F:]+\]|(?<![\w.-])[\w.-]+)"
 _NOT_A_SOURCE_FILE = r"(?<!\.[ch])(?<!\.cu|\.py)(?<!\.cuh|\.[ch]pp|\.hip)"
@@ -34,7 +34,12 @@ def without_places(text: str) -> str:
         return text
     for pattern in _ADDRESSES:
         text = pattern.sub("[address]", text)
-    return _PATH.sub(lambda path: "…" if path[0].endswith(f"/home/{path[1]}") else f"…/{path[1]}", text)
+    return _PATH.sub(_last_name, text)
+
+
+def _last_name(path: re.Match[str]) -> str:
+    folder, _, name = path[0].rstrip("/").rpartition("/")
+    return path[0] if not name else "…" if folder.endswith("/home") else f"…/{name}"
 
 
 class Redactor:
