@@ -14,7 +14,8 @@ from hotshape.problem import Origin, Problem
 
 # In lower case, and split at whatever is not a letter. Taking a word out changes the keys of problems.
 _WORDS = """
-    [a-z] bf tf xf fp fn fnuz ue u?int float (mx|nv)fp invalid true false none unknown undefined default x?auto
+    [a-z] bf tf xf fp fn fnuz ue u?int float (mx|nv)fp invalid true false none
+    unknown undefined default x?auto
     compute(type)? fast pedantic emulated bfx fixedpoint type scalar vector vec blk outer block scale out
     ([a-e]|dout)scale(mode|pointer)? [a-d]desc ld[a-e]? stride order row col planeoffsetbytes
     batch(ed|mode)? strided pointer(mode)? array host device alpha beta zero trans[a-c] op
