@@ -116,3 +116,11 @@ def test_help_imports_nothing_heavy(arguments):
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"numpy", "rich", "scipy", "sklearn"}
+
+
+def test_a_run_that_measured_nothing_gives_no_speedup_and_fails(tmp_path):
+    shape = ("--shape", "8x2x8", "--dtype", "f32")
+    done = hotshape("tune", *shape, "--backend", "cpu", "--budget", "0.01s", "--out", tmp_path)
+    assert done.returncode == 1
+    assert "×" not in done.stdout
+    assert "No problem was measured" in done.stderr
