@@ -131,7 +131,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
         """A notebook prints it, and the rows may be thousands, with a compiled kernel in each."""
         models = ", ".join(dict.fromkeys(device.model for device in self.devices)) or "no device"
         improved = f"{self.count(Status.IMPROVED):,} of {len(self.problems):,} problems improved"
-        return f"<Result: {self.speedup:.3f}× on {models}, {improved}>"
+        total = f"{self.speedup:.3f}×" if self.measured else "nothing measured"
+        return f"<Result: {total} on {models}, {improved}>"
 
     @property
     def tables(self) -> tuple["Result", ...]:

@@ -117,7 +117,10 @@ def test_cpu_winners_load_before_and_after_resuming(tmp_path):
     # As if it had been tuned on this machine.
     document = json.loads((folder / "results.json").read_text())
     document["devices"][0]["model"] = processor_model()
-    document["devices"][0]["versions"] |= {"compiler": compiler_version(), "vector_bytes": str(vector_unit()[0])}
+    document["devices"][0]["versions"] |= {
+        "compiler": compiler_version(),
+        "vector_bytes": str(vector_unit()[0]),
+    }
     (folder / "results.json").write_text(json.dumps(document))
 
     def hits():
@@ -129,7 +132,9 @@ def test_cpu_winners_load_before_and_after_resuming(tmp_path):
         return table.hits
 
     assert hits() == 2
-    succeeds("tune", "--shape", "8x2x8", "--dtype", "f32", "--backend", "cpu", "--out", folder, "--min-gain", "1e6")
+    succeeds(
+        "tune", "--shape", "8x2x8", "--dtype", "f32", "--backend", "cpu", "--out", folder, "--min-gain", "100"
+    )
     assert len(read_results(folder).problems) == 3
     assert hits() == 2
 

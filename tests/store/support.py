@@ -18,7 +18,9 @@ def tuned(tasks, folder, device, **settings):
     """The run's own result."""
     result = tune(tasks, folder, device, **settings)
     with Store(folder) as store:
-        return publish_run(store, result, earlier_tables(folder), settings.get("min_gain_percent", 1) / 100)[0]
+        return publish_run(store, result, earlier_tables(folder), settings.get("min_gain_percent", 1) / 100)[
+            0
+        ]
 
 
 def deployed(result):

@@ -34,11 +34,11 @@ def test_tuning_only_the_misses_keeps_the_earlier_winners_and_ranges(tmp_path):
 
 
 def test_a_run_on_another_device_keeps_the_gpus_table(tmp_path):
-    first = tuned(layer([8]), tmp_path, gpu())
-    plans = contents(tmp_path)["plans.bin"]
+    tuned(layer([8]), tmp_path, gpu())
+    first, plans = read_results(tmp_path), contents(tmp_path)["plans.bin"]
     second = tuned(layer([8]), tmp_path, Gpu(backend="cpu", device="cpu:0"))
     assert [table.devices[0].backend for table in second.tables] == ["cpu"]
-    assert read_results(tmp_path).tables[1].problems == first.problems
+    assert read_results(tmp_path).tables[1] == first
     assert contents(tmp_path)["plans.bin"] == plans
 
 
@@ -124,13 +124,17 @@ def test_merge_does_not_pool_the_timings_of_two_sources_of_a_family(tmp_path):
 def test_a_winner_that_merge_found_wrong_in_an_older_store_stays_out_under_a_new_method(tmp_path):
     (row,) = tuned(layer([8]), tmp_path, old := gpu(method="1")).problems
     with Store(tmp_path) as store:
-        fast = next(t for t in store.records(old.device.key) if getattr(t, "candidate", None) == row.winner.candidate)
+        fast = next(
+            t for t in store.records(old.device.key) if getattr(t, "candidate", None) == row.winner.candidate
+        )
         store.append(old.device.key, [replace(fast, outcome=Outcome.WRONG, us=None)])
     assert deployed(tuned(layer([8]), tmp_path, gpu(method="2"))) == []
 
 
 def test_amd_misses_are_settled_with_the_earlier_problems_that_share_their_row(tmp_path):
-    bench = amd.Bench(tmp_path / "bin", amd.rule({"M": 100, "beta": 1}, times={"100": 100, "102": 300, "103": 90}))
+    bench = amd.Bench(
+        tmp_path / "bin", amd.rule({"M": 100, "beta": 1}, times={"100": 100, "102": 300, "103": 90})
+    )
     _, first = amd.tune(tmp_path, bench, amd.line(100) + amd.line(200))
     assert [amd.winner(problem) for problem in first.values()] == [102, 102]
     amd.tune(tmp_path, bench, amd.line(100, beta=1) + amd.line(300))
