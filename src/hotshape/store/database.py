@@ -111,6 +111,7 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.folder, self.path = folder, folder / FILE_NAME
         self.notices: list[str] = []
+        self._latest: dict[str, Device] = {}  # the one registered last under each key
         with contextlib.ExitStack() as opened, explained(self.path, InputError):
             check_replaceable(folder)
             opened.enter_context(held(folder))
@@ -134,26 +135,11 @@ class Store:
         self._opened.close()
 
     def register(self, device: Device, tasks: Iterable[Task]) -> None:
-        """The timings of a family whose source has changed move to another key, where they are only hints."""
-        known = {each.key: each for each in self.all_devices()}
         with explained(self.path), self.connection as db:
-            before = families(db, device.key)
-            for family, source in before.items():
-                if device.families.get(family, source) != source:
-                    wrong = [t for t in self._wrong_winners(device.key) if t.candidate.family == family]
-                    db.execute(
-                        "UPDATE records SET device = ? WHERE device = ? AND instr(body, ?)",
-                        (digest([device.key, family, source]), device.key, f'"candidate":[{_text(family)},'),
-                    )
-                    _append(db, device.key, wrong)
-            kind = msgspec.structs.replace(device, families=before | device.families)
-            rows = [(device.key, _text(kind)), (f"{device.key} {device.id}", _text(device))]
-            db.executemany("INSERT OR REPLACE INTO devices VALUES (?, ?)", rows)
+            if self._latest.get(device.key) != device:
+                self._add_device(device)
+                self._latest[device.key] = device
             db.executemany("INSERT OR REPLACE INTO tasks VALUES (?, ?)", ((t.key, _text(t)) for t in tasks))
-            for earlier in () if device.key in known else known.values():
-                if earlier.platform == device.platform and earlier.allows_winners_of(device):
-                    _append(db, device.key, self._wrong_winners(earlier.key))
-            _copy_retirements(db, device)
 
     def all_devices(self) -> list[Device]:
         with explained(self.path, InputError):
@@ -210,6 +196,26 @@ class Store:
             return [_OUTLINES.decode(body) for (body,) in rows]
         except _UNREADABLE:
             return list(decoded(_OUTLINES, (body for (body,) in rows)))
+
+    def _add_device(self, device: Device) -> None:
+        db, known = self.connection, {each.key: each for each in self.all_devices()}
+        before = families(db, device.key)
+        for family, source in before.items():
+            if device.families.get(family, source) != source:
+                # Under another key its records are only hints, but a wrong winner stays wrong.
+                wrong = [t for t in self._wrong_winners(device.key) if t.candidate.family == family]
+                db.execute(
+                    "UPDATE records SET device = ? WHERE device = ? AND instr(body, ?)",
+                    (digest([device.key, family, source]), device.key, f'"candidate":[{_text(family)},'),
+                )
+                _append(db, device.key, wrong)
+        kind = msgspec.structs.replace(device, families=before | device.families)
+        rows = [(device.key, _text(kind)), (f"{device.key} {device.id}", _text(device))]
+        db.executemany("INSERT OR REPLACE INTO devices VALUES (?, ?)", rows)
+        for earlier in () if device.key in known else known.values():
+            if earlier.platform == device.platform and earlier.allows_winners_of(device):
+                _append(db, device.key, self._wrong_winners(earlier.key))
+        _copy_retirements(db, device)
 
     def _containing(self, device_key: str, text: str) -> list[Record]:
         """Far faster than decoding all records."""
