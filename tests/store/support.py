@@ -2,13 +2,15 @@
 
 from msgspec.structs import replace
 
+from hotshape.backends.cuda.algorithm import Algorithm
+from hotshape.backends.cuda.plans import library_step
 from hotshape.carry_over import earlier_tables, publish_run
 from hotshape.store.database import Store
 from tests.ranges.support import Gpu, tune
 
 
 def gpu(*arguments, model="simulated", families=None, wrong=(), **versions):
-    made = Gpu(*arguments, wrong=wrong)
+    made = Gpu(*arguments, wrong=wrong, step=library_step(Algorithm(21), alignment=16))
     versions = {"cublaslt": "130100", "sm_count": "4", **versions}
     made.device = replace(made.device, model=model, versions=versions, families=families or {})
     return made

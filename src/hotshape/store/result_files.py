@@ -27,6 +27,7 @@ _SIGNATURES = {
     ".html": rb"(?s)\s*<!doctype html>.{0,600}<title>hotshape: ",
 }
 _HEAD_BYTES = 2**14
+_NESTED = {list, tuple, dict}  # fields that fit no cell
 
 
 def json_text(document: dict[str, Any]) -> str:
@@ -156,9 +157,7 @@ def read_all_results(path: Path) -> dict[Path, Result]:
 
 
 def _csv_row(result: TaskResult) -> dict[str, Any]:
-    row = {
-        name: value for name, value in result.problem.items() if not isinstance(value, list | tuple | dict)
-    }
+    row = {name: value for name, value in result.problem.items() if type(value) not in _NESTED}
     for name in ("calls", "share", "status", "default_us", "tuned_us", "speedup"):
         row[name] = getattr(result, name)
     row["speedup_low"], row["speedup_high"] = result.speedup_ci or (None, None)
