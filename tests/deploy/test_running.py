@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import struct
 import subprocess
 import sys
 
@@ -65,7 +66,14 @@ def test_a_stale_table_never_serves(tuned, tmp_path):
     assert with_printed_variables(variables, "one") == "one: default\n"
 
 
-def test_nor_does_it_while_another_run_holds_the_folder(tuned):
+def test_a_table_in_an_earlier_format_is_left_for_the_library_that_was_printed_with_it(tuned):
+    (tuned / "plans.bin").write_bytes(earlier := struct.pack("8sq", b"hotshape", 1))
+    assert hits(tuned, "one") == 1
+    assert (tuned / "plans.bin").read_bytes() == earlier
+    assert with_printed_variables(package.run_environment(tuned), "one") == "one: tuned\n"
+
+
+def test_a_stale_table_does_not_serve_while_another_run_holds_the_folder(tuned):
     package.run_environment(tuned)
     winners(tuned, [problem(n=9)])
     with held(tuned):

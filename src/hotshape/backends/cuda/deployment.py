@@ -28,6 +28,7 @@ from hotshape.workload.token_groups import with_tokens
 TABLE_NAME = "plans.bin"
 LIBRARY_NAME = "libhotshape.so"
 _CHECKED_HITS = 3
+_HEADER_BYTES = 16  # of a table: its magic and its format
 _OUR_LIBRARY = re.compile(r"libhotshape(-[0-9a-f]+)?\.so")
 _SEPARATORS = re.compile(r"[\s:]")  # LD_PRELOAD is split at these, and has no way to escape them
 
@@ -123,6 +124,8 @@ def _table_file(folder: Path, tables: Sequence[Result], lasting: bool) -> Path:
     path, table = folder / TABLE_NAME, table_bytes(tables)
     try:
         if not _holds(path, table):
+            if not lasting and path.is_file() and _content(path)[:_HEADER_BYTES] != table[:_HEADER_BYTES]:
+                raise HotshapeError(f"{path} serves variables that another release printed.")
             with held(folder):
                 current = read_results(folder).tables
                 if any(each not in current for each in tables):
