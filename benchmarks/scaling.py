@@ -37,7 +37,7 @@ from hotshape.workload.reading import read_workload
 from tests.support.simulation import SimulatedBackend, simulate
 from tests.support.simulation import task as simulated_task
 
-TARGETS = {8: 0.9, 64: 0.8}
+TARGETS = {8: 0.9, 64: 0.85}
 PROBLEMS, TRIALS_EACH = 10_000, 100
 
 

@@ -71,7 +71,7 @@ def test_a_pass_says_when_its_devices_are_lost(session_of):
             self._post(device, Lost("It fell off the bus."))
 
     with session_of(Failing([Slope()])) as session:
-        assert session.confirm([Check(task("a"), x(0))], *session.open()) == ({}, Stop.DEVICES_LOST)
+        assert session.confirm([Check(task("a"), x(0))], *session.await_device()) == ({}, Stop.DEVICES_LOST)
         assert session.left_s == 0
 
 
@@ -79,7 +79,7 @@ def test_given_candidates_are_judged_once(session_of):
     backend, checks = Slope(), [Check(task("a"), each) for each in (x(0), x(1), x(20), DEFAULT)]
     backend.wrong = {1}
     with session_of(pool := Recording([backend])) as session:
-        answers, stop = session.confirm(checks, *session.open(), rounds=6)
+        answers, stop = session.confirm(checks, *session.await_device(), rounds=6)
         jobs = len(pool.jobs)
         assert session.confirm(checks, *session.devices) == (answers, stop)
     fast, wrong, slow, default = (answers[check.key] for check in checks)
@@ -107,7 +107,7 @@ def test_a_back_end_that_starts_a_process_for_each_call_gets_many_checks_at_once
     backend, checks = Batched(), [Check(task(str(n)), x(0)) for n in range(20)]
     backend.device = replace(backend.device, startup_s=1.0)
     with session_of(VirtualPool([backend])) as session:
-        timings = session.race(checks, *session.open(), rounds=3).answers
+        timings = session.race(checks, *session.await_device(), rounds=3).answers
         verdicts = session.confirm(checks, *session.devices).answers
     assert timings.pop(checks[3].key).outcome is verdicts.pop(checks[3].key).outcome is Outcome.UNSUPPORTED
     assert [each.speedup for each in timings.values()] == pytest.approx([100 / 55] * 19, rel=0.02)

@@ -160,8 +160,8 @@ class Session:
             most_s = max(0.0, _MOST_KEPT_BACK * (self.settings.budget_s - self.elapsed_s))
             self._rows, self._kept_back_s = problems, _CLOSING_S + min(_ROW_S * problems, most_s)
 
-    def open(self) -> list[Device]:
-        """Wait for the first device; there is none if the time ends first or the run is interrupted."""
+    def await_device(self) -> list[Device]:
+        """Returns `devices` once the first is ready, or none if the time ends or the run is interrupted."""
         self._pass(lambda device: None, None, awaits_devices=lambda: not self._teams)
         return self.devices
 

@@ -103,6 +103,9 @@ def _shared_out(weights: dict[int, float], own_us: float) -> Iterator[tuple[int,
 
 
 def _stands_out(tokens: int, weights: dict[int, float]) -> bool:
-    """Among close neighbours of like weight it does not: the next run will have the counts between them."""
+    """Whether a count is isolated, or twice as heavy as is usual in its band.
+
+    Close counts of like weight are better served by one range, which also covers those between them.
+    """
     alone = not any(0 < abs(other - tokens) < _SMALLEST_TILE for other in weights)
     return alone or weights[tokens] >= 2 * statistics.median(weights.values())

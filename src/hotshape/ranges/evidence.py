@@ -29,11 +29,11 @@ class Evidence:
         self._gain = 1 - 1 / row.speedup
         problem = band.gemm.problem
         self._name = digest([group_key(problem), self.candidate])
-        # There the count is a length in memory, whose alignment decides which kernels may run.
+        # In these cases the count is a length in memory, whose alignment decides which kernels may run.
         self._alignment_matters = band.axis == "k" or problem.trans_b == "T"
 
     def check_task(self, tokens: int) -> Task:
-        """Its key holds the candidate, so a new winner is checked anew. Having no kind, it advises nobody."""
+        """Its key names the candidate, so a new winner is checked anew. With no kind, it gives no advice."""
         task = self.band.task_at(tokens)
         return replace(task, key=f"{self._name} {tokens} {task.key}", kind="")
 
@@ -95,7 +95,7 @@ class Evidence:
         low, high = run[0], run[-1]
         margin = max(1, (high - low) // 4)
         kinds = [range(low + margin, high - margin + 1)]
-        if self._alignment_matters:
+        if self._alignment_matters:  # an odd count, and a multiple of _ALIGNED
             kinds += [range(low | 1, high + 1, 2), range(low + -low % _ALIGNED, high + 1, _ALIGNED)]
         lacking: list[int] = []
         for kind in kinds:
@@ -108,6 +108,6 @@ class Evidence:
         """Halve the gap between a win and a loss to find the range's end, or between two wins to test it."""
         for low, high in itertools.pairwise(sorted(self.points)):
             inside, wins = self._between(low, high), self._won(low) + self._won(high)
-            weight, limit = sum(inside.values()), (0, _MOST_POINTS, _ENOUGH_POINTS)[wins]
-            if len(self.points) < limit and weight >= _LEAST_GAP * self.band.weight:
+            weight, limit = sum(inside.values()), _ENOUGH_POINTS if wins == 2 else _MOST_POINTS
+            if wins and len(self.points) < limit and weight >= _LEAST_GAP * self.band.weight:
                 yield weight * (_REFINING_WORTH if wins == 2 else 0.5), [weighted_median(inside)]

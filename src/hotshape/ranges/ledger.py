@@ -39,7 +39,7 @@ class Ledger:
         self._rows |= {row.key: row for row in table.problems if row.key not in self.evidence}
 
     def find_winners(self, searched: Sequence[Task]) -> None:
-        """Those to check. Earlier runs' work counts even if this one has no time for more."""
+        """Find the winners to check. Earlier runs' work counts even if this one has no time for more."""
         self._rows |= self._recalled([task for task in searched if task.key not in self._rows])
         may_serve = plugin(self._device.backend).may_serve_a_range
         stored_checks = defaultdict(list)
@@ -59,8 +59,8 @@ class Ledger:
         # A round that the budget cuts short leaves ranges half checked, so each aims at half of the time.
         count = _FIRST_CHECKS if self._checks_per_s is None else self._checks_per_s * budget_s / 2
         wanted: list[tuple[Evidence, int, Check]] = []
-        wishes = [(*evidence.wanted(), evidence) for evidence in self.evidence.values()]
-        for _, counts, evidence in sorted(wishes, key=lambda wish: -wish[0]):
+        offers = [(*evidence.wanted(), evidence) for evidence in self.evidence.values()]
+        for _, counts, evidence in sorted(offers, key=lambda offer: -offer[0]):
             if len(wanted) < max(count, 1):
                 wanted += [(evidence, t, Check(evidence.check_task(t), evidence.candidate)) for t in counts]
         if not wanted:

@@ -16,7 +16,7 @@ _SHORTEST_PASS_S = 0.5
 
 def find_bands(session: Session, tasks: Sequence[Task]) -> list[Band]:
     """None unless a weight has many token counts, and the first device to open can serve ranges."""
-    if (groups := crowded_groups(tasks)) and (devices := session.open()):
+    if (groups := crowded_groups(tasks)) and (devices := session.await_device()):
         return bands_of(groups, tasks, devices[0].floor_us) if plugin(devices[0].backend).token_ranges else []
     return []
 

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from hotshape.backends.registry import plugin
 from hotshape.device import Device
-from hotshape.measure.totals import total_speedup
 from hotshape.ranges.bands import Band
 from hotshape.ranges.evidence import Evidence
 from hotshape.result import Status, TaskResult, TokenRange
@@ -43,9 +42,6 @@ def band_rows(
             nearest = points[min(timed, key=lambda t: abs(t - tokens))] if timed else None
             estimated_us = floor_us * _slowness(nearest) if nearest and floor_us else None
             yield replace(blank, status=status, reason=reason, floor_us=floor_us, estimated_us=estimated_us)
-
-
-totals = total_speedup
 
 
 def _slowness(row: TaskResult) -> float:

@@ -12,7 +12,7 @@ _ROWS = 40
 _REASONS = 8
 
 
-class State(enum.StrEnum):
+class RecheckState(enum.StrEnum):
     HOLDS = "holds"  # correct, and faster than the default beyond noise
     NO_GAIN = "no_gain"
     SLOWER = "slower"
@@ -26,7 +26,7 @@ class Recheck(msgspec.Struct, frozen=True, kw_only=True):
     key: str
     label: str
     share: float | None
-    state: State
+    state: RecheckState
     reason: str = ""
     stored_speedup: float | None
     speedup: float | None = None
@@ -38,7 +38,7 @@ class Recheck(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def fine(self) -> bool:
-        return self.state in (State.HOLDS, State.DEFAULT)
+        return self.state in (RecheckState.HOLDS, RecheckState.DEFAULT)
 
 
 class Rechecked(msgspec.Struct, frozen=True, kw_only=True):
@@ -94,7 +94,7 @@ def _lines(found: Rechecked, ranked: list[Recheck]) -> list[str]:
         lines.append(
             f"{count:,} problems (≈) are judged by the token counts at which their range was measured."
         )
-    if winners := [each for each in ranked if each.state is not State.DEFAULT]:
+    if winners := [each for each in ranked if each.state is not RecheckState.DEFAULT]:
         holding = sum(each.fine for each in winners)
         where = f" on {found.device.model}" if found.device else ""
         lines.append(f"Winners that hold{where}: {holding:,} of {len(winners):,}.")
@@ -106,7 +106,7 @@ def _lines(found: Rechecked, ranked: list[Recheck]) -> list[str]:
         )
         if not all(each.speedup for each in ranked):
             lines.append("Winners that have no new time count at 1.0 in that.")
-    if any(each.state is State.WRONG for each in ranked):
+    if any(each.state is RecheckState.WRONG for each in ranked):
         outcome = found.retired or f"Do not deploy {found.folder}."
         lines.append(f"A kernel gives WRONG answers here. {outcome}")
     return lines

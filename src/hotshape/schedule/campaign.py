@@ -154,7 +154,7 @@ class Campaign:
             if self._baseline_jobs_out:
                 return None
             self._select()
-        # One task's finish cannot be shared out, so the longest one bounds the reserve too.
+        # A finish may have only one device, so the reserve is at least the longest one.
         costs_s = self._finish_costs_s.values()
         spare_s = remaining_s - _RESERVE_FACTOR * max(sum(costs_s) / devices, max(costs_s, default=0.0))
         if self.phase == "searching":

@@ -22,7 +22,7 @@ FEWEST_CALLS = 40
 
 
 def affordable_effort(baseline: Baseline, allowance_s: float) -> Effort:
-    # Verification and the other regimes cost the same at any effort, and would be wasted on a hasty race.
+    # Verification and the other regimes cost the same at any effort, so the rounds get half as much again.
     allowance_s = max(allowance_s, 1.5 * (baseline.verify_s + baseline.other_regimes_s))
     return next((e for e in _EFFORTS if e.cost_s(baseline, e.finalists) <= allowance_s), _EFFORTS[-1])
 

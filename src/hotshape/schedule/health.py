@@ -7,7 +7,7 @@ from hotshape.trial import Baseline, Drift, Outcome, Record, Trial
 
 _FATAL = (Outcome.CRASHED, Outcome.TIMED_OUT)
 _DOUBTFUL_FROM = 2  # failures in a row that no candidate explains
-_FEWEST = 6  # troubles of one kind, before they say anything
+_FEWEST = 6  # troubles of one kind, before a device is judged by them
 _LEAST_RATE = 0.2  # for each job
 _EXCESS = 4  # times the rate of its equals
 _MEMORY = 200  # jobs, after which the past counts half

@@ -43,11 +43,11 @@ class _Member:
         self.pause_s = _FIRST_PAUSE_S
         self.back_at_s = math.inf  # when it is tried again
         self.broken = False
-        self.on_probation = False  # its one job is a default that works elsewhere, and counts for nothing
+        self.on_probation = False  # it is tested on a default that works elsewhere; no result is kept
 
 
 class Team:
-    """The last device of a team is named for its faults but kept, since nothing could take its place."""
+    """A faulty or busy device is set aside, unless it is the last: that one only gets a warning."""
 
     def __init__(self, device: Device, now: Callable[[], float], notice: Callable[[str], None]) -> None:
         self.device = device
@@ -71,7 +71,7 @@ class Team:
     def join(self, name: str, device: Device) -> None:
         self.devices[name], self._members[name] = device, _Member()
         for other, member in self._working.items():
-            if member.complaint:  # it was kept only for being the last
+            if member.complaint:  # it could not be set aside while it was the only one
                 self._set_aside(other, member.complaint)
 
     def leave(self, name: str) -> None:

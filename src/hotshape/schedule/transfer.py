@@ -25,7 +25,7 @@ class _Donor:
         times = {
             trial.candidate: trial.relative_time or math.inf
             for trial in trials
-            if trial.outcome is not Outcome.UNSUPPORTED  # which says nothing about another shape
+            if trial.outcome is not Outcome.UNSUPPORTED  # it may still suit another shape
         }
         if winner:  # it was confirmed, where the fastest in screening may only have been lucky
             times[winner] = 0.999 * min([1.0, *times.values()])
@@ -36,7 +36,9 @@ class Transfer:
     def __init__(self) -> None:
         self._earlier: dict[str, list[_Donor]] = defaultdict(list)  # these two by kind
         self._current: dict[str, dict[str, TaskState]] = defaultdict(dict)
-        self._snapshots: dict[str, tuple[int, float, _Donor]] = {}  # with the trials and the best of then
+        self._snapshots: dict[
+            str, tuple[int, float, _Donor]
+        ] = {}  # each with its task's trial count and best time
         self._advised: dict[str, tuple[int, list[_Donor]]] = {}
 
     def remember(self, experiences: Iterable[Experience]) -> bool:
@@ -69,7 +71,7 @@ class Transfer:
         if len(state.trials) < _GROWTH * trials:
             return
         others = (other for other in self._current[_kind(task)].values() if other is not state)
-        # Of equals, this run's come first, and then the latest.
+        # Among donors at the same distance, this run's come first, and then the latest.
         sources: list[TaskState | _Donor] = [*others, *reversed(self._earlier[_kind(task)])]
         nearest = heapq.nsmallest(_DONORS, sources, key=lambda source: _distance(task, source.task))
         donors = [self._snapshot(each) if isinstance(each, TaskState) else each for each in nearest]

@@ -9,7 +9,7 @@ from hotshape.backends.registry import plugin_of
 from hotshape.job import Check, Timing
 from hotshape.measure.backend import EAGER
 from hotshape.measure.totals import total_speedup
-from hotshape.report.recheck import Recheck, State
+from hotshape.report.recheck import Recheck, RecheckState
 from hotshape.result import Result, Status, TaskResult, gemm_of
 from hotshape.schedule.checks import Answer, Answers
 from hotshape.space import DEFAULT
@@ -17,7 +17,14 @@ from hotshape.task import Gemm, Task
 from hotshape.trial import Outcome, Trial, Verdict
 from hotshape.workload.token_groups import group_key, token_axis, with_tokens
 
-_BEST_FIRST = (State.HOLDS, State.NO_GAIN, State.NOT_CHECKED, State.SLOWER, State.FAILED, State.WRONG)
+_BEST_FIRST = (
+    RecheckState.HOLDS,
+    RecheckState.NO_GAIN,
+    RecheckState.NOT_CHECKED,
+    RecheckState.SLOWER,
+    RecheckState.FAILED,
+    RecheckState.WRONG,
+)
 
 
 class Checklist:
@@ -51,7 +58,7 @@ class Checklist:
             at = {t: _finding(row, answers.get(each.key)) for t, each in self._spans[row.key].items()}
             above = bisect.bisect(counts := sorted(at), _tokens(row))
             # A winner that fails at one count may fail at any that was not measured.
-            faults = [t for t in counts if at[t].state in (State.WRONG, State.FAILED)]
+            faults = [t for t in counts if at[t].state in (RecheckState.WRONG, RecheckState.FAILED)]
             worst = max(
                 faults or counts[max(0, above - 1) : above + 1],
                 key=lambda t: (_BEST_FIRST.index(at[t].state), -(at[t].speedup or 0.0)),
@@ -106,24 +113,28 @@ def _place(row: TaskResult, tokens: int) -> object:
 
 def _finding(row: TaskResult, answer: Answer | None) -> Recheck:
     found = Recheck(
-        key=row.key, label=row.label, share=row.share, state=State.NOT_CHECKED, stored_speedup=row.speedup
+        key=row.key,
+        label=row.label,
+        share=row.share,
+        state=RecheckState.NOT_CHECKED,
+        stored_speedup=row.speedup,
     )
     if answer is None:
         return replace(found, reason="the run ended before its turn")
     assert not isinstance(answer, Timing)
     if isinstance(answer, Trial):
         if answer.outcome is Outcome.WRONG and answer.candidate != DEFAULT:
-            return replace(found, state=State.WRONG, reason=answer.reason)
+            return replace(found, state=RecheckState.WRONG, reason=answer.reason)
         cause = (
             "the default cannot be timed" if answer.candidate == DEFAULT else answer.outcome.replace("_", " ")
         )
-        return replace(found, state=State.FAILED, reason=f"{cause}: {answer.reason}")
+        return replace(found, state=RecheckState.FAILED, reason=f"{cause}: {answer.reason}")
     if not answer.verification.passed:
         reason = f"the default fails verification: {answer.verification.reason}"
-        return replace(found, state=State.WRONG, reason=reason)
+        return replace(found, state=RecheckState.WRONG, reason=reason)
     if not answer.comparison:
         reason = "it has no winner, and passes"
-        return replace(found, state=State.DEFAULT, default_us=answer.default_us, reason=reason)
+        return replace(found, state=RecheckState.DEFAULT, default_us=answer.default_us, reason=reason)
     state, reason = _judgement(row, answer)
     return replace(
         found,
@@ -137,15 +148,25 @@ def _finding(row: TaskResult, answer: Answer | None) -> Recheck:
     )
 
 
-def _judgement(row: TaskResult, verdict: Verdict) -> tuple[State, str]:
+def _judgement(row: TaskResult, verdict: Verdict) -> tuple[RecheckState, str]:
     assert verdict.comparison and row.winner
     low, high = verdict.comparison.speedup_ci
     if row.status is not Status.IMPROVED:
-        return State.HOLDS, "it is correct; it shares an override entry, and no gain was claimed for it"
+        return (
+            RecheckState.HOLDS,
+            "it is correct; it shares an override entry, and no gain was claimed for it",
+        )
     if high < 1:
-        return State.SLOWER, "the default is faster"
+        return RecheckState.SLOWER, "the default is faster"
     for regime, comparison in verdict.other_regimes.items():
         only_in_graphs = regime == EAGER and row.winner.other_regimes.get(EAGER, 1.0) < 1
         if comparison.speedup_ci[1] < 1 and not only_in_graphs:
-            return State.SLOWER, f"in the {regime} regime it has {comparison.speedup:.3f} times the speed"
-    return (State.HOLDS, "") if low > 1 else (State.NO_GAIN, "it is correct, but not clearly faster")
+            return (
+                RecheckState.SLOWER,
+                f"in the {regime} regime it has {comparison.speedup:.3f} times the speed",
+            )
+    return (
+        (RecheckState.HOLDS, "")
+        if low > 1
+        else (RecheckState.NO_GAIN, "it is correct, but not clearly faster")
+    )

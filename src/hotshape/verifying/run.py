@@ -19,7 +19,7 @@ from hotshape.files import StrPath, as_paths
 from hotshape.job import WorkerSpec
 from hotshape.publishing import retire
 from hotshape.report.progress import PlainProgress
-from hotshape.report.recheck import Rechecked, State
+from hotshape.report.recheck import Rechecked, RecheckState
 from hotshape.report.terminal import differences
 from hotshape.result import Result
 from hotshape.schedule.checks import Answers
@@ -83,7 +83,7 @@ def recheck(
     answers: Answers = {}
     table, changed = result.tables[0], {}
     with Session(pool, None, settings, started=pool.now(), progress=display) as session:
-        if device := next(iter(session.open()), None):
+        if device := next(iter(session.await_device()), None):
             table = _table_for(device, result)
             if changed := device.differences_from(table.devices[0]):
                 session.notice(
@@ -117,7 +117,7 @@ def retire_wrong(folder: Path, result: Result, found: Rechecked) -> Rechecked:
     if not found.device:
         return found
     table = _table_for(found.device, result)
-    keys = {each.key for each in found.problems if each.state is State.WRONG}
+    keys = {each.key for each in found.problems if each.state is RecheckState.WRONG}
     wrong = [row for row in table.problems if row.key in keys and row.winner]
     if not wrong or found.device.platform != table.devices[0].platform:
         return found

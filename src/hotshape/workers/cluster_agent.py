@@ -28,7 +28,7 @@ _SOURCES = (".py", ".c", ".h", ".cu", ".cuh")
 _VISIBILITY = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 
 
-class Offer(msgspec.Struct, frozen=True):
+class MachineOffer(msgspec.Struct, frozen=True):
     host: str
     view: str  # equal for two Dask workers of a host to which a device's id means the same device
     resource: str = ""
@@ -63,16 +63,16 @@ def build() -> str:
 async def offer(finder: str, arguments: bytes, dask_worker: Any) -> bytes:
     """`finder` is "module:name", and returns the WorkerSpecs of this machine for the JSON `arguments`."""
     view = digest([[os.environ.get(name) for name in _VISIBILITY], sorted(os.sched_getaffinity(0))])
-    found = Offer(socket.gethostname(), view)
+    found = MachineOffer(socket.gethostname(), view)
     resources = dask_worker.state.total_resources
     resource = next((name for name in RESOURCES if resources.get(name, 0) >= 1), None)
     try:
         if resource is None:
             raise HotshapeError("it offers no device; start it with --resources device=1")
         specs = await asyncio.to_thread(lambda: named(finder)(**msgspec.json.decode(arguments)))
-        found = Offer(found.host, view, resource, int(resources[resource]), tuple(specs))
+        found = MachineOffer(found.host, view, resource, int(resources[resource]), tuple(specs))
     except HotshapeError as error:
-        found = Offer(found.host, view, refusal=str(error))
+        found = MachineOffer(found.host, view, refusal=str(error))
     return msgspec.json.encode(found)
 
 

@@ -128,7 +128,7 @@ class DaskPool:
             try:
                 offer = await self._offer(address)
             except Exception as error:
-                offer = agent.Offer("", "", refusal=f"hotshape cannot run there ({_told(error)})")
+                offer = agent.MachineOffer("", "", refusal=f"hotshape cannot run there ({_told(error)})")
             free = [spec for spec in offer.specs if (offer.host, offer.view, spec.device) not in self._names]
             if not free:
                 reason = offer.refusal or "other Dask workers on its machine have all its devices"
@@ -146,14 +146,16 @@ class DaskPool:
         finally:
             self._names = {place: name for place, name in self._names.items() if name not in names}
 
-    async def _offer(self, address: str) -> agent.Offer:
+    async def _offer(self, address: str) -> agent.MachineOffer:
         theirs, ours = await self._call(address, agent.build), agent.build()
         if theirs != ours:
-            return agent.Offer("", "", refusal=f"it has hotshape {theirs}; install {ours} there, as here")
+            return agent.MachineOffer(
+                "", "", refusal=f"it has hotshape {theirs}; install {ours} there, as here"
+            )
         answer = await self._call(address, agent.offer, *self._request, timeout_s=_OFFERING_S)
-        return msgspec.json.decode(answer, type=agent.Offer)
+        return msgspec.json.decode(answer, type=agent.MachineOffer)
 
-    def _name(self, offer: agent.Offer, spec: WorkerSpec) -> str:
+    def _name(self, offer: agent.MachineOffer, spec: WorkerSpec) -> str:
         hosts = (f"{offer.host}.{n}" if n > 1 else offer.host for n in itertools.count(1))
         name = next(name for host in hosts if (name := f"{host}/{spec.device}") not in self._names.values())
         self._names[offer.host, offer.view, spec.device] = name

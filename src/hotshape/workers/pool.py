@@ -34,7 +34,7 @@ class Pool(Protocol):
         """Stop all work at once. `poll` still returns what had arrived."""
 
 
-class Runner(Protocol[JobT]):
+class JobRunner(Protocol[JobT]):
     """What works through one device's jobs; `Supervisor` has the contract."""
 
     def start(self) -> Device: ...
@@ -58,7 +58,7 @@ def drain(events: "queue.SimpleQueue[tuple[str, Event]]", timeout_s: float) -> l
 class RunnerPool(Generic[JobT]):
     """A thread for each runner, and one queue for all their events."""
 
-    def __init__(self, runners: Mapping[str, Runner[JobT]]) -> None:
+    def __init__(self, runners: Mapping[str, JobRunner[JobT]]) -> None:
         self._runners = runners
         self._events: queue.SimpleQueue[tuple[str, Event]] = queue.SimpleQueue()
         self._jobs: dict[str, queue.SimpleQueue[JobT | None]] = {
@@ -93,7 +93,7 @@ class RunnerPool(Generic[JobT]):
         for thread in self._threads:
             thread.join(timeout=max(0.0, deadline - time.monotonic()))
 
-    def _drive(self, device: str, runner: Runner[JobT]) -> None:
+    def _drive(self, device: str, runner: JobRunner[JobT]) -> None:
         try:
             self._events.put((device, Ready(runner.start())))
             while (job := self._jobs[device].get()) is not None:

@@ -19,7 +19,7 @@ from hotshape.space import Config, Value
 SCHEMA = 1
 
 
-class Run(msgspec.Struct, frozen=True, kw_only=True):
+class ReplayRun(msgspec.Struct, frozen=True, kw_only=True):
     seed: int
     # The best is the one that looked fastest, and is judged by its recorded time.
     fraction_of_optimum: float
@@ -34,7 +34,7 @@ class Replay(msgspec.Struct, frozen=True, kw_only=True):
     configurations: int
     optimum_us: float
     fraction_of_optimum: float  # the mean over the runs
-    runs: list[Run]
+    runs: list[ReplayRun]
 
     def to_json(self) -> dict[str, Any]:
         return {"schema": SCHEMA, **msgspec.to_builtins(self)}
@@ -107,7 +107,7 @@ def play(
     max_fevals: int,
     noise: float = 0.0,
     budget_s: float | None = None,
-) -> Run:
+) -> ReplayRun:
     """Costs are told to the strategy only under a budget; without one, every evaluation costs the same."""
     rng, cost_s = random.Random(seed), 0.0
     seen: dict[Config, float] = {}
@@ -119,7 +119,7 @@ def play(
         cost_s += entry.cost_s
     best = min(seen, key=seen.__getitem__)
     best_us = recording.entries[best].us
-    return Run(
+    return ReplayRun(
         seed=seed,
         fraction_of_optimum=recording.best_us / best_us if best_us else 0.0,
         best=dict(zip(recording.names, best, strict=True)) if best_us else None,
