@@ -4,12 +4,14 @@ import re
 import shutil
 
 import pytest
+from msgspec.structs import replace
 
 from hotshape.backends.exporting import ExportOptions
 from hotshape.deploy.export import export
 from hotshape.errors import InputError
 from hotshape.problem import Problem
 from hotshape.store.database import Store
+from hotshape.store.result_files import json_text, read_results
 from hotshape.trial import Outcome, Trial
 from hotshape.workload.reading import read_workload
 from tests.export.support import H100, save_result, tuned
@@ -194,6 +196,21 @@ def test_validators_and_gpus_are_asked_of_the_applications_pytorch(tmp_path):
         "export", folder, "--format", "tunableop", "-o", tmp_path / "x.csv", "--python", "/no/python"
     )
     assert done.returncode == 2 and "--validators" in done.stderr
+
+
+def test_the_gpus_table_is_found_among_others(tmp_path):
+    exported(tmp_path, [tuned(linear(64), plan())])
+    gpu = read_results(tmp_path / "tuned")
+    cpu, other = (replace(gpu, devices=(replace(H100, backend=b, model="X"),)) for b in ("cpu", "cuda"))
+
+    def rows(*tables, **options):
+        (tmp_path / "tuned/results.json").write_text(json_text(replace(cpu, other_models=tables).to_json()))
+        options = ExportOptions(validators=tmp_path / "given.csv", risk_unwritten_output=True, **options)
+        return export(tmp_path / "tuned", "tunableop", tmp_path / "new.csv", options).summary[0]
+
+    assert "1 row" in rows(gpu) and "1 row" in rows(other, gpu, model=H100.model)
+    with pytest.raises(InputError, match="--model"):
+        rows(other, gpu)
 
 
 @pytest.mark.parametrize(("name", "message"), [("quicktune", "from the cuda back end"), ("pdf", "no format")])

@@ -1,6 +1,7 @@
 """When report.html is written, what it survives, and the numbers behind its pictures."""
 
 import json
+import re
 
 import pytest
 from msgspec.structs import replace
@@ -95,6 +96,7 @@ def test_the_page_says_what_it_cannot_show(tmp_path, trouble):
     text = (tmp_path / "page.html").read_text()
     assert "seconds of search" not in text
     assert ("was interrupted" if trouble == "no device" else "Not drawn") in text
+    assert bool(re.search(r"\d\.\d{3}×|95% interval \d", text)) == (trouble != "no device")
 
 
 @pytest.mark.parametrize(

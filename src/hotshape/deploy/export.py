@@ -19,13 +19,15 @@ def export(folder: Path, format_name: str, path: Path, options: ExportOptions) -
     if not (backends := [name for name, formats in offers.items() if format_name in formats]):
         known = sorted({name for formats in offers.values() for name in formats})
         raise InputError(f"There is no format {format_name!r}; choose from {', '.join(known)}.")
-    table = _table(read_results(folder), options.model)
-    plugin = registry.plugin_of(table)
-    if format_name not in plugin.export_formats:
-        found = f"is from the {plugin.name} back end" if table.devices else "has no measurements"
+    offered = registry.tables_by_plugin(read_results(folder))
+    tables = [table for plugin, each in offered.items() if plugin.name in backends for table in each]
+    if not tables:
+        names = " and ".join(plugin.name for plugin in offered)
+        found = f"is from the {names} back end" if names else "has no measurements"
         raise InputError(f"{folder} {found}, but {format_name} needs a result from {' or '.join(backends)}.")
+    table = _of_model(tables, options.model)
     try:
-        made: Export = plugin.exporter(format_name).export(folder, table, path, options)
+        made: Export = registry.plugin_of(table).exporter(format_name).export(folder, table, path, options)
     except (msgspec.ValidationError, KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"{folder / JSON_NAME} does not hold tuned GEMMs ({error}); give a folder that `tune` wrote."
@@ -39,10 +41,8 @@ def export(folder: Path, format_name: str, path: Path, options: ExportOptions) -
     return made
 
 
-def _table(result: Result, model: str | None) -> Result:
-    if model is None and not result.other_models:
-        return result
-    if model is not None and (table := result.for_model(model)):
-        return table
-    models = ", ".join(repr(table.devices[0].model) for table in result.tables if table.devices)
-    raise InputError(f"Choose the GPU with --model; this result has {models or 'none'}.")
+def _of_model(tables: list[Result], model: str | None) -> Result:
+    models = list(dict.fromkeys(table.devices[0].model for table in tables))
+    if model not in models and (model is not None or len(models) > 1):
+        raise InputError(f"Choose the GPU with --model; this result has {', '.join(map(repr, models))}.")
+    return next(table for table in tables if model in (None, table.devices[0].model))

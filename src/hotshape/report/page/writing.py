@@ -25,7 +25,7 @@ from hotshape.workers.signals import uninterrupted
 # A run may last 1.1 times its budget. Reading the store stops at this multiple, which leaves time to draw.
 _READING_LIMIT = 1.07
 _LEAST_READING_S = 0.4
-_PAGE_S, _PROBLEM_S = 0.7, 1.5e-4  # to write a page, and more for each of its problems
+_PAGE_S, _PROBLEM_S = 0.7, 6e-5  # to write a page, and more for each of its problems
 _LOADING = threading.Lock()
 
 
@@ -57,7 +57,8 @@ def _document() -> ModuleType:
 
 def reserve_s(problems: int, budget_s: float) -> float:
     """What a search has to leave of its budget. The page may use the leeway that the engine does not."""
-    return min(budget_s / 2, max(0.0, _PAGE_S + _PROBLEM_S * problems - leeway_s(budget_s)))
+    rows_s = min(_PROBLEM_S * problems, budget_s / 10 + leeway_s(budget_s))
+    return min(budget_s / 2, max(0.0, _PAGE_S + rows_s - leeway_s(budget_s)))
 
 
 def load_ahead() -> None:
