@@ -1,5 +1,6 @@
 """`export --format tunableop` from CUDA results."""
 
+import contextlib
 import re
 import shutil
 
@@ -10,6 +11,7 @@ from hotshape.backends.exporting import ExportOptions
 from hotshape.deploy.export import export
 from hotshape.errors import InputError
 from hotshape.problem import Problem
+from hotshape.publishing import retire
 from hotshape.store.database import Store
 from hotshape.store.result_files import json_text, read_results
 from hotshape.trial import Outcome, Trial
@@ -148,6 +150,17 @@ def test_an_earlier_exports_row_goes_when_it_is_wrong_or_left_out(tmp_path):
     made = exported(tmp_path, later, trials=[wrong], risk_unwritten_output=False)
     assert re.findall(r"tn_(\d+)", (tmp_path / "out0.csv").read_text()) == ["32", "24"]
     assert sum("found to be wrong" in warning for warning in made.warnings) == 1
+
+
+@pytest.mark.parametrize("locked", [False, True])
+def test_a_retired_winners_row_goes(tmp_path, locked):
+    rows = [tuned(linear(m), plan()) for m in (8, 16)]
+    exported(tmp_path, rows)
+    with Store(tmp_path / "tuned") if locked else contextlib.nullcontext():
+        retire(tmp_path / "tuned", H100, rows[:1], "verify found it wrong")
+    options = ExportOptions(validators=tmp_path / "given.csv", risk_unwritten_output=True)
+    export(tmp_path / "tuned", "tunableop", tmp_path / "out.csv", options)
+    assert re.findall(r"tn_(\d+)", (tmp_path / "out0.csv").read_text()) == ["16"]
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,22 @@
 """Put a table's winners into TunableOp's results files, beside the rows that those already have."""
 
+import itertools
 import re
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from hotshape.backends.exporting import Export, ExportOptions, foreign_file, present_lines
 from hotshape.backends.tunableop import rows, validators
 from hotshape.backends.tunableop.build import TorchBuild
+from hotshape.device import Device
 from hotshape.errors import InputError
 from hotshape.result import Result
+from hotshape.space import Candidate
 from hotshape.store import database
 from hotshape.store.history import read_only
+from hotshape.store.retirements import read_retirements
 from hotshape.trial import Outcome, Trial
 
 _NAMED = 20  # of the winners that were left out
@@ -91,15 +95,25 @@ def _withdrawn(build: TorchBuild, folder: Path, table: Result, lines: Collection
         for line, row in served
         if line == rows.line_of(build, _key(line), row)
     }
-    store = folder / database.FILE_NAME
-    if served and store.is_file():
-        with database.explained(store, InputError), read_only(store) as db:
-            for line, row in served:
-                records = database.task_records(db, table.devices[0].key, row.key)
-                wrong = (r for r in records if isinstance(r, Trial) and r.outcome is Outcome.WRONG)
-                if any(f"{line},".startswith(f"{_key(line)},{build.solution(t.candidate)},") for t in wrong):
-                    found[line] = "its solution was found to be wrong"
+    wrong = _wrong_candidates(folder, table.devices[0], {row.key for _, row in served})
+    for line, row in served:
+        if any(f"{line},".startswith(f"{_key(line)},{build.solution(each)},") for each in wrong[row.key]):
+            found[line] = "its solution was found to be wrong"
     return found
+
+
+def _wrong_candidates(folder: Path, device: Device, keys: Collection[str]) -> dict[str, set[Candidate]]:
+    wrong: dict[str, set[Candidate]] = defaultdict(set)
+    for retirement in read_retirements(folder):
+        if retirement.platform == device.platform:
+            wrong[retirement.task.key].add(retirement.candidate)
+    if keys and (store := folder / database.FILE_NAME).is_file():
+        with database.explained(store, InputError), read_only(store) as db:
+            for device_key, key in itertools.product((device.key, device.platform), keys):
+                for record in database.task_records(db, device_key, key):
+                    if isinstance(record, Trial) and record.outcome is Outcome.WRONG:
+                        wrong[key].add(record.candidate)
+    return wrong
 
 
 def _warnings(chosen: rows.Selection, risk_taken: bool) -> list[str]:
