@@ -131,7 +131,7 @@ def _joined(store: Store, table: Result, old: Result, min_gain: float) -> Result
     rows |= {row.key: row for row in with_whole_plans(kept, old)}
     absent = {row.winner.device for row in kept if row.winner} - {each.id for each in table.devices}
     devices = (*table.devices, *(replace(device, id=name) for name in sorted(absent)))
-    retire_faulty(store, replace(table, problems=tuple(kept)), {device.key, old.devices[0].key})
+    retire_faulty(store, replace(table, problems=tuple(kept)), [device, old.devices[0]])
     return totalled(replace(table, devices=devices, merged=old.merged, problems=tuple(rows.values())))
 
 

@@ -61,6 +61,11 @@ class Device(msgspec.Struct, frozen=True, kw_only=True):
         """Whether the other was tuned under limits at least as strict as this one's."""
         return all(theirs <= ours for theirs, ours in zip(other.limits, self.limits, strict=True))
 
+    def shares_faults_of(self, other: "Device") -> bool:
+        """Whether what failed on the other fails here too. Under stricter limits, right results may fail."""
+        limits = zip(self.limits[1:], other.limits[1:], strict=True)
+        return self.platform == other.platform and all(ours <= theirs for ours, theirs in limits)
+
     @property
     def limits(self) -> tuple[int, bool, bool]:
         """What a winner may do: bytes of workspace, round partial sums, and change the output's bits."""

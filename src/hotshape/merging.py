@@ -97,9 +97,9 @@ def _merged(sources: Sequence[_Source], store: database.Store) -> Result:
         for table in source.result.tables:
             if table.devices:
                 kinds[table.devices[0].platform, table.devices[0].limits].append((source.folder, table))
-    for tables in kinds.values():
-        for _, table in tables:
-            retire_faulty(store, table, {each.devices[0].key for _, each in tables})
+    every = [table for tables in kinds.values() for _, table in tables]
+    for table in every:
+        retire_faulty(store, table, [each.devices[0] for each in every])
     notices = list(store.notices)
     result = Result.of([_table(tables, store, notices) for tables in kinds.values()])
     notices += [text for each, tables in tables_by_plugin(result).items() for text in each.notices(tables)]

@@ -104,10 +104,11 @@ def retire(folder: Path, device: Device, wrong: Sequence[TaskResult], reason: st
     return f"{done}. They no longer run, and `tune` into {folder} looks for others."
 
 
-def retire_faulty(store: Store, table: Result, device_keys: Iterable[str]) -> None:
-    """Retire the table's winners that failed on these devices, at any problem that they serve."""
+def retire_faulty(store: Store, table: Result, devices: Iterable[Device]) -> None:
+    """Retire the table's winners that failed on an equal device among these, at any problem they serve."""
     reason = "its winner failed on an equal device"
-    trials = [msgspec.structs.replace(t, reason=reason) for key in device_keys for t in store.faults(key)]
+    keys = sorted({device.key for device in devices if table.devices[0].shares_faults_of(device)})
+    trials = [msgspec.structs.replace(t, reason=reason) for key in keys for t in store.faults(key)]
     store.retire(_condemned(table, _faults(store, table, trials)))
 
 

@@ -151,6 +151,17 @@ def test_merge_drops_a_range_whose_winner_was_wrong_inside_it(tmp_path, other, m
     assert not spans(tuned(RANGE, tmp_path / "out", gpu(method="3")))
 
 
+@pytest.mark.parametrize(
+    ("limit", "stays"), [({"workspace_bytes": "1"}, False), ({"same_bits": "true"}, True)]
+)
+def test_merge_counts_a_failure_under_other_limits_unless_they_may_be_its_cause(tmp_path, limit, stays):
+    tuned(layer([8]), tmp_path / "a", gpu())
+    tuned(layer([8]), tmp_path / "b", gpu(wrong={8}, **limit))
+    merged = merge(tmp_path / "b", tmp_path / "a")
+    assert bool(deployed(merged)) == stays
+    assert "only the first is deployed" in merged.notices[-1]
+
+
 def test_a_range_keeps_its_kernel_when_another_folder_wins_the_row_that_held_it(tmp_path):
     table = read_results(released("h100", tmp_path) / "tuned")
     holder = next(row for row in table.problems if row.winner.family == "streamed")

@@ -213,7 +213,7 @@ class Store:
         rows = [(device.key, _text(kind)), (f"{device.key} {device.id}", _text(device))]
         db.executemany("INSERT OR REPLACE INTO devices VALUES (?, ?)", rows)
         for earlier in () if device.key in known else known.values():
-            if earlier.platform == device.platform and earlier.allows_winners_of(device):
+            if device.shares_faults_of(earlier):
                 _append(db, device.key, self._wrong_winners(earlier.key))
         _copy_retirements(db, device)
 
