@@ -6,6 +6,7 @@ made of the libraries' words and numbers, a short digest stands in for it there.
 
 import functools
 import hashlib
+import operator
 import re
 
 from msgspec.structs import replace
@@ -39,6 +40,7 @@ _NAMED_FIELDS = (
     *("a_type", "b_type", "c_type", "d_type", "compute_type", "scale_type", "bias_type"),
     *("activation", "scale_a", "scale_b"),
 )
+_names_in = operator.attrgetter(*_NAMED_FIELDS)
 
 Pairs = tuple[tuple[str, str], ...]
 
@@ -73,13 +75,16 @@ class Screen:
         return text if is_known(text) else self._withhold(text)
 
     def problem(self, problem: Problem) -> Problem:
-        named = ((name, getattr(problem, name) or "") for name in _NAMED_FIELDS)
-        stray = {name: self._withhold(text) for name, text in named if not is_known(text)}
-        if not stray and not problem.unknown:
+        names = _names_in(problem)
+        if not problem.unknown and all(map(is_known, filter(None, set(names)))):
             return problem
-        return replace(problem, **stray, unknown=tuple(sorted(self._pairs(problem.unknown))))
+        named = zip(_NAMED_FIELDS, names, strict=True)
+        screened = {field: self.text(name) for field, name in named if name}
+        return replace(problem, **screened, unknown=tuple(sorted(self._pairs(problem.unknown))))
 
     def origin(self, origin: Origin) -> Origin:
+        if not origin.api and not origin.algorithm:
+            return origin
         return replace(
             origin, api=origin.api and self.text(origin.api), algorithm=self._pairs(origin.algorithm)
         )
