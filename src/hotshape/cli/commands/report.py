@@ -43,10 +43,11 @@ def report(
     # A page that cannot be written, as in a read-only folder, must not decide a comparison.
     try:
         messages, status = [f"The report is in {path}." for path in reporting.write_pages(found, out)], 0
-    except InputError:
-        raise
     except HotshapeError as error:
-        messages, status = [f"{error} No page was written."], int(against is None or out is not None)
+        page_was_wanted = against is None or out is not None
+        if page_was_wanted and isinstance(error, InputError):
+            raise
+        messages, status = [f"{error} No page was written."], int(page_was_wanted)
     if against is not None and as_json:
         comparisons = msgspec.to_builtins(found.comparisons)
         print(json_text({"schema": 1, "regressed": found.regressed, "comparisons": comparisons}), end="")
