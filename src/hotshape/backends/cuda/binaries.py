@@ -2,14 +2,13 @@
 
 import functools
 import os
-import threading
 from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 from hotshape import native
 from hotshape.backends.cuda.nvrtc import Nvrtc
+from hotshape.measure.compile_pool import CompilePool
 from hotshape.native.compiler import CompileError
 from hotshape.trial import CandidateError, Outcome
 
@@ -29,7 +28,7 @@ class Recipe(NamedTuple):
 
 @functools.cache
 def _text(path: Path) -> str:
-    return path.read_text()
+    return path.read_text(encoding="utf-8")
 
 
 class Binaries:
@@ -37,35 +36,20 @@ class Binaries:
         self._nvrtc = nvrtc
         self._architecture = architecture
         # One core is the worker's, and one the coordinator's.
-        self._threads = ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) - 2))
-        self._builds: dict[Recipe, Future[bytes]] = {}
-        self._guard = threading.Lock()
+        self._pool = CompilePool[Recipe, bytes](max(1, len(os.sched_getaffinity(0)) - 2))
 
     def prepare(self, recipes: Iterable[Recipe]) -> None:
         """Compile them in the background."""
-        with self._guard:
-            for recipe in recipes:
-                if recipe not in self._builds:
-                    self._builds[recipe] = self._threads.submit(self._compile, recipe)
+        for recipe in recipes:
+            self._pool.start([recipe], functools.partial(self._compile, recipe))
 
     def is_ready(self, recipe: Recipe) -> bool:
-        with self._guard:
-            return recipe in self._builds and self._builds[recipe].done()
+        return recipe in self._pool and self._pool[recipe].done()
 
     def get(self, recipe: Recipe) -> bytes:
-        """What is needed now does not wait behind what was only prepared. Raises CandidateError."""
-        with self._guard:
-            build = self._builds.get(recipe)
-            if mine := build is None or build.cancel():
-                build = self._builds[recipe] = Future()
-                build.set_running_or_notify_cancel()
-        assert build
-        if mine:
-            try:
-                build.set_result(self._compile(recipe))
-            except Exception as error:  # other threads may be waiting for it
-                build.set_exception(error)
-        return build.result()
+        """Raises CandidateError."""
+        self.prepare([recipe])
+        return self._pool.result(recipe)
 
     def _compile(self, recipe: Recipe) -> bytes:
         try:

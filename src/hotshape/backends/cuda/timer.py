@@ -1,12 +1,21 @@
-"""Time launches on the device, cold or under sustained load."""
+"""Time launches on an NVIDIA GPU, cold or under sustained load: GEMMs and users' kernels alike."""
 
+import ctypes
 import math
 import time
-from ctypes import c_size_t, c_void_p
+from collections.abc import Callable
+from ctypes import byref, c_float, c_int, c_int64, c_size_t, c_void_p
+from typing import Any, NamedTuple
 
-from hotshape.backends.cuda.cublaslt import Library, Runner, Sample
+from hotshape.backends.cuda.context import Context
+from hotshape.backends.cuda.cublaslt import Library, Runner, check_status
 from hotshape.backends.cuda.encoding import Call, Words
 from hotshape.backends.cuda.rotation import Rotation
+from hotshape.native.runtime import timing_library
+
+# Goes into the device's key, so raising it retires stored timings. tests/kernels/test_method.py notices
+# when the code that it stands for changes.
+METHOD = "2"
 
 HEATED_ROUNDS, SUSTAINED_ROUNDS, EAGER_ROUNDS = 24, 2, 12
 _HEAT_S, _HEATED_SAMPLE_S = 0.35, 0.0015
@@ -15,10 +24,13 @@ _STAYS_HOT_S = 0.03
 # swings by a tenth with a period of one second. A shorter sample is off by up to 5%.
 _SETTLING_S, _PERIOD_S = 0.1, 1.0
 _COOLING_S = 0.3
+_POWER_SAMPLE_S = 0.01  # over before the power controller answers
+_POWER_SLOWDOWN = 1.02
 _MAPPED = 2
 _SPACER_THREADS = 128  # as native/timing.c launches it
 _CALIBRATION_HOLDS_S = 2.0
 _FEW, _MANY = 4, 68  # spacers in a calibration
+_LaunchFunction = ctypes.CFUNCTYPE(c_int, c_void_p, c_int64)
 
 
 def heated_rounds_s(us: float) -> float:
@@ -31,11 +43,65 @@ def sustained_rounds_s(us: float) -> float:
     return 2 * SUSTAINED_ROUNDS * sample_s + _COOLING_S
 
 
-class Timer:
-    def __init__(self, library: Library) -> None:
-        self._library = library
-        self._context = context = library.context
-        driver = context.driver
+class _Sample(ctypes.Structure):
+    """hs_sample of native/timing.c."""
+
+    _fields_ = (
+        *((name, c_void_p) for name in ("launch", "argument", "stream", "start", "stop", "gate", "open")),
+        *((name, c_void_p) for name in ("spacer", "spacer_memory")),
+        *((name, c_int64) for name in ("spacer_blocks", "as_graph", "first", "lead_in", "launches")),
+    )
+
+
+class _GemmRotation(ctypes.Structure):
+    """hs_rotation of native/timing.c."""
+
+    _fields_ = (
+        *(("runner", ctypes.POINTER(Runner)), ("gemm", c_void_p), ("first", ctypes.POINTER(Call))),
+        *(("copies", c_int64), ("copy_bytes", c_int64 * 4)),
+    )
+
+
+class Work(NamedTuple):
+    """What is timed: a C function that enqueues one call, given `argument` and the call's number."""
+
+    launch: Any = None
+    argument: Any = None  # a ctypes pointer
+    check: Callable[[int], None] = lambda status: None  # raises if the function's status is a failure
+    capturable: bool = True  # in a graph
+    most_cold_launches: float = math.inf  # more would find their operands in the cache
+
+    @classmethod
+    def of_function(cls, launch: Callable[[], None], capturable: bool) -> "Work":
+        errors: list[BaseException] = []
+
+        def call(argument: int, number: int) -> int:
+            try:
+                launch()
+            except BaseException as error:  # it cannot pass through C
+                errors.append(error)
+            return len(errors)
+
+        def check(status: int) -> None:
+            if errors:
+                raise errors.pop()
+
+        return cls(_LaunchFunction(call), None, check, capturable)
+
+
+class _Overhead(NamedTuple):
+    spacer_us: float = 0.0
+    events_us: float = 0.0
+    expires_at: float = -math.inf
+
+
+class CudaTimer:
+    """Times are µs a call. Raises DriverError, and whatever the work's `check` raises."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, driver = context, context.driver
+        self._runtime = ctypes.CDLL(str(timing_library()))
+        self._runtime.hs_bind_driver(c_void_p(ctypes.CDLL("libcuda.so.1")._handle))
         self._events = [driver.fetch(c_void_p, "cuEventCreate", 0) for _ in range(2)]
         self._open = driver.fetch(c_void_p, "cuMemHostAlloc", c_size_t(64), _MAPPED)
         self._flush_bytes = 2 * context.gpu.l2_bytes
@@ -43,92 +109,114 @@ class Timer:
         context.set_bytes(self._flush_at, 0, self._flush_bytes)
         self._hot_until = self._cool_at = -math.inf
         self._spacer_at = context.buffer("spacer", 4 * _SPACER_THREADS * context.gpu.sm_count)
-        self._spacer_us, self._events_us, self._calibrated_at = 0.0, 0.0, -math.inf
+        self._overheads = {True: _Overhead(), False: _Overhead()}  # in a graph, and outside one
 
-    def once(self, runner: Runner, gemm: Words, call: Call, rotation: Rotation) -> float:
+    def gemm(self, runner: Runner, gemm: Words, call: Call, rotation: Rotation) -> Work:
+        pointers = ctypes.pointer(runner), ctypes.cast(gemm, c_void_p), ctypes.pointer(call)
+        argument = ctypes.pointer(_GemmRotation(*pointers, rotation.copies, tuple(rotation.copy_bytes)))
+        work = Work(self._runtime.hs_launch_rotated, argument, check_status)
+        stays_cached = rotation.copies * sum(rotation.copy_bytes) < 2 * self._flush_bytes
+        return work._replace(most_cold_launches=rotation.copies) if stays_cached else work
+
+    def once(self, work: Work) -> float:
         """One call with no gate, since loading its kernel may wait for the device."""
-        return self._us(runner, gemm, call, rotation, launches=1)
+        return self._us(work, launches=1)
 
-    def cold(
-        self, runner: Runner, gemm: Words, call: Call, rotation: Rotation, launches: int, slot: int
-    ) -> float:
+    def cold(self, work: Work, launches: int, slot: int, dirty_bytes: int = 0) -> float:
         """What a call adds to a graph, between two kernels of the application's own.
 
         Back to back, a kernel could overlap with copies of itself. Outside a graph, each launch leaves a
         gap of a microsecond that is no part of any kernel.
+
+        In a program, a call leaves its last writes in the cache and pays for those of the call before it.
+        A single launch pays likewise for `dirty_bytes`, which are written just before it.
         """
-        if rotation.copies * sum(rotation.copy_bytes) < 2 * self._flush_bytes:
-            launches = min(launches, rotation.copies)  # a second turn would find them in the cache
-        if (wait_s := self._cool_at - time.monotonic()) > 0:
-            time.sleep(wait_s)
-        overhead_us = self._overhead_us(launches)
+        launches = int(min(launches, work.most_cold_launches))
+        self._wait_until_cool()
+        overhead = self._overhead(work.capturable)
         self._flush()
-        us = self._us(runner, gemm, call, rotation, launches, first_copy=slot * launches, gated=True)
+        if dirty_bytes:
+            self._context.set_bytes(self._flush_at, 0, min(dirty_bytes, self._flush_bytes))
+        us = self._us(work, launches, first=slot * launches, gated=True)
+        overhead_us = overhead.spacer_us + overhead.events_us / launches
         return max(us - overhead_us, us / 4)  # even if someone else's work spoilt the calibration
 
     def rest(self, seconds: float) -> None:
         """Hold back the next cold sample, which would otherwise find the clock lowered."""
         self._cool_at = time.monotonic() + seconds
 
-    def eager(
-        self, runner: Runner, gemm: Words, call: Call, rotation: Rotation, launches: int, slot: int
-    ) -> float:
+    def eager(self, work: Work, launches: int, slot: int) -> float:
         """Launched one by one, so that the time is the host's where the host is the slower."""
         self._flush()
         self._context.read(self._flush_at, 8)
-        return self._us(runner, gemm, call, rotation, launches, first_copy=slot * launches)
+        return self._us(work, launches, first=slot * launches)
 
-    def heated(
-        self, runner: Runner, gemm: Words, call: Call, rotation: Rotation, us: float, slot: int
-    ) -> float:
+    def heated(self, work: Work, us: float, slot: int) -> float:
         """A short sample after a long run of calls that take about `us` each."""
         lead_in = 1 if time.monotonic() < self._hot_until else math.ceil(_HEAT_S * 1e6 / us)
         launches = math.ceil(_HEATED_SAMPLE_S * 1e6 / us)
-        result = self._us(runner, gemm, call, rotation, launches, lead_in=lead_in, first_copy=slot * launches)
+        result = self._us(work, launches, lead_in=lead_in, first=slot * launches)
         self._hot_until = time.monotonic() + _STAYS_HOT_S
         return result
 
-    def sustained(self, runner: Runner, gemm: Words, call: Call, rotation: Rotation, us: float) -> float:
+    def sustained(self, work: Work, us: float) -> float:
         """In short turns a kernel that draws more power would borrow the clock of one that draws less."""
         for seconds in (_SETTLING_S, _PERIOD_S):
-            us = self._us(runner, gemm, call, rotation, max(1, round(seconds * 1e6 / us)))
+            us = self._us(work, max(1, round(seconds * 1e6 / us)))
         self.rest(_COOLING_S)
         return us
 
-    def _overhead_us(self, launches: int) -> float:
-        """Of the spacers and the events, for each call."""
-        if time.monotonic() > self._calibrated_at + _CALIBRATION_HOLDS_S:
-            few, many = (min(self._spacers_us(count) for _ in range(3)) for count in (_FEW, _MANY))
-            self._spacer_us = (many - few) / (_MANY - _FEW)
-            self._events_us = few - _FEW * self._spacer_us
-            self._calibrated_at = time.monotonic()
-        return self._spacer_us + self._events_us / launches
+    def reaches_power_limit(self, work: Work, us: float) -> bool:
+        """Whether a long run of calls slows them. For work whose arithmetic is not known."""
+        self._wait_until_cool()
+        launches = math.ceil(_POWER_SAMPLE_S * 1e6 / us)
+        fresh_us = self._us(work, launches, lead_in=1)
+        heated_us = self._us(work, launches, lead_in=math.ceil(_HEAT_S * 1e6 / max(us, fresh_us)))
+        if limited := heated_us > _POWER_SLOWDOWN * fresh_us:
+            time.sleep(_COOLING_S)
+        return limited
 
-    def _spacers_us(self, count: int) -> float:
-        sample = self._sample(True, 0, count, 0, 1)
-        return 1e3 * self._library.time_ms(None, None, Call(stream=self._context.stream), sample)
+    def _wait_until_cool(self) -> None:
+        if (wait_s := self._cool_at - time.monotonic()) > 0:
+            time.sleep(wait_s)
 
-    def _sample(self, gated: bool, *counts: int) -> Sample:
-        context = self._context
-        gate, spacer = (context.function(name) if gated else None for name in ("gate", "spacer"))
-        return Sample(*self._events, gate, self._open, spacer, self._spacer_at, context.gpu.sm_count, *counts)
+    def _overhead(self, in_graph: bool) -> _Overhead:
+        def spacers_us(count: int) -> float:
+            return count * min(self._us(Work(capturable=in_graph), count, gated=True) for _ in range(3))
+
+        if time.monotonic() > self._overheads[in_graph].expires_at:
+            few, many = spacers_us(_FEW), spacers_us(_MANY)
+            spacer_us = (many - few) / (_MANY - _FEW)
+            expires_at = time.monotonic() + _CALIBRATION_HOLDS_S
+            self._overheads[in_graph] = _Overhead(spacer_us, few - _FEW * spacer_us, expires_at)
+        return self._overheads[in_graph]
 
     def _flush(self) -> None:
         words = self._flush_bytes // 8
         self._context.launch("flush", words, self._flush_at, words, self._flush_at)
 
     def _us(
-        self,
-        runner: Runner,
-        gemm: Words,
-        call: Call,
-        rotation: Rotation,
-        launches: int,
-        *,
-        lead_in: int = 0,
-        first_copy: int = 0,
-        gated: bool = False,
+        self, work: Work, launches: int, *, lead_in: int = 0, first: int = 0, gated: bool = False
     ) -> float:
-        sample = self._sample(gated, lead_in, launches, first_copy, rotation.copies)
-        sample.copy_bytes[:] = rotation.copy_bytes
-        return self._library.time_ms(runner, gemm, call, sample) * 1e3 / launches
+        context, ms = self._context, c_float()
+        gate, spacer = (context.function(name) if gated else None for name in ("gate", "spacer"))
+        sample = _Sample(
+            *(ctypes.cast(work.launch, c_void_p), ctypes.cast(work.argument, c_void_p), context.stream),
+            *(*self._events, gate, self._open, spacer, self._spacer_at, context.gpu.sm_count),
+            *(gated and work.capturable, first, lead_in, launches),
+        )
+        status = self._runtime.hs_time(byref(sample), byref(ms))
+        context.driver.check("a launch", max(0, -status))
+        work.check(status)
+        return ms.value * 1e3 / launches
+
+
+class Timer:
+    """The timer, with a GEMM's four arguments in place of its work."""
+
+    def __init__(self, library: Library) -> None:
+        self._timer = CudaTimer(library.context)
+        self.rest = self._timer.rest
+
+    def __getattr__(self, name: str) -> Callable[..., float]:
+        return lambda *given: getattr(self._timer, name)(self._timer.gemm(*given[:4]), *given[4:])
