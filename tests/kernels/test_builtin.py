@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from hotshape import Case
+from hotshape.backends.source.case_data import make_case_data
+from hotshape.backends.source.comparison import compare
 from hotshape.backends.source.libraries import LibraryCompiler, find_compiler
-from hotshape.backends.source.operands import compare, make_data
 from hotshape.errors import UnavailableError
 from hotshape.kernels.cases import space_for
 from hotshape.kernels.code import Code
@@ -55,7 +56,7 @@ def test_references_agree_with_plain_python_on_varied_data(name):
     code = code_of(name)
     for case in code.kernel.cases:
         assert Grid(space_for(code.kernel, case)).size >= 16, case
-        arguments, expected = make_data(code, Case(types=case.types, sizes={"bytes": 8000}))
+        arguments, expected, _ = make_case_data(code, Case(types=case.types, sizes={"bytes": 8000}))
         first = numbers(next(iter(arguments.values())))
         assert len(set(first)) > 100
         if name == "device_reduce":

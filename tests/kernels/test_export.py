@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from hotshape import HotshapeError, export_kernels
+from hotshape.kernel_tuning.rocprim_header import MARK
 from tests.kernels.support import problems, tune, write_tuner
 from tests.kernels.test_builtin import need
 from tests.support.cli import hotshape
@@ -42,7 +43,7 @@ SHIPPED = """
 
 
 def write_result(folder, arch, key, value, winner, language="hipcc", **fields):
-    decision = {
+    verdict = {
         "schema": 1,
         "language": language,
         "types": {"key_type": key, "value_type": value},
@@ -50,7 +51,7 @@ def write_result(folder, arch, key, value, winner, language="hipcc", **fields):
         "winner": winner,
     }
     folder.mkdir(exist_ok=True)
-    document = {"arch_name": arch, "algo_name": "device_merge", "hotshape": decision | fields, "cache": {}}
+    document = {"arch_name": arch, "algo_name": "device_merge", "hotshape": verdict | fields, "cache": {}}
     (folder / f"device_merge_{arch}_{key}_{value}_cache.json").write_text(json.dumps(document))
     return folder
 
@@ -119,11 +120,11 @@ def test_rocprims_form_has_type_classes_and_a_fall_back_and_keeps_what_is_shippe
     (tmp_path / "config.hpp").write_text(ROCPRIM)
     for name in ("type_traits", "device/config_types", "device/detail/device_config_helper"):
         (tmp_path / f"{name}.hpp").touch()
-    (folder / "device_merge.hpp").write_text(SHIPPED)
+    (shipped := tmp_path / "shipped.hpp").write_text(SHIPPED)
     results = write_result(tmp_path / "results", "gfx90a", "int", "empty_type", None)
     write_result(results, "gfx90a", "int", "int8_t", block(512))
     write_result(results, "gfx90a", "double", "int8_t", block(768))
-    (header,) = export_kernels(results, folder, format="rocprim", gpu="mi210")
+    (header,) = export_kernels(results, folder, format="rocprim", existing=shipped, gpu="mi210")
     text = header.read_text()
     assert export_kernels(results, folder, format="rocprim", gpu="mi210")[0].read_text() == text
     holds(
@@ -149,7 +150,9 @@ def test_rocprims_own_results_replace_a_shipped_entry_only_by_a_margin(fastest_m
     (tmp_path / "a_cache.json").write_text(json.dumps(document))
     (tmp_path / "device_merge.hpp").write_text(SHIPPED)
     warnings = []
-    (header,) = export_kernels(tmp_path, tmp_path, format="rocprim", warn=warnings.append)
+    (header,) = export_kernels(
+        tmp_path, tmp_path / "new", format="rocprim", existing=tmp_path, warn=warnings.append
+    )
     assert f"{{{{{threads}, 2}}}}" in header.read_text() and "unverified" in warnings[0]
 
 
@@ -161,8 +164,15 @@ def test_rocprims_own_results_replace_a_shipped_entry_only_by_a_margin(fastest_m
         ({"status": "failed"}, None, "cpp", "no finished result"),
         ({}, "int mine;", "cpp", "not a header that hotshape wrote"),
         ({}, "// device_merge: written by `hotshape kernel export`, format 2.", "cpp", "newer hotshape"),
-        ({}, "int mine;", "rocprim", "no TARGET comment"),
-        ({}, "\n// TARGET: {'gen'", "rocprim", "line 2"),
+        (
+            {},
+            "// Mine.\n// device_merge: written by `hotshape kernel export`, format 1.",
+            "cpp",
+            "not a header",
+        ),
+        ({}, SHIPPED, "rocprim", "not a header that hotshape wrote.*--existing"),
+        ({}, MARK, "rocprim", "no TARGET comment"),
+        ({}, MARK + "\n// TARGET: {'gen'", "rocprim", "line 2"),
     ],
 )
 def test_bad_input_is_refused_and_nothing_is_overwritten(changes, present, format, complaint, tmp_path):

@@ -1,6 +1,7 @@
 """The GPU languages from end to end, with real NVRTC and Triton, on a stand-in for the driver."""
 
 import ctypes
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -8,8 +9,9 @@ import numpy as np
 import pytest
 
 from hotshape.backends.cuda import libraries
-from hotshape.backends.source import hip_rig
-from hotshape.backends.source.operands import Data, Operands
+from hotshape.backends.source import hip_executor
+from hotshape.backends.source.case_data import CaseData
+from hotshape.backends.source.operands import Operands
 from tests.kernels.support import EXAMPLES, only_cache, outcomes, problems, tune, write_tuner
 
 # It hands a host template to the C++ compiler.
@@ -17,7 +19,11 @@ NVCC = """#!/bin/sh
 case "$1" in --*) exit;; esac
 exec c++ -shared -fPIC -x c++ kernel.cu -x none "$CUDA_HOME/lib/libcuda.so.1" -o kernel.so
 """
-PRELUDE = '#include <stddef.h>\nextern "C" { void standin_spend(double); size_t standin_dirty_bytes(); }'
+PRELUDE = """#include <stddef.h>
+extern "C" {
+void standin_spend(double); size_t standin_dirty_bytes(); double standin_busy_us();
+int cuStreamSynchronize(void *);
+}"""
 HOST_TEMPLATE = """
 extern "C" int twice(void *scratch, size_t *bytes, {{ T }} *x, {{ T }} *out, int n, void *stream) {
     {% if US == 7 %} does not compile {% endif %}
@@ -41,6 +47,23 @@ kernel = Kernel(
     default={"BLOCK": 32, "num_warps": 4}, reference=lambda x, **_: {"out": 2 * x},
     arguments=lambda case, rng: {"x": np.arange(99, dtype="i4"), "one": 1, "out": np.zeros(99, "i4"),
                                  "n": 99},
+)
+"""
+TRITON_SCALARS = """
+import numpy as np, triton, triton.language as tl
+from hotshape import Kernel
+
+@triton.jit
+def store_scalars(out, wide: tl.int64, exact: tl.float64, plain):
+    tl.store(out, wide)
+    tl.store(out + 1, exact)
+    tl.store(out + 2, plain)
+
+kernel = Kernel(
+    language="triton", function=store_scalars, grid=1,
+    parameters={"num_warps": [1]}, default={"num_warps": 2},
+    arguments=lambda case, rng: {"out": np.zeros(3), "wide": -7, "exact": 0.25, "plain": np.float64(1.5)},
+    reference=lambda **_: {"out": [-7, 0.25, 1.5]},
 )
 """
 
@@ -74,6 +97,7 @@ def test_cuda_kernel_is_tuned_over_its_launch_geometry(standin, tmp_path):
         "2048": "unsupported",
     }
     assert problem["winner"]["params"] == {"B": 32} and problem["speedup"] == pytest.approx(2)
+    assert problem["default_us"] == pytest.approx(64)  # as in a graph, without the events and the spacer
     assert only_cache(tmp_path)["arch_name"] == "sm_90"
 
 
@@ -100,6 +124,29 @@ def test_a_kernel_that_is_fast_only_in_a_clean_cache_does_not_win(standin, tmp_p
     assert problem["winner"]["params"] == {"US": 50}
 
 
+def host_function_tuner(folder, last_statement):
+    template = HOST_TEMPLATE.replace("    return 0;", f"    {last_statement}\n    return 0;")
+    changes = f"""language="nvcc", source=None, template={template!r}, default={{"US": 300}},
+        prelude={PRELUDE!r}, parameters={{"US": [250]}}"""
+    return write_tuner(folder, changes=changes)
+
+
+def test_a_host_function_that_cannot_be_captured_is_timed(standin, tmp_path):
+    tuner = host_function_tuner(tmp_path, "if (cuStreamSynchronize(stream)) __builtin_trap();")
+    (problem,) = problems(tune(tmp_path, tuner, env=standin))
+    assert (problem["default_us"], problem["speedup"]) == pytest.approx((300, 1.2))
+
+
+@pytest.mark.parametrize(("hot_us", "wins"), [(300, True), (400, False)])
+def test_a_winner_must_not_lose_at_the_power_limit(standin, tmp_path, hot_us, wins):
+    slowed = f"if (standin_busy_us() > 5e4) standin_spend({{{{ 30 if US == 300 else {hot_us - 250} }}}});"
+    (problem,) = problems(tune(tmp_path, host_function_tuner(tmp_path, slowed), env=standin))
+    if wins:
+        assert problem["winner"]["other_regimes"] == pytest.approx({"sustained": 330 / 300}, rel=1e-3)
+    else:
+        assert problem["status"] == "default_kept" and "sustained" in problem["reason"]
+
+
 def test_triton_function_is_compiled_and_launched_without_its_constants(standin, tmp_path):
     pytest.importorskip("triton", reason="Triton is not installed")
     (tmp_path / "tuning_twice.py").write_text(TRITON)
@@ -109,20 +156,30 @@ def test_triton_function_is_compiled_and_launched_without_its_constants(standin,
     assert problem["speedup"] == pytest.approx(4)
 
 
-@pytest.mark.parametrize("name", ["stencil", "softmax"])
-def test_the_gpu_kernel_examples_compile_and_launch(standin, tmp_path, name):
-    """The stand-in does not know them and writes nothing, which the reference must notice."""
+def test_triton_gets_each_scalar_in_the_type_that_it_chose(standin, tmp_path):
+    pytest.importorskip("triton", reason="Triton is not installed")
+    (tmp_path / "tuning_scalars.py").write_text(TRITON_SCALARS)
+    (problem,) = problems(tune(tmp_path, tmp_path, env=standin))
+    assert problem["verified"] and not problem["failures"]
+
+
+@pytest.mark.parametrize(("name", "size"), [("stencil", '"n": 4096'), ("softmax", '"rows": 32768')])
+def test_the_gpu_examples_compile_and_their_defaults_get_the_right_arguments(standin, tmp_path, name, size):
+    """The stand-in computes in their place, so only a real GPU tests the kernels themselves."""
     if name == "softmax":
         pytest.importorskip("triton", reason="Triton is not installed")
-    (problem,) = problems(tune(tmp_path, EXAMPLES / f"tuning_{name}.py", status=1, env=standin))
-    assert "out[0] is 0.0 where" in problem["reason"]
+    shutil.copy(EXAMPLES / "stencil.cu", tmp_path)
+    small = (EXAMPLES / f"tuning_{name}.py").read_text().replace(size, f"{size.split()[0]} 64")
+    (tmp_path / f"tuning_{name}.py").write_text(small)
+    (problem,) = problems(tune(tmp_path, tmp_path, "--max-fevals", 1, env=standin))
+    assert problem["verified"] and problem["default_us"] == pytest.approx(8, rel=1e-3)
 
 
-def test_hip_rig_holds_operands_checks_them_and_times_a_call(standin, monkeypatch):
+def test_hip_executor_holds_operands_checks_them_and_times_a_call(standin, monkeypatch):
     monkeypatch.setenv("ROCM_PATH", str(standin["CUDA_HOME"]))
-    monkeypatch.setattr(hip_rig, "installed_architectures", lambda: ["gfx90a"])
-    rig, x = hip_rig.HipRig(0), np.arange(9)
-    operands = Operands(rig, Data({"x": x, "out": 0 * x}, {"out": x}), None)
+    monkeypatch.setattr(hip_executor, "installed_architectures", lambda: ["gfx90a"])
+    executor, x = hip_executor.HipExecutor(0), np.arange(9)
+    operands = Operands(executor, CaseData({"x": x, "out": 0 * x}, {"out": x}, {}), None)
     assert operands.check(lambda: ctypes.memmove(*reversed(operands.values.values()), x.nbytes)).passed
     assert not operands.check(lambda: None).passed
-    assert operands.time(lambda: rig._hip.standin_spend(ctypes.c_double(25))) == pytest.approx(25)
+    assert operands.time(lambda: executor._hip.standin_spend(ctypes.c_double(25))) == pytest.approx(25)

@@ -9,8 +9,8 @@ import pytest
 
 from hotshape import Case, HotshapeError, tune_kernels
 from hotshape.backends.replay.recording import read_recording
-from hotshape.backends.source.operands import compare
-from hotshape.kernels.cases import Subject, space_for, tasks_for
+from hotshape.backends.source.comparison import compare
+from hotshape.kernels.cases import KernelCase, space_for, tasks_for
 from hotshape.kernels.code import Code
 from hotshape.kernels.tuners import load
 from hotshape.search.grid import Grid
@@ -200,7 +200,7 @@ def test_a_case_keeps_to_the_restrictions_of_its_smaller_cases(tmp_path):
     changes = 'restrictions=["US < bytes"], cases=[Case(sizes={"bytes": size}) for size in (350, 999)]'
     file = write_tuner(tmp_path, changes=changes)
     (kernel,) = load(file)
-    large = Subject.of(tasks_for("twice", Code(kernel, file), kernel.cases, kernel.cases)[1])
+    large = KernelCase.of(tasks_for("twice", Code(kernel, file), kernel.cases, kernel.cases)[1])
     assert large.smaller == [{"bytes": 350}] and Grid(space_for(kernel, large.case, large.smaller)).size == 2
 
 

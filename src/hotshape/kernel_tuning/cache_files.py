@@ -1,7 +1,9 @@
 """Trials as other tools read them: Kernel Tuner cache files under rocPRIM's names, and T4."""
 
+import itertools
 import json
 import math
+import os
 import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -12,7 +14,7 @@ import msgspec
 
 from hotshape.files import write_whole
 from hotshape.folders import make_folder
-from hotshape.kernels.cases import FAMILY, Subject, type_bytes
+from hotshape.kernels.cases import CHECK_VERSION, FAMILY, KernelCase, type_bytes
 from hotshape.kernels.code import Code
 from hotshape.kernels.definition import BYTES, NO_VALUE, Case, Params, plain_type
 from hotshape.result import Result, Status, TaskResult
@@ -34,12 +36,13 @@ _FAILURES = {
 }
 
 
-class Decision(msgspec.Struct, frozen=True, kw_only=True):
+class CaseVerdict(msgspec.Struct, frozen=True, kw_only=True):
     """Our own field of a cache file. The fastest entry may only have been lucky; `winner` was confirmed."""
 
     schema: int = SCHEMA
     language: str = ""
     fingerprint: str = ""
+    check: str = ""  # the version of the check that the winner passed
     written: str = ""
     types: dict[str, str]
     sizes: dict[str, int] = {}
@@ -51,7 +54,7 @@ class Decision(msgspec.Struct, frozen=True, kw_only=True):
     speedup: float | None = None
 
 
-class Row(NamedTuple):
+class CacheEntry(NamedTuple):
     params: Params
     outcome: Outcome
     us: float | None
@@ -82,28 +85,31 @@ def write_caches(
             trials[record.task][record.candidate] = record
     make_folder(folder / "t4")
     for task, problem in zip(tasks, result.problems, strict=True):
-        subject, tried = Subject.of(task), trials[task.key]
-        case, decision = subject.case, _decision(code, subject, problem, with_default)
-        if with_default and decision.default and problem.default_us:
-            default = Candidate.of(FAMILY, decision.default)
+        subject, tried = KernelCase.of(task), trials[task.key]
+        case, verdict = subject.case, _verdict(code, subject, problem, with_default)
+        if with_default and verdict.default and problem.default_us:
+            default = Candidate.of(FAMILY, verdict.default)
             tried[default] = Trial(task.key, default, Outcome.OK, problem.default_us)
         rows = [
-            Row({name: c.values[name] for name in kernel.parameters}, t.outcome, t.us, t.cost_s, t.reason)
+            CacheEntry(
+                {name: c.values[name] for name in kernel.parameters}, t.outcome, t.us, t.cost_s, t.reason
+            )
             for c, t in tried.items()
         ]
         path = folder / file_name(subject.algorithm, arch, case, kernel.cases)
         t4_path = folder / "t4" / path.name.replace(SUFFIX, "_t4.json")
-        _spare_foreign(path)
-        if not rows:  # Kernel Tuner cannot resume an empty cache, and an earlier one is of retired timings
-            path.unlink(missing_ok=True)
-            t4_path.unlink(missing_ok=True)
+        if not rows:  # Kernel Tuner cannot resume an empty cache
+            if not problem.winner:  # and an earlier one is of retired timings
+                for stale in filter(_is_ours, (path, t4_path)):
+                    stale.unlink()
             continue
+        _spare_foreign(path)
         extra = rocprim_fields(subject.algorithm, arch, case)
         wrapped = kernel.language in ("nvcc", "hipcc") and subject.algorithm.startswith("device_")
         function = getattr(kernel.function, "__name__", kernel.function)
         head = {
             **extra,
-            FIELD: msgspec.to_builtins(decision),
+            FIELD: msgspec.to_builtins(verdict),
             "device_name": device.model,
             "kernel_name": f"{subject.algorithm}_wrapper" if wrapped else function,
             "problem_size": _problem_size(case),
@@ -111,11 +117,11 @@ def write_caches(
             "tune_params": {name: list(values) for name, values in kernel.parameters.items()},
             "objective": ["time"],
         }
-        write_whole(path, _cache_text(head, rows, decision.written))
+        write_whole(path, _cache_text(head, rows, verdict.written))
         write_t4(t4_path, extra, rows)
 
 
-def write_t4(path: Path, extra: Mapping[str, str], rows: Sequence[Row]) -> None:
+def write_t4(path: Path, extra: Mapping[str, str], rows: Sequence[CacheEntry]) -> None:
     results = [
         {
             "configuration": dict(row.params),
@@ -127,15 +133,17 @@ def write_t4(path: Path, extra: Mapping[str, str], rows: Sequence[Row]) -> None:
         }
         for row in rows
     ]
-    document = {**extra, "schema_version": "1.0.0", "metadata": {"timeunit": "milliseconds"}}
+    document = {**extra, "schema_version": "1.0.0", "metadata": {"timeunit": "milliseconds", FIELD: SCHEMA}}
+    _spare_foreign(path)
     write_whole(path, json.dumps({**document, "results": results}, indent=1) + "\n")
 
 
-def _decision(code: Code, subject: Subject, problem: TaskResult, with_default: bool) -> Decision:
+def _verdict(code: Code, subject: KernelCase, problem: TaskResult, with_default: bool) -> CaseVerdict:
     winner = problem.winner
-    return Decision(
+    return CaseVerdict(
         language=code.kernel.language,
         fingerprint=code.fingerprint,
+        check=CHECK_VERSION,
         written=str(datetime.now(UTC)),
         types=subject.types,
         sizes=subject.sizes,
@@ -154,7 +162,7 @@ def _problem_size(case: Case) -> int | list[int]:
     return list(case.sizes.values()) if len(case.sizes) > 1 else math.prod(case.sizes.values())
 
 
-def _cache_text(head: dict[str, Any], rows: Sequence[Row], timestamp: str) -> str:
+def _cache_text(head: dict[str, Any], rows: Sequence[CacheEntry], timestamp: str) -> str:
     """An entry a line and two closing lines, which Kernel Tuner cuts off to append."""
     lines = []
     for row in rows:
@@ -170,8 +178,12 @@ def _cache_text(head: dict[str, Any], rows: Sequence[Row], timestamp: str) -> st
     return "{\n" + ",\n".join([*fields, '"cache": {\n' + ",\n".join(lines)]) + "}\n}"
 
 
+def _is_ours(path: Path) -> bool:
+    return path.is_file() and f'"{FIELD}":'.encode() in path.read_bytes()
+
+
 def _spare_foreign(path: Path) -> None:
     """A file of this name from rocPRIM's own driver may hold hours of tuning."""
-    if path.is_file() and f'"{FIELD}":'.encode() not in path.read_bytes():
-        copies = len(list(path.parent.glob(f"{path.name}.*")))
-        path.rename(path.with_name(f"{path.name}.orig{copies or ''}"))
+    if path.is_file() and not _is_ours(path):
+        names = (path.with_name(f"{path.name}.orig{number or ''}") for number in itertools.count())
+        path.rename(next(name for name in names if not os.path.lexists(name)))

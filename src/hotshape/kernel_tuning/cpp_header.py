@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from hotshape.errors import InputError
-from hotshape.kernel_tuning.choice import Choice, check_names
+from hotshape.kernel_tuning.tuned_config import TunedConfig, check_names
 from hotshape.kernels.builtin.primitives import cub_code
 from hotshape.kernels.definition import NAME, NO_VALUE, plain_type
 from hotshape.space import Value
@@ -22,7 +22,7 @@ _CUDA_HEADERS = {"half": "cuda_fp16.h", "nv_bfloat16": "cuda_bf16.h"}
 _HIP_HEADERS = {"half": "hip/hip_fp16.h"}
 
 
-class Entry(msgspec.Struct, frozen=True):
+class HeaderEntry(msgspec.Struct, frozen=True):
     arch: str
     types: dict[str, str]
     language: str
@@ -32,14 +32,16 @@ class Entry(msgspec.Struct, frozen=True):
     default: dict[str, Value]
 
 
-def header(name: str, choices: Sequence[Choice], earlier: Mapping[Path, str]) -> str:
+def header(name: str, choices: Sequence[TunedConfig], earlier: Mapping[Path, str]) -> str:
     """Entries of `earlier` headers stay, unless a choice is for the same architecture and types."""
     entries = [entry for path, text in earlier.items() for entry in _entries(name, path, text)]
     for choice in choices:
-        d = choice.decision
+        d = choice.verdict
         tuned = d.winner is not None
         entries.append(
-            Entry(choice.arch, d.types, d.language, tuned, d.least_bytes, d.winner or d.default, d.default)
+            HeaderEntry(
+                choice.arch, d.types, d.language, tuned, d.least_bytes, d.winner or d.default, d.default
+            )
         )
     type_names, default = list(entries[-1].types), entries[-1].default
     if odd := next((entry for entry in entries if list(entry.types) != type_names), None):
@@ -79,7 +81,11 @@ def header(name: str, choices: Sequence[Choice], earlier: Mapping[Path, str]) ->
     return "\n".join([*lines, "", "}  // namespace hotshape", ""])
 
 
-def _needs(entry: Entry) -> tuple[str, list[str]]:
+def is_ours(text: str) -> bool:
+    return bool(_MARK.match(text))
+
+
+def _needs(entry: HeaderEntry) -> tuple[str, list[str]]:
     """The compiler's macro and the headers, if its types need any: one header serves every vendor."""
     on_amd = entry.arch.startswith("gfx")
     known = _HIP_HEADERS if on_amd else _CUDA_HEADERS if entry.language != "triton" else {}
@@ -107,7 +113,7 @@ def _literal(value: Value) -> str:
     return f'"{"".join(safe)}"'
 
 
-def _entries(name: str, path: Path, text: str) -> Iterator[Entry]:
+def _entries(name: str, path: Path, text: str) -> Iterator[HeaderEntry]:
     if not (mark := _MARK.search(text)) or mark[1] != name:
         raise InputError(f"{path} is not a header that hotshape wrote for {name}; choose another place.")
     if int(mark[2]) > VERSION:
@@ -115,7 +121,7 @@ def _entries(name: str, path: Path, text: str) -> Iterator[Entry]:
     for number, line in enumerate(text.splitlines(), start=1):
         if line.startswith(_ENTRY):
             try:
-                entry = msgspec.json.decode(line.removeprefix(_ENTRY), type=Entry)
+                entry = msgspec.json.decode(line.removeprefix(_ENTRY), type=HeaderEntry)
                 check_names([entry.arch, *entry.params, *entry.default], entry.types)
             except ValueError as error:
                 raise InputError(f"{path}, line {number}: {error}; mend or delete that comment.") from error

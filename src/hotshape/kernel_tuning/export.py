@@ -1,7 +1,9 @@
 """The job of `kernel export`: from cache files to a header for each algorithm."""
 
+import dataclasses
 import json
 import math
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -15,9 +17,11 @@ from hotshape.errors import InputError
 from hotshape.files import StrPath, as_paths, write_whole
 from hotshape.folders import make_folder
 from hotshape.kernel_tuning import cpp_header, rocprim_header
-from hotshape.kernel_tuning.cache_files import FIELD, SCHEMA, SUFFIX, Decision
-from hotshape.kernel_tuning.choice import Choice
+from hotshape.kernel_tuning.cache_files import FIELD, SCHEMA, SUFFIX, CaseVerdict
+from hotshape.kernel_tuning.tuned_config import TunedConfig
+from hotshape.kernels.cases import CHECK_VERSION, task_key
 from hotshape.result import Status
+from hotshape.store.retirements import read_retirements
 
 FORMATS = ("cpp", "rocprim")
 
@@ -50,8 +54,13 @@ def export_kernels(
         path = out if single else out / f"{name}.hpp"
         earlier = Path(existing or path)
         earlier = earlier / f"{name}.hpp" if earlier.is_dir() else earlier
+        if os.path.lexists(path) and not _may_replace(path, format):
+            raise InputError(
+                f"{path} is not a header that hotshape wrote in the format {format}; choose another place, "
+                "and name it with --existing to keep its entries."
+            )
         # What is about to be replaced counts too, so that no entry is lost.
-        headers = {each: _text(each) for each in (earlier, path) if each.exists()}
+        headers = {each: _text(each) for each in (earlier, path) if each.is_file()}
         if format == "cpp":
             texts[path] = cpp_header.header(name, choices, headers)
         else:
@@ -62,27 +71,52 @@ def export_kernels(
     return list(texts)
 
 
-def _choices(paths: Sequence[Path], warn: Callable[[str], None]) -> dict[str, list[Choice]]:
+def _may_replace(path: Path, format: str) -> bool:
+    """Text before our mark, such as a licence, is the user's and would be lost."""
+    text = _text(path) if path.is_file() else ""
+    return cpp_header.is_ours(text) if format == "cpp" else text.startswith(rocprim_header.MARK)
+
+
+def _choices(paths: Sequence[Path], warn: Callable[[str], None]) -> dict[str, list[TunedConfig]]:
     """One for each architecture and combination of types: that of its largest case."""
     found = list(_read_all(paths, warn))
     latest = {
-        (c.algorithm, c.arch): c.decision.fingerprint for c in sorted(found, key=lambda c: c.decision.written)
+        (c.algorithm, c.arch): c.verdict.fingerprint for c in sorted(found, key=lambda c: c.verdict.written)
     }
-    chosen: dict[str, dict[object, Choice]] = defaultdict(dict)
-    for choice in sorted(found, key=lambda c: (math.prod(c.decision.sizes.values()), c.decision.written)):
-        decision = choice.decision
-        if decision.fingerprint not in ("", latest[choice.algorithm, choice.arch]):
+    chosen: dict[str, dict[object, TunedConfig]] = defaultdict(dict)
+    for choice in sorted(found, key=lambda c: (math.prod(c.verdict.sizes.values()), c.verdict.written)):
+        verdict = choice.verdict
+        if verdict.fingerprint not in ("", latest[choice.algorithm, choice.arch]):
             warn(f"{choice.path} is of an earlier version of the kernel, and is left out; tune it again.")
-        elif decision.status not in (Status.IMPROVED, Status.DEFAULT_KEPT):
-            warn(f"{choice.path} is left out, since its status is {decision.status}; tune it again.")
+        elif verdict.status not in (Status.IMPROVED, Status.DEFAULT_KEPT):
+            warn(f"{choice.path} is left out, since its status is {verdict.status}; tune it again.")
         else:
-            chosen[choice.algorithm][choice.arch, *decision.types.values()] = choice
+            chosen[choice.algorithm][choice.arch, *verdict.types.values()] = _vetted(choice, warn)
     if not chosen:
         raise InputError(f"{paths[0]} holds no finished result; give the --output-dir of `kernel tune`.")
     return {name: list(choices.values()) for name, choices in chosen.items()}
 
 
-def _read_all(paths: Sequence[Path], warn: Callable[[str], None]) -> Iterator[Choice]:
+def _vetted(choice: TunedConfig, warn: Callable[[str], None]) -> TunedConfig:
+    """With the default in place of a winner that was retired after its cache file was written."""
+    verdict = choice.verdict
+    if choice.times or not verdict.winner:
+        return choice
+    for each in read_retirements(choice.path.parent / choice.algorithm):
+        subject = each.task.subject
+        same_case = (subject.get("types"), subject.get("sizes")) == (verdict.types, verdict.sizes)
+        same_code = each.task.key == task_key(subject, verdict.fingerprint, verdict.default)
+        if same_case and same_code and each.candidate.values == verdict.winner:
+            warn(f"{choice.path} gets the default, since {each.reason}; tune it again.")
+            return dataclasses.replace(choice, verdict=msgspec.structs.replace(verdict, winner=None))
+    if verdict.check != CHECK_VERSION:
+        warn(
+            f"The winner in {choice.path} was not checked for output that it leaves unwritten; tune it again."
+        )
+    return choice
+
+
+def _read_all(paths: Sequence[Path], warn: Callable[[str], None]) -> Iterator[TunedConfig]:
     for given in paths:
         for path in sorted(given.glob(f"*{SUFFIX}")) if given.is_dir() else [given]:
             try:
@@ -96,24 +130,26 @@ def _read_all(paths: Sequence[Path], warn: Callable[[str], None]) -> Iterator[Ch
             yield choice
 
 
-def _ours(path: Path, document: dict[str, Any]) -> Choice:
+def _ours(path: Path, document: dict[str, Any]) -> TunedConfig:
     if (schema := document[FIELD]["schema"]) > SCHEMA:
         raise InputError(f"{path} has schema {schema}, from a newer hotshape; upgrade to read it.")
-    return Choice(
-        path, document["algo_name"], document["arch_name"], msgspec.convert(document[FIELD], Decision)
+    return TunedConfig(
+        path, document["algo_name"], document["arch_name"], msgspec.convert(document[FIELD], CaseVerdict)
     )
 
 
-def _foreign(path: Path, document: dict[str, Any]) -> Choice:
+def _foreign(path: Path, document: dict[str, Any]) -> TunedConfig:
     """From rocPRIM's own driver."""
     recording = read_recording(path)
     times = {config: entry.us for config, entry in recording.entries.items() if entry.us}
-    decision = Decision(
+    verdict = CaseVerdict(
         types={name: spelling for name, spelling in document.items() if name.endswith("_type")},
         status=Status.IMPROVED,
         winner=dict(zip(recording.names, min(times, key=times.__getitem__), strict=True)),
     )
-    return Choice(path, document["algo_name"], document["arch_name"], decision, document.get("gpu"), times)
+    return TunedConfig(
+        path, document["algo_name"], document["arch_name"], verdict, document.get("gpu"), times
+    )
 
 
 def _text(path: Path) -> str:

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hotshape.errors import InputError
-from hotshape.kernel_tuning.choice import Choice, check_names
+from hotshape.kernel_tuning.tuned_config import TunedConfig, check_names
 from hotshape.kernels.cases import type_bytes
 from hotshape.kernels.definition import NO_VALUE, Case, plain_type
 
+MARK = "// Written by `hotshape kernel export`."
 _GENERATIONS = {
     "gfx803": "gcn3",
     "gfx90[06]": "gcn5",
@@ -46,7 +47,7 @@ class Target(NamedTuple):
 _UNKNOWN = Target("unknown", "unknown", "generic")
 
 
-def header(name: str, choices: Sequence[Choice], earlier: Mapping[Path, str], gpu: str | None) -> str:
+def header(name: str, choices: Sequence[TunedConfig], earlier: Mapping[Path, str], gpu: str | None) -> str:
     """Entries of `earlier` headers stay, unless a winner has beaten them."""
     targets: dict[Target, dict[tuple[str, ...], Config]] = {}
     for path, text in earlier.items():
@@ -57,8 +58,8 @@ def header(name: str, choices: Sequence[Choice], earlier: Mapping[Path, str], gp
     for choice in choices:
         if not choice.arch.startswith("gfx"):
             raise InputError(f"{choice.path} is for {choice.arch}, which rocPRIM lacks; use --format cpp.")
-        if winner := choice.decision.winner:
-            config = _checked({**choice.decision.types, **winner}, str(choice.path))
+        if winner := choice.verdict.winner:
+            config = _checked({**choice.verdict.types, **winner}, str(choice.path))
             configs = targets.setdefault(_target(choice, gpu), {})
             if _beats(choice, configs.get(key := tuple(_types(config).values()))):
                 configs[key] = config
@@ -66,7 +67,7 @@ def header(name: str, choices: Sequence[Choice], earlier: Mapping[Path, str], gp
     if not targets.get(_UNKNOWN):
         targets.pop(_UNKNOWN, None)
     known = [config for configs in targets.values() for config in configs.values()]
-    type_names = list(_types(known[0]) if known else choices[0].decision.types)
+    type_names = list(_types(known[0]) if known else choices[0].verdict.types)
     if any(list(_types(config)) != type_names for config in known):
         raise InputError(f"The entries for {name} do not all have the types {type_names}; export it anew.")
     return _text(name, type_names, {target: list(configs.values()) for target, configs in targets.items()})
@@ -75,7 +76,7 @@ def header(name: str, choices: Sequence[Choice], earlier: Mapping[Path, str], gp
 def _text(name: str, type_names: list[str], targets: dict[Target, list[Config]]) -> str:
     short, guard = name.removeprefix("device_"), f"ROCPRIM_DEVICE_DETAIL_CONFIG_{name.upper()}_HPP_"
     types, ordered = ", ".join(type_names), sorted(targets, key=_number)
-    lines = [f"// Written by `hotshape kernel export`.\n\n#ifndef {guard}\n#define {guard}\n"]
+    lines = [f"{MARK}\n\n#ifndef {guard}\n#define {guard}\n"]
     lines += [*(f'#include "{path}.hpp"' for path in _INCLUDES), "\n#include <type_traits>\n"]
     lines += ["BEGIN_ROCPRIM_NAMESPACE\n\nnamespace detail\n{\n"]
     donor = next((target for target in ordered if target.gen != "gcn5"), None)
@@ -138,15 +139,15 @@ def _checked(config: Config, where: str) -> Config:
     return config
 
 
-def _target(choice: Choice, gpu: str | None) -> Target:
+def _target(choice: TunedConfig, gpu: str | None) -> Target:
     generation = next((g for pattern, g in _GENERATIONS.items() if re.fullmatch(pattern, choice.arch)), None)
     return Target(generation or "unknown", choice.arch, gpu or choice.gpu or "generic")
 
 
-def _beats(choice: Choice, shipped: Config | None) -> bool:
+def _beats(choice: TunedConfig, shipped: Config | None) -> bool:
     if not choice.times or not shipped:
         return True
-    shipped_us = choice.times.get(tuple(shipped[name] for name in choice.decision.winner or ()))
+    shipped_us = choice.times.get(tuple(shipped[name] for name in choice.verdict.winner or ()))
     return shipped_us is None or shipped_us > _MARGIN * min(choice.times.values())
 
 

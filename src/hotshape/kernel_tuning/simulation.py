@@ -7,7 +7,7 @@ from hotshape.backends.replay.recording import read_recording
 from hotshape.backends.replay.runs import play
 from hotshape.errors import InputError
 from hotshape.folders import make_folder
-from hotshape.kernel_tuning.cache_files import Row, file_name, rocprim_fields, write_t4
+from hotshape.kernel_tuning.cache_files import CacheEntry, file_name, rocprim_fields, write_t4
 from hotshape.kernels.definition import Case, Kernel
 from hotshape.search.strategy import DEFAULT_STRATEGY, make_strategy
 from hotshape.settings import Settings
@@ -34,7 +34,7 @@ def simulate(
         recording = read_recording(path)
         search = make_strategy(strategy, recording.space(), settings.seed)
         run = play(recording, search, settings.seed, settings.max_trials or len(recording.entries))
-        rows = [Row(params, *recording.entries[tuple(params.values())]) for params in run.tried]
+        rows = [CacheEntry(params, *recording.entries[tuple(params.values())]) for params in run.tried]
         write_t4(out / path.name, rocprim_fields(name, arch, case), rows)
         best = " ".join(f"{parameter}={value}" for parameter, value in (run.best or {}).items())
         yield (

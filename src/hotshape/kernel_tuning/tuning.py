@@ -12,28 +12,31 @@ import msgspec
 
 from hotshape import engine
 from hotshape.backends.source.discovery import cluster_request, worker_specs
+from hotshape.carry_over import earlier_tables, publish_run
 from hotshape.errors import HotshapeError, InputError
 from hotshape.files import StrPath, as_paths
 from hotshape.folders import make_folder
 from hotshape.kernel_tuning.cache_files import write_caches
 from hotshape.kernel_tuning.simulation import kernel_for, simulate
 from hotshape.kernels import cases as kernel_cases
+from hotshape.kernels.cases import CHECK_VERSION
 from hotshape.kernels.code import Code
 from hotshape.kernels.definition import BYTES, Case, Kernel
 from hotshape.kernels.tuners import find_tuners, load, select
+from hotshape.publishing import check_folder
 from hotshape.report.page import writing
 from hotshape.report.progress import show_progress
 from hotshape.result import Result
 from hotshape.search.strategy import check_strategy
 from hotshape.settings import Settings, parse_duration, parse_size
 from hotshape.store.database import Store
-from hotshape.store.result_files import check_replaceable, write_results
+from hotshape.store.result_files import REPORT_NAME, check_report
 from hotshape.store.trust import remember_programs
 from hotshape.task import Task
 from hotshape.workers.cluster_link import Cluster, resolve_cluster
 from hotshape.workers.pool import LocalPool, Pool
 
-_LEAST_BUDGET_S = 0.5  # in which a tuner can still say that it had no turn
+_LEAST_BUDGET_S = 0.5  # enough for a tuner to report that its cases got no time
 
 
 @dataclass
@@ -47,7 +50,7 @@ class TunerRun:
 
 
 @dataclass
-class _Plan:
+class _ReadyTuner:
     run: TunerRun
     code: Code
     tasks: list[Task]
@@ -107,7 +110,7 @@ def tune_kernels(
             return cases
         raise InputError(f"--case-regex selects none of its cases, which read {kernel.cases[0].label!r}.")
 
-    runs, plans = [TunerRun(name) for name in files], []
+    runs, ready = [TunerRun(name) for name in files], []
     for run, file in zip(runs, files.values(), strict=True):
         try:
             if simulation_mode and arch_name:
@@ -119,31 +122,29 @@ def tune_kernels(
             unsized = size_bytes and BYTES not in cases[0].sizes
             notices = [f"{run.name} has no size named `bytes`, so --size does not affect it."] * bool(unsized)
             tasks = kernel_cases.tasks_for(run.name, code, wanted(code.kernel), cases)
-            plans.append(_Plan(run, code, tasks, make_pool, notices))
+            ready.append(_ReadyTuner(run, code, tasks, make_pool, notices))
         except HotshapeError as error:
             run.error = error
 
-    if plans:
+    if ready:
         make_folder(folder)
         if report:
             writing.load_ahead()
-    for position, plan in enumerate(plans):
+    for position, tuner in enumerate(ready):
         # By the number of cases; what one tuner leaves goes to those after it.
-        share = len(plan.tasks) / sum(len(later.tasks) for later in plans[position:])
+        share = len(tuner.tasks) / sum(len(later.tasks) for later in ready[position:])
         begins = time.monotonic() if position else started
         budget_s = max(_LEAST_BUDGET_S, share * (started + settings.budget_s - begins))
         try:
             own = msgspec.structs.replace(settings, budget_s=budget_s)
-            plan.run.result = _tune(plan, folder, own, begins, include_default_config, progress)
+            tuner.run.result = _tune(tuner, folder, own, begins, include_default_config, report, progress)
         except HotshapeError as error:
-            plan.run.error = error
-        if (result := plan.run.result) and result.devices:
+            tuner.run.error = error
+        if result := tuner.run.result:
             if cluster is None:
                 remember_programs(result)
-            if report:
-                writing.write_after_run(folder / plan.run.name, result, begins, progress)
-        if result and result.interrupted:
-            break
+            if result.interrupted:
+                break
     return runs
 
 
@@ -162,17 +163,39 @@ def _workers(
 
 
 def _tune(
-    plan: _Plan, folder: Path, settings: Settings, started: float, with_default: bool, progress: bool
+    tuner: _ReadyTuner,
+    folder: Path,
+    settings: Settings,
+    started: float,
+    with_default: bool,
+    report: bool,
+    progress: bool,
 ) -> Result:
-    check_replaceable(folder / plan.run.name)
-    with Store(folder / plan.run.name) as store, show_progress(settings.budget_s, progress) as display:
-        pool = plan.make_pool()
+    out = folder / tuner.run.name
+    check_folder(out, [])
+    if report:
+        check_report(out / REPORT_NAME)
+    with Store(out) as store, show_progress(settings.budget_s, progress) as display:
+        earlier = earlier_tables(out)
         result = engine.run(
-            plan.tasks, pool, store, settings, started=started, progress=display, notices=plan.notices
+            tuner.tasks,
+            tuner.make_pool(),
+            store,
+            settings,
+            started=started,
+            progress=display,
+            notices=tuner.notices,
         )
-        if result.devices:  # a run that measured nothing must not replace one that did
-            write_results(folder / plan.run.name, result)
-            # The names tell only architectures apart, so of two such models the first has the last word.
-            for table in reversed(result.tables):
-                write_caches(folder, plan.code, plan.tasks, store, table, with_default)
+        if not result.devices or (earlier and not any(table.measured for table in result.tables)):
+            return result  # a run that measured nothing must not replace one that did
+        # A winner that passed only a weaker check is not carried over; the search tries it first instead.
+        checked = [t for t in earlier if t.devices[0].versions.get("method", "").endswith(CHECK_VERSION)]
+        result, whole = publish_run(
+            store, result, checked, settings.min_gain_percent / 100, other_problems=False
+        )
+        # The names tell only architectures apart, so of two such models the first is written last, and stays.
+        for table in reversed(result.tables):
+            write_caches(folder, tuner.code, tuner.tasks, store, table, with_default)
+    if report and whole:
+        writing.write_after_run(out, whole, started, progress)
     return result

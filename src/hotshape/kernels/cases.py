@@ -6,6 +6,7 @@ import dataclasses
 import math
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -19,18 +20,20 @@ from hotshape.space import Parameter, Space
 from hotshape.task import Task, digest
 
 FAMILY = "kernel"
+# Ends the device's `method`. Raise it when the check of outputs gets stricter: winners are then found anew.
+CHECK_VERSION = "check 2"
 _SMALLER = (4, 16)  # a size in bytes is divided by these
 _LEAST_BYTES = 1024
 
 
-class Subject(msgspec.Struct, frozen=True):
+class KernelCase(msgspec.Struct, frozen=True):
     algorithm: str
     types: dict[str, str]
     sizes: dict[str, int]
     smaller: list[dict[str, int]]  # sizes at which a winner must not lose
 
     @classmethod
-    def of(cls, task: Task) -> "Subject":
+    def of(cls, task: Task) -> "KernelCase":
         return msgspec.convert(task.subject, cls)
 
     @property
@@ -63,10 +66,10 @@ def tasks_for(name: str, code: Code, wanted: list[Case], cases: list[Case]) -> l
                 raise InputError(f"the restrictions leave nothing to try for {case.label or name}.")
         except InputError as error:
             raise InputError(f"{code.file}: {error}") from error
-        subject = msgspec.to_builtins(Subject(name, dict(case.types), dict(case.sizes), smaller))
+        subject = msgspec.to_builtins(KernelCase(name, dict(case.types), dict(case.sizes), smaller))
         tasks.append(
             Task(
-                key=digest([subject, fingerprint, code.kernel.default_for(case)]),
+                key=task_key(subject, fingerprint, code.kernel.default_for(case)),
                 label=" ".join([name, *case.types.values(), *(f"{n}={s}" for n, s in case.sizes.items())]),
                 calls=case.weight,
                 subject=subject,
@@ -76,6 +79,10 @@ def tasks_for(name: str, code: Code, wanted: list[Case], cases: list[Case]) -> l
             )
         )
     return tasks
+
+
+def task_key(subject: Mapping[str, Any], fingerprint: str, default: Params) -> str:
+    return digest([subject, fingerprint, default])
 
 
 def type_bytes(case: Case, name: str) -> int:
@@ -121,7 +128,7 @@ def _bound(text: str, case: Case) -> str:
 
 
 def _smaller(case: Case, cases: list[Case]) -> list[dict[str, int]]:
-    """Its smaller cases of the same types, since a header has one entry for them all, and parts of itself."""
+    """Its smaller cases of the same types, which one entry of a header serves, and fractions of its size."""
     sizes = [
         dict(other.sizes)
         for other in cases

@@ -8,18 +8,19 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from hotshape.backends.source.bench import SourceBench, Workshop
+from hotshape.backends.source.bench import KernelContext, SourceBench
 from hotshape.backends.source.cubins import CompilerProcess, Cubins
-from hotshape.backends.source.cuda_rig import CudaRig
-from hotshape.backends.source.hip_rig import HipRig
-from hotshape.backends.source.host_rig import HostRig
+from hotshape.backends.source.cuda_executor import CudaExecutor
+from hotshape.backends.source.executor import Executor
+from hotshape.backends.source.hip_executor import HipExecutor
+from hotshape.backends.source.host_executor import HostExecutor
 from hotshape.backends.source.libraries import Libraries
-from hotshape.backends.source.rig import Rig
-from hotshape.backends.source.stock import MOST_AHEAD, Stock
-from hotshape.backends.source.toolchain import CompilePool, Toolchain
+from hotshape.backends.source.operand_cache import MOST_AHEAD, OperandCache
+from hotshape.backends.source.toolchain import Builds, Toolchain
 from hotshape.device import Device
 from hotshape.errors import UnavailableError
 from hotshape.job import Batch
+from hotshape.kernels.cases import CHECK_VERSION
 from hotshape.kernels.code import Code
 from hotshape.kernels.tuners import load
 from hotshape.measure.bench import BUILD_TIMEOUT_S, Bench, BenchBackend
@@ -29,7 +30,11 @@ from hotshape.task import Task
 from hotshape.trial import Baseline, CandidateError, Drift, Outcome, Trial
 
 _SMALLER_LAUNCHES = 5
-_RIGS: dict[str, Callable[[int], Rig]] = {"c": HostRig, "nvcc": CudaRig, "hipcc": HipRig}
+_EXECUTORS: dict[str, Callable[[int], Executor]] = {
+    "c": HostExecutor,
+    "nvcc": CudaExecutor,
+    "hipcc": HipExecutor,
+}
 
 
 class SourceBackend(BenchBackend):
@@ -43,60 +48,66 @@ class SourceBackend(BenchBackend):
         super().__init__()
         kernel, index = load(Path(file))[variant], int(device.partition(":")[2])
         code = Code(kernel, Path(file))
-        if code.fingerprint != fingerprint:  # or its times would be kept as those of other code
+        if code.fingerprint != fingerprint:  # its times would be stored under another version's key
             raise UnavailableError(f"{file} or a file that it includes is not as it was where the run began.")
         toolchain: Toolchain
         if kernel.language in ("cuda", "triton"):
             processes = [CompilerProcess() for _ in range(cores)]  # they start while the GPU opens
-            self._rig: Rig = (gpu := CudaRig(index))
+            self._executor: Executor = (gpu := CudaExecutor(index, capturable=True))
             toolchain = Cubins(code, variant, gpu, processes)
         else:
-            self._rig = _RIGS[kernel.language](index)
-            toolchain = Libraries(code, self._rig)
-        rig = self._rig
-        self._shop = Workshop(
-            kernel, toolchain, CompilePool(toolchain, cores), Stock(code, rig, cores), iterations
-        )
+            self._executor = _EXECUTORS[kernel.language](index)
+            toolchain = Libraries(code, self._executor)
+        executor = self._executor
+        builds, operands = Builds(toolchain, cores), OperandCache(code, executor, cores)
+        self._context = KernelContext(kernel, executor, toolchain, builds, operands, iterations)
         self._known: dict[tuple[str, str], Trial] = {}  # by task and identity
-        self.patience_s = 5.0 if rig.measures_on_host else 15.0
+        self.patience_s = 5.0 if executor.measures_on_host else 15.0
         self.device = Device(
             id=device,
             backend="source",
-            model=rig.model,
-            versions={**rig.versions, kernel.language: toolchain.version, "iterations": str(iterations)},
-            details={"arch": rig.arch, **rig.details, "tuner": file},
-            startup_s=toolchain.startup_s,
+            model=executor.model,
+            versions={
+                **executor.versions,
+                "method": f"timer {executor.timer_version}, {CHECK_VERSION}",
+                kernel.language: toolchain.version,
+                "iterations": str(iterations),
+            },
+            details={"arch": executor.arch, **executor.details, "tuner": file},
+            batch_s=toolchain.batch_s,
             verification="the tuner's reference, for every candidate",
         )
 
     def open(self, task: Task, watch: Watch) -> Bench:
-        return SourceBench(self._shop, task)
+        return SourceBench(self._context, task)
 
     def conditions(self) -> dict[str, str | int]:
-        return self._rig.conditions()
+        return self._executor.conditions()
 
     def baselines(self, tasks: Sequence[Task], watch: Watch) -> Iterator[Baseline]:
-        benches = [SourceBench(self._shop, task) for task in tasks]
-        ahead = 0 if self._rig.measures_on_host else MOST_AHEAD
-        if ahead and not self._shop.toolchain.needs_operands:
+        benches = [SourceBench(self._context, task) for task in tasks]
+        ahead = 0 if self._executor.measures_on_host else MOST_AHEAD
+        if ahead and not self._context.toolchain.needs_operands:
             with contextlib.suppress(CandidateError):  # it is met again below
-                self._shop.pool.start([bench.recipe(DEFAULT) for bench in benches])
+                self._context.builds.start([bench.recipe(DEFAULT) for bench in benches])
         for position, task in enumerate(tasks):
             for bench in benches[position : position + ahead]:
                 for case in bench.cases.values():
-                    self._shop.stock.order(case)
+                    self._context.operands.prefetch(case)
             yield from super().baselines([task], watch)
             if watch.remaining_s <= 0:
                 return
 
     def screen(self, batches: Sequence[Batch], watch: Watch) -> Iterator[Trial | Drift]:
-        # The schedule keeps a batch's time in hand, in which what has been compiled can still be timed.
-        longer = _Longer(watch, 10 * self.device.startup_s)
+        # The scheduler reserves one batch's time beyond the deadline, so what has compiled is still timed.
+        extended = _ExtendedWatch(watch, self.device.batch_s)
         for batch in batches:
             bench = self._bench(batch.task, watch)
             assert isinstance(bench, SourceBench)
-            for costs_s in self._compiled(bench, batch, longer):
-                for record in self._screen_distinct(bench, replace(batch, candidates=tuple(costs_s)), longer):
+            for costs_s in self._compiled(bench, batch, extended):
+                for record in self._screen_distinct(
+                    bench, replace(batch, candidates=tuple(costs_s)), extended
+                ):
                     if isinstance(record, Trial):
                         record = replace(record, cost_s=record.cost_s + costs_s[record.candidate])
                         best = min(batch.best_relative_time, record.relative_time or 1.0)
@@ -107,29 +118,28 @@ class SourceBackend(BenchBackend):
 
     def _compiled(self, bench: SourceBench, batch: Batch, watch: Watch) -> Iterator[dict[Candidate, float]]:
         """Candidates as they become ready, each with its share of the wall time when all cores are busy."""
-        pool, recipes, unwritable = self._shop.pool, {}, {}
+        builds, recipes, unrendered = self._context.builds, {}, {}
         watch.begin(batch.task, DEFAULT, BUILD_TIMEOUT_S)
         for candidate in batch.candidates:
             try:
                 recipes[candidate] = bench.recipe(candidate)
             except CandidateError:
-                unwritable[candidate] = 0.0
-        waiting = dict(zip(recipes, pool.start(list(recipes.values())), strict=True))
-        if unwritable:
-            yield unwritable
-        quiet = self._rig.measures_on_host
+                unrendered[candidate] = 0.0
+        waiting = dict(zip(recipes, builds.start(list(recipes.values())), strict=True))
+        if unrendered:
+            yield unrendered
         try:
             while waiting:
                 first = len(waiting) == len(recipes)
                 # Each compiler has a time limit of its own, which blames the right candidate.
                 watch.begin(batch.task, DEFAULT, 8 * BUILD_TIMEOUT_S)
                 futures.wait(waiting.values(), None if first else watch.remaining_s, futures.FIRST_COMPLETED)
-                if quiet:
+                if self._executor.measures_on_host:  # so no compiler may run while it measures
                     futures.wait(waiting.values(), max(0.0, watch.remaining_s))
                     waiting = {candidate: build for candidate, build in waiting.items() if not build.cancel()}
                     futures.wait(waiting.values(), self.patience_s)
                 ready = [candidate for candidate, build in waiting.items() if build.done()]
-                yield {c: waiting.pop(c).result()[recipes[c]].core_s / pool.cores for c in ready}
+                yield {c: waiting.pop(c).result()[recipes[c]].core_s / builds.cores for c in ready}
                 if watch.remaining_s <= 0:
                     return
         finally:
@@ -159,7 +169,7 @@ class SourceBackend(BenchBackend):
                 yield replace(twin, candidate=candidate, cost_s=0.0, reason=reason)
 
     def _with_smaller_sizes(self, bench: SourceBench, task: Task, trial: Trial, watch: Watch) -> Trial:
-        """Only one finalist is confirmed, so one that would be refused must not take that place."""
+        """Rank a candidate that loses at a smaller size as a loser, since only one finalist is confirmed."""
         if not trial.us or (trial.relative_time or 1) >= 1:
             return trial
 
@@ -168,7 +178,7 @@ class SourceBackend(BenchBackend):
                 watch.begin(task, candidate, self._timeout_s(task) + 30)  # Triton compiles for each size
                 return bench.time(candidate, _SMALLER_LAUNCHES, 0, regime)
 
-        for regime in bench.other_regimes(trial.candidate):
+        for regime in bench.smaller_sizes:
             ratios: list[float] = []
             while len(ratios) < 3 and min(ratios, default=1) > 0.97:
                 default_us = us(DEFAULT, regime)
@@ -184,8 +194,8 @@ class SourceBackend(BenchBackend):
         return trial
 
 
-class _Longer(Watch):
-    """The same line to the supervisor, with a later deadline."""
+class _ExtendedWatch(Watch):
+    """Reports to the same supervisor, but with a later deadline."""
 
     def __init__(self, watch: Watch, further_s: float) -> None:
         super().__init__(watch.send, watch.remaining_s + further_s, watch.clock)

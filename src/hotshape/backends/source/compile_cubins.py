@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from hotshape.backends.cuda.nvrtc import Nvrtc
@@ -13,8 +14,6 @@ from hotshape.files import cache_dir, write_whole
 from hotshape.task import digest
 
 _TRITON_OPTIONS = ("num_warps", "num_stages", "maxnreg")
-_TRITON_TYPES = {"bool": "i1", "bfloat16": "bf16", "float8_e4m3fn": "fp8e4nv", "float8_e5m2": "fp8e5"}
-_ALIGNED = [["tt.divisibility", 16]]
 _nvrtc = functools.cache(Nvrtc)
 
 
@@ -33,7 +32,7 @@ def _cuda(nvrtc: str, arch: str, source: str, symbol: str, options: list[str]) -
 def _triton(
     file: str, variant: int, arch: str, arguments: dict[str, tuple[str, Any]], params: dict[str, Any]
 ) -> dict[str, Any]:
-    """Specialised as Triton's own launcher would: on alignment, on multiples of 16, and on ones."""
+    """Triton's own launcher binds, specialises and compiles. An array comes as its type and None."""
     import importlib
 
     from hotshape.kernels.tuners import load
@@ -42,39 +41,33 @@ def _triton(
     function = load(Path(file))[variant].function
     if unknown := {*params, *arguments} - {*function.arg_names, *_TRITON_OPTIONS}:
         raise HotshapeError(f"the Triton function takes no {', '.join(sorted(unknown))}")
-    signature, constants, attributes = {}, {}, {}
-    for place, parameter in enumerate(function.params):
-        name = parameter.name
-        dtype, value = arguments.get(name, ("", params.get(name, parameter.default)))
-        if not dtype and name not in params and not parameter.has_default:
-            raise HotshapeError(f"{name} of the Triton function is neither an argument nor a parameter")
-        integer = "int" in dtype and not parameter.do_not_specialize
-        if not dtype or parameter.is_constexpr or (integer and value == 1):
-            signature[name], constants[name] = "constexpr", value
-            continue
-        kind = _TRITON_TYPES.get(dtype) or dtype.replace("float", "fp").replace("uint", "u").replace(
-            "int", "i"
-        )
-        signature[name] = f"*{kind}" if value is None else kind
-        if value is None or (integer and value % 16 == 0):
-            attributes[place,] = _ALIGNED
-    compiled = triton.compile(
-        triton.compiler.ASTSource(function, signature, constants, attributes),
-        target=triton.backends.compiler.GPUTarget("cuda", int(arch.removeprefix("sm_")), 32),
-        options={name: params[name] for name in _TRITON_OPTIONS if name in params},
+    given = {
+        name: triton.MockTensor(dtype) if value is None else value
+        for name, (dtype, value) in arguments.items()
+    } | params
+    if missing := [p.name for p in function.params if p.name not in given and not p.has_default]:
+        raise HotshapeError(f"{missing[0]} of the Triton function is neither an argument nor a parameter")
+    target = triton.backends.compiler.GPUTarget("cuda", int(arch.removeprefix("sm_")), 32)
+    # All that the launcher asks of its driver when it only compiles. The real one needs PyTorch.
+    driver = SimpleNamespace(
+        get_current_target=lambda: target,
+        get_current_device=lambda: arch,
+        get_current_stream=lambda device: 0,
     )
+    triton.runtime.driver.set_active(driver)
+    compiled = function.warmup(grid=(1,), **given)
     facts = compiled.metadata
     if getattr(facts, "global_scratch_size", 0):
         raise HotshapeError("it needs Triton's global scratch memory, which hotshape does not provide")
     return _stored(compiled.asm["cubin"], facts.name) | {
         "threads": 32 * facts.num_warps,
         "shared_bytes": facts.shared,
-        "arguments": [name for name in signature if name not in constants],
+        "arguments": [each for each in compiled.src.signature.items() if each[1] != "constexpr"],
     }
 
 
 def main() -> None:
-    answers = os.fdopen(os.dup(1), "w")
+    answers = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(2, 1)  # compilers print
     for line in sys.stdin:
         request = json.loads(line)

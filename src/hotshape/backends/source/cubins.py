@@ -1,6 +1,7 @@
 """The languages that compile to one GPU kernel: CUDA through NVRTC, and Triton."""
 
 import contextlib
+import functools
 import importlib.metadata
 import json
 import os
@@ -9,20 +10,26 @@ import select
 import subprocess
 import sys
 from collections.abc import Sequence
-from ctypes import c_void_p
+from ctypes import c_uint64, c_void_p, create_string_buffer
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
+import numpy as np
+
 from hotshape.backends.cuda.driver import DriverError
-from hotshape.backends.source.cuda_rig import CudaRig
+from hotshape.backends.source.cuda_executor import CudaExecutor
+from hotshape.backends.source.executor import Launch
 from hotshape.backends.source.operands import Operands
-from hotshape.backends.source.rig import Launch
 from hotshape.backends.source.toolchain import COMPILE_TIMEOUT_S, NICENESS, Binary, Toolchain, out_of_time
 from hotshape.kernels.cases import extent
 from hotshape.kernels.code import Code
 from hotshape.kernels.definition import Case, Params
 from hotshape.native.compiler import CompileError
 from hotshape.trial import CandidateError, Outcome
+
+_USUAL_HEADERS = ("/usr/local/cuda/include", "/usr/local/cuda/include/cccl")  # which pathfinder leaves out
+_TRITON_FLOATS: dict[str, Any] = {"fp16": "f2", "bf16": ml_dtypes.bfloat16, "fp32": "f4", "fp64": "f8"}
 
 
 class CompilerProcess:
@@ -44,7 +51,8 @@ class CompilerProcess:
         answer = json.loads(line)
         if "error" in answer:
             raise CompileError(answer["error"])
-        return Binary(Path(answer.pop("path")), arguments=tuple(answer.pop("arguments", ())), **answer)
+        arguments = tuple(map(tuple, answer.pop("arguments", ())))
+        return Binary(Path(answer.pop("path")), arguments=arguments, **answer)
 
     def close(self) -> None:
         self._process.kill()
@@ -55,10 +63,16 @@ class CompilerProcess:
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
 
+@functools.cache
+def _cuda_headers() -> list[Path]:
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    found = filter(None, map(find_nvidia_header_directory, ("cudart", "cccl", "nvcc")))
+    return [Path(each) for each in dict.fromkeys([*found, *_USUAL_HEADERS])]
+
+
 def cuda_recipe(code: Code, case: Case, params: Params, arch: str, nvrtc: Path) -> str:
-    toolkits = (nvrtc.parents[1], Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")))
-    headers = [home / part for home in toolkits for part in ("include", "include/cccl")]
-    options = [f"-I{folder}" for folder in (*code.folders, *headers) if folder.is_dir()]
+    options = [f"-I{folder}" for folder in (*code.folders, *_cuda_headers()) if folder.is_dir()]
     source = f"// {code.included}\n{code.prelude}\n{code.text(case, params)}"
     request = {"nvrtc": str(nvrtc), "arch": arch, "source": source, "symbol": code.kernel.function}
     return json.dumps({"language": "cuda", **request, "options": [*options, *code.kernel.flags]})
@@ -72,12 +86,24 @@ def triton_recipe(code: Code, variant: int, params: Params, arch: str, operands:
     return json.dumps({"language": "triton", **request, "params": dict(params)})
 
 
+def _triton_argument(operands: Operands, name: str, triton_type: str) -> Any:
+    """Triton chooses a scalar's type from its value and annotation, whatever its NumPy type."""
+    if name not in operands.scalars:
+        return operands.values[name]
+    value = operands.scalars[name].item()
+    if triton_type in _TRITON_FLOATS:
+        return create_string_buffer(np.array(value, _TRITON_FLOATS[triton_type]).tobytes())
+    return c_uint64(int(value))  # the driver reads as many of the low bytes as the kernel takes
+
+
 class Cubins(Toolchain):
-    def __init__(self, code: Code, variant: int, rig: CudaRig, processes: Sequence[CompilerProcess]) -> None:
-        self._code, self._variant, self._rig = code, variant, rig
+    def __init__(
+        self, code: Code, variant: int, executor: CudaExecutor, processes: Sequence[CompilerProcess]
+    ) -> None:
+        self._code, self._variant, self._executor = code, variant, executor
         self.needs_operands = triton = code.kernel.language == "triton"
-        self.version = importlib.metadata.version("triton") if triton else rig.nvrtc.version
-        self.startup_s = 0.25 if triton else 0.1
+        self.version = importlib.metadata.version("triton") if triton else executor.nvrtc.version
+        self.batch_s = 2.5 if triton else 1.0
         self._functions: dict[Path, int] = {}
         self._geometries: dict[str, tuple[Any, ...]] = {}
         self._idle: queue.LifoQueue[CompilerProcess] = queue.LifoQueue()
@@ -86,8 +112,8 @@ class Cubins(Toolchain):
 
     def recipe(self, case: Case, params: Params, operands: Operands | None) -> str:
         if self.needs_operands and operands:
-            return triton_recipe(self._code, self._variant, params, self._rig.arch, operands)
-        return cuda_recipe(self._code, case, params, self._rig.arch, self._rig.nvrtc_path)
+            return triton_recipe(self._code, self._variant, params, self._executor.arch, operands)
+        return cuda_recipe(self._code, case, params, self._executor.arch, self._executor.nvrtc_path)
 
     def compile(self, recipes: Sequence[str]) -> list[Binary]:
         process = self._idle.get()
@@ -106,7 +132,9 @@ class Cubins(Toolchain):
     def bind(self, binary: Binary, case: Case, params: Params, operands: Operands) -> Launch:
         if binary.path not in self._functions:
             try:
-                self._functions[binary.path] = self._rig.function(binary.path.read_bytes(), binary.symbol)
+                self._functions[binary.path] = self._executor.function(
+                    binary.path.read_bytes(), binary.symbol
+                )
             except DriverError as error:
                 reason = f'{binary.symbol} cannot be loaded ({error}); it must be extern "C"'
                 raise CandidateError(Outcome.BUILD_FAILED, reason) from error
@@ -114,6 +142,10 @@ class Cubins(Toolchain):
         values = list(operands.values.values())
         if binary.threads:
             # Triton appends up to two scratch pointers; the driver reads only as many as there are.
-            values = [*(operands.values[name] for name in binary.arguments), c_void_p(), c_void_p()]
+            values = [
+                *(_triton_argument(operands, *each) for each in binary.arguments),
+                c_void_p(),
+                c_void_p(),
+            ]
             block, shared_bytes = (binary.threads, 1, 1), binary.shared_bytes
-        return self._rig.launcher(self._functions[binary.path], grid, block, shared_bytes, values)
+        return self._executor.launcher(self._functions[binary.path], grid, block, shared_bytes, values)

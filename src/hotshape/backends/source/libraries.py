@@ -11,8 +11,8 @@ from ctypes import byref, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
+from hotshape.backends.source.executor import Executor, Launch
 from hotshape.backends.source.operands import Operands
-from hotshape.backends.source.rig import Launch, Rig
 from hotshape.backends.source.toolchain import COMPILE_TIMEOUT_S, NICENESS, Binary, Toolchain, out_of_time
 from hotshape.errors import UnavailableError
 from hotshape.files import cache_dir, write_whole
@@ -34,7 +34,12 @@ def find_compiler(language: str) -> tuple[str, ...]:
         raise UnavailableError(compiler.INSTALL_HINT)
     variable, usual = _TOOLKITS[language]
     chosen = [f"{os.environ[variable]}/bin"] if os.environ.get(variable) else []
-    if path := shutil.which(language, path=os.pathsep.join([*chosen, *os.get_exec_path(), f"{usual}/bin"])):
+    path = shutil.which(language, path=os.pathsep.join([*chosen, *os.get_exec_path(), f"{usual}/bin"]))
+    if not path and language == "nvcc":  # last, since it prefers a wheel's compiler to the user's choice
+        from cuda.pathfinder import find_nvidia_binary_utility
+
+        path = find_nvidia_binary_utility("nvcc")
+    if path:
         return (path,)
     raise UnavailableError(f"{language} was not found; put it on PATH, or set {variable} to its toolkit.")
 
@@ -45,10 +50,12 @@ class LibraryCompiler:
     def __init__(self, code: Code, arch: str, target: str = "") -> None:
         self._code, self._language = code, code.kernel.language
         self._program = find_compiler(self._language)
-        self.version = _output([*self._program, "--version"]).strip()
+        self.version = " ".join([_output([*self._program, "--version"]).strip(), *self._program[1:]])
         includes = [f"-I{folder}" for folder in code.folders]
         self._flags = [*self._own_flags(arch), *includes, *code.kernel.flags]
-        self._key = digest([self.version, self._flags, code.prelude, code.included, arch, target])
+        self._key = digest(
+            [self._program, self.version, self._flags, code.prelude, code.included, arch, target]
+        )
         # Parsing a library's headers takes most of the time, and several candidates can share that.
         self.shares_prelude = bool(code.prelude) and self._language != "c"
         self._folder = cache_dir() / "kernels"
@@ -98,6 +105,7 @@ class LibraryCompiler:
                 cwd=scratch,
                 env=_environment() | {"TMPDIR": str(scratch)},
                 capture_output=True,
+                encoding="utf-8",
                 errors="replace",
                 timeout=COMPILE_TIMEOUT_S,
                 check=False,
@@ -129,11 +137,11 @@ class LibraryCompiler:
 
 
 class Libraries(Toolchain):
-    def __init__(self, code: Code, rig: Rig) -> None:
-        self._code, self._rig = code, rig
-        self._compiler = LibraryCompiler(code, rig.arch, rig.versions.get("features", ""))
+    def __init__(self, code: Code, executor: Executor) -> None:
+        self._code, self._executor = code, executor
+        self._compiler = LibraryCompiler(code, executor.arch, executor.versions.get("features", ""))
         self.version = digest(self._compiler.version)[:8]
-        self.startup_s = 0.05 if code.kernel.language == "c" else 0.9
+        self.batch_s = 0.5 if code.kernel.language == "c" else 9.0
         self.together = 4 if self._compiler.shares_prelude else 1
         self._loaded: dict[Path, ctypes.CDLL] = {}
 
@@ -146,7 +154,7 @@ class Libraries(Toolchain):
     def bind(self, binary: Binary, case: Case, params: Params, operands: Operands) -> Launch:
         try:
             if binary.path not in self._loaded:
-                self._loaded[binary.path] = ctypes.CDLL(str(binary.path))
+                self._loaded[binary.path] = _load(binary.path)
             function = self._loaded[binary.path][binary.symbol]
         except OSError as error:
             raise CandidateError(Outcome.BUILD_FAILED, f"it cannot be loaded: {error}") from error
@@ -161,7 +169,7 @@ class Libraries(Toolchain):
 
     def _two_calls(self, library: ctypes.CDLL, function: Any, values: list[Any]) -> Launch:
         """As in CUB and rocPRIM, a first call without scratch memory says how much is needed."""
-        size, stream = c_size_t(), c_void_p(self._rig.stream)
+        size, stream = c_size_t(), c_void_p(self._executor.stream)
         # Reading the runtime's last error clears it, or it would be charged to the next candidate.
         runtime = "cuda" if self._code.kernel.language == "nvcc" else "hip"
         last_error = getattr(library, f"{runtime}GetLastError", int)
@@ -169,12 +177,21 @@ class Libraries(Toolchain):
         def call(scratch: int) -> None:
             status, pending = function(c_void_p(scratch), byref(size), *values, stream), last_error()
             if status or pending:
-                self._rig.wait()
+                self._executor.wait()
                 raise CandidateError(Outcome.UNSUPPORTED, f"it fails with the status {status or pending}")
 
         call(0)
-        scratch = self._rig.scratch(max(size.value, 256))
+        scratch = self._executor.scratch(max(size.value, 256))
         return lambda: call(scratch)
+
+
+def _load(path: Path) -> ctypes.CDLL:
+    """Loading code that was built with fast math can make the thread flush subnormals, in NumPy too."""
+    libm, floating_point = ctypes.CDLL("libm.so.6"), ctypes.create_string_buffer(256)  # room for an fenv_t
+    libm.fegetenv(floating_point)
+    library = ctypes.CDLL(str(path))
+    libm.fesetenv(floating_point)
+    return library
 
 
 def _environment() -> dict[str, str]:
@@ -183,5 +200,7 @@ def _environment() -> dict[str, str]:
 
 
 def _output(command: Sequence[str]) -> str:
-    done = subprocess.run(command, env=_environment(), capture_output=True, errors="replace", check=False)
+    done = subprocess.run(
+        command, env=_environment(), capture_output=True, encoding="utf-8", errors="replace", check=False
+    )
     return done.stdout or done.stderr

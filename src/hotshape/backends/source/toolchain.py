@@ -1,16 +1,18 @@
-"""The seam for a language, and the pool that compiles its variants on all cores."""
+"""The seam for a language, and the builds of its variants on all cores."""
 
 import abc
+import functools
 import time
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from pathlib import Path
 from typing import NamedTuple
 
+from hotshape.backends.source.executor import Launch
 from hotshape.backends.source.operands import Operands
-from hotshape.backends.source.rig import Launch
 from hotshape.errors import HotshapeError
 from hotshape.kernels.definition import Case, Params
+from hotshape.measure.compile_pool import CompilePool
 from hotshape.trial import CandidateError, Outcome
 
 COMPILE_TIMEOUT_S = 240.0
@@ -24,7 +26,7 @@ class Binary(NamedTuple):
     # Only Triton's compiler decides these.
     threads: int = 0
     shared_bytes: int = 0
-    arguments: tuple[str, ...] = ()
+    arguments: tuple[tuple[str, str], ...] = ()  # those that are passed, each with its Triton type
 
 
 class Built(NamedTuple):
@@ -36,7 +38,7 @@ class Toolchain(abc.ABC):
     """A recipe is a text with all that decides a binary."""
 
     version: str
-    startup_s: float  # a tenth of the time that a batch needs to fill the cores
+    batch_s: float  # how long a batch must last to fill the compilers' cores
     together = 1  # the most recipes that are worth compiling at once
     needs_operands = False
 
@@ -49,30 +51,30 @@ class Toolchain(abc.ABC):
 
     @abc.abstractmethod
     def bind(self, binary: Binary, case: Case, params: Params, operands: Operands) -> Launch:
-        """The launch holds until the next one is bound."""
+        """The launch is valid until the next one is bound."""
 
     def geometry(self, case: Case, params: Params) -> object:
         """What tells two launches of one binary apart."""
         return None
 
 
-class CompilePool:
+class Builds:
     def __init__(self, toolchain: Toolchain, cores: int) -> None:
         self._toolchain, self.cores = toolchain, cores
-        self._threads = ThreadPoolExecutor(cores)
-        self._builds: dict[str, Future[dict[str, Built]]] = {}
+        self._pool = CompilePool[str, dict[str, Built]](cores)
 
     def start(self, recipes: Sequence[str]) -> list[Future[dict[str, Built]]]:
-        """A future for each recipe, whose result has it among others."""
-        new = [r for r in dict.fromkeys(recipes) if r not in self._builds or self._builds[r].cancelled()]
+        """A future for each recipe. Its result also has the recipes that were compiled with it."""
+        new = [recipe for recipe in dict.fromkeys(recipes) if recipe not in self._pool]
         groups = max(min(self.cores, len(new)), -(-len(new) // self._toolchain.together))
         for group in (new[first::groups] for first in range(groups)):
-            self._builds.update(dict.fromkeys(group, self._threads.submit(self._compile, group)))
-        return [self._builds[recipe] for recipe in recipes]
+            self._pool.start(group, functools.partial(self._compile, group))
+        return [self._pool[recipe] for recipe in recipes]
 
     def binary(self, recipe: str) -> Binary:
         """Waits for it. Raises CandidateError."""
-        binary = self.start([recipe])[0].result()[recipe].binary
+        self.start([recipe])
+        binary = self._pool.result(recipe)[recipe].binary
         if isinstance(binary, CandidateError):
             raise binary
         return binary

@@ -41,7 +41,8 @@ extern "C" int run(void *scratch, size_t *scratch_bytes, $declarations, cudaStre
 def cub_code(algorithm: str) -> str:
     """The C++ that is tuned, which an exported header holds too. Empty for a name that is not ours."""
     path = _FOLDER / f"{algorithm}.cuh"
-    return (_FOLDER / "common.cuh").read_text() + "\n" + path.read_text() if path.exists() else ""
+    files = (_FOLDER / "common.cuh", path) if path.exists() else ()
+    return "\n".join(file.read_text(encoding="utf-8") for file in files)
 
 
 def cub_template(algorithm: str, declarations: str, arguments: str) -> str:

@@ -88,6 +88,7 @@ def tune(
 
 
 def _show(runs: "list[TunerRun]", as_json: bool) -> None:
+    from hotshape.cli.conclusion import nothing_measured
     from hotshape.report.closing import print_result
     from hotshape.report.terminal import warn
     from hotshape.store.result_files import json_text
@@ -109,6 +110,8 @@ def _show(runs: "list[TunerRun]", as_json: bool) -> None:
             print(*map(plain, run.simulated), sep="\n")
         if run.result and run.result.error:
             warn(f"{run.name} ended early, since {run.result.error}. Run the same command again to go on.")
+        elif run.result and not run.result.interrupted and not _measured(run):
+            warn(f"{run.name}: {nothing_measured(run.result)}")
     if as_json:
         print(json_text({"schema": 1, "tuners": tuners}), end="")
 
@@ -123,7 +126,11 @@ def _status(runs: "list[TunerRun]") -> int:
     if all(isinstance(run.error, UnavailableError) for run in runs):
         return 2
     failed = any(r.error or r.count(Status.FAILED) or r.count(Status.UNSUPPORTED) for r in results)
-    return int(failed or any(run.error for run in runs))
+    return int(failed or any(run.error or (run.result and not _measured(run)) for run in runs))
+
+
+def _measured(run: "TunerRun") -> bool:
+    return bool(run.result and any(table.measured for table in run.result.tables))
 
 
 def register(app: Typer) -> None:

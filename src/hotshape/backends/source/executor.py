@@ -11,12 +11,13 @@ Launch = Callable[[], None]  # enqueues one call
 Bytes = NDArray[np.uint8]
 
 
-class Rig(abc.ABC):
-    """One device's memory and clock. Work on it happens in the order given."""
+class Executor(abc.ABC):
+    """One device's memory, stream and timer. Work on it happens in the order given."""
 
     model: str
     arch: str
     versions: dict[str, str]
+    timer_version: str  # raising it retires stored timings
     details: Mapping[str, str] = {}
     room_bytes: int  # for the operands of all open cases
     stream = 0
@@ -46,6 +47,14 @@ class Rig(abc.ABC):
     def time(self, launch: Launch, regions: Sequence[tuple[int, int]], written_bytes: int) -> float:
         """µs of one call, with these (address, bytes) in no cache. Its outputs take `written_bytes`."""
 
+    def reaches_power_limit(self, launch: Launch, us: float) -> bool:
+        """Whether a long run of these calls, which take `us` when cold, lowers the device's clock."""
+        return False
+
+    def sustained(self, launch: Launch, us: float) -> float:
+        """µs a call in a long run. Asked only where the power limit is reached."""
+        raise NotImplementedError
+
     def same(self, first: int, second: int, size_bytes: int) -> bool:
         """The size is a multiple of 8."""
         return np.array_equal(self.read(first, size_bytes), self.read(second, size_bytes))
@@ -56,7 +65,7 @@ class Rig(abc.ABC):
     _scratch = (0, 0)
 
     def scratch(self, size_bytes: int) -> int:
-        """An address that holds until more is asked for."""
+        """An address that is valid until more is asked for."""
         if self._scratch[1] < size_bytes:
             address, self._scratch = self._scratch[0], (0, 0)
             if address:

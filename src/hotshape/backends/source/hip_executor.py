@@ -1,4 +1,4 @@
-"""An AMD GPU as a rig, through the HIP runtime on its null stream."""
+"""Run source kernels on an AMD GPU, through the HIP runtime on its null stream."""
 
 import ctypes
 import ctypes.util
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hotshape.backends.hipblaslt.hardware import installed_architectures
-from hotshape.backends.source.rig import Bytes, Launch, Rig, pointer
+from hotshape.backends.source.executor import Bytes, Executor, Launch, pointer
 from hotshape.errors import UnavailableError
 from hotshape.trial import CandidateError, Outcome
 
@@ -20,7 +20,9 @@ _TO_DEVICE, _TO_HOST, _ON_DEVICE = 1, 2, 3
 _FLUSH_BYTES = 512 * 2**20  # twice the MI300's last-level cache
 
 
-class HipRig(Rig):
+class HipExecutor(Executor):
+    timer_version = "1"
+
     def __init__(self, index: int) -> None:
         rocm = Path(os.environ.get("ROCM_PATH", "/opt/rocm"), "lib", "libamdhip64.so")
         try:
@@ -37,7 +39,8 @@ class HipRig(Rig):
         self._call("hipRuntimeGetVersion", byref(version))
         self._call("hipMemGetInfo", byref(free), byref(c_size_t()))
         self.arch = installed_architectures()[index]
-        self.model, self.versions = f"{name.value.decode()} {self.arch}".strip(), {"hip": str(version.value)}
+        self.model = f"{name.value.decode()} {self.arch}".strip()
+        self.versions = {"hip": str(version.value)}
         self.room_bytes = free.value // 2
         self._flush_at = self.allocate(_FLUSH_BYTES)
         self._events = c_void_p(), c_void_p()

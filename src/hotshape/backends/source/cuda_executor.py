@@ -1,8 +1,8 @@
-"""An NVIDIA GPU as a rig."""
+"""Run source kernels on an NVIDIA GPU."""
 
-import ctypes
-from collections.abc import Sequence
-from ctypes import addressof, byref, c_float, c_int, c_size_t, c_uint64, c_void_p
+import contextlib
+from collections.abc import Iterator, Sequence
+from ctypes import addressof, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +13,13 @@ from hotshape.backends.cuda.context import Context
 from hotshape.backends.cuda.driver import OUT_OF_MEMORY, Driver, DriverError
 from hotshape.backends.cuda.nvrtc import Nvrtc
 from hotshape.backends.cuda.telemetry import Telemetry
-from hotshape.backends.source.rig import Bytes, Launch, Rig, pointer
+from hotshape.backends.cuda.timer import METHOD, CudaTimer, Work
+from hotshape.backends.source.executor import Bytes, Executor, Launch, pointer
 from hotshape.errors import UnavailableError
 from hotshape.trial import CandidateError, Outcome
 
-_MAPPED = 2
 _MAX_DYNAMIC_SHARED_BYTES = 8  # the function attribute
-_ONE = (1, 1, 1)
+_LEAST_HOT_US = 50.0  # launched from Python, shorter calls do not keep the GPU busy
 DIFFER = """
 typedef unsigned long long u64;
 extern "C" __global__ void differ(const u64 *first, const u64 *second, u64 words, int *found) {
@@ -35,8 +35,14 @@ def find_nvrtc(driver: Driver) -> Path:
     raise UnavailableError(f"NVRTC for this driver was not found; {libraries.INSTALL_HINT}.")
 
 
-class CudaRig(Rig):
-    def __init__(self, index: int) -> None:
+class CudaExecutor(Executor):
+    timer_version = METHOD
+
+    def __init__(self, index: int, capturable: bool = False) -> None:
+        """`capturable` is for bare kernels. A host function may wait for its stream, copy from its stack or
+        throw when a call is refused, none of which survives capture, so its calls are timed outside a graph.
+        """
+        self._capturable, self._runs_hot = capturable, False
         try:
             self._open(index)
         except (OSError, DriverError, CandidateError) as error:
@@ -52,14 +58,7 @@ class CudaRig(Rig):
         self.details = {"pci_address": gpu.pci_address}
         self.room_bytes = self._driver.free_bytes() // 2
         self._stream = c_void_p(context.stream)
-        self._events = [c_void_p(self._driver.fetch(c_void_p, "cuEventCreate", 0)) for _ in range(2)]
-        self._gate = context.function("gate")
-        self._gate_open = c_int.from_address(
-            self._driver.fetch(c_void_p, "cuMemHostAlloc", c_size_t(64), _MAPPED)
-        )
-        self._flush_words = 2 * gpu.l2_bytes // 8
-        self._flush_at = context.buffer("flush", 8 * self._flush_words)
-        context.set_bytes(self._flush_at, 0, 8 * self._flush_words)
+        self._timer = CudaTimer(context)
         self._found_at = context.buffer("found", 4)
         self._differ = self.function(self.nvrtc.cubin(DIFFER, self.arch), "differ")
         self._telemetry = Telemetry(gpu.pci_address)
@@ -81,7 +80,6 @@ class CudaRig(Rig):
                     self._driver.call("cuFuncSetAttribute", head[0], _MAX_DYNAMIC_SHARED_BYTES, shared_bytes)
                 self._driver.call("cuLaunchKernel", *head, addresses, None)
             except DriverError as error:
-                self.wait()
                 raise CandidateError(Outcome.UNSUPPORTED, f"the GPU refuses it: {error}") from error
 
         return launch
@@ -118,34 +116,41 @@ class CudaRig(Rig):
         return not self.read(self._found_at, 4).any()
 
     def wait(self) -> None:
-        try:
+        with _faults():
             self._driver.call("cuStreamSynchronize", self._stream)
-        except DriverError as error:
-            raise CandidateError(Outcome.CRASHED, f"the GPU faulted: {error}") from error
 
     def time(self, launch: Launch, regions: Sequence[tuple[int, int]], written_bytes: int) -> float:
-        """Behind the gate all is queued before it starts, so Python's speed is not in the time."""
-        words, (start, stop) = self._flush_words, self._events
-        self._context.launch("flush", words, self._flush_at, words, self._flush_at)
-        # A call leaves its last writes in the cache for the next one to pay for, so it pays for as many.
-        self._context.set_bytes(self._flush_at, 0, min(written_bytes, 8 * words))
-        self._gate_open.value = 0
-        self.launcher(self._gate, _ONE, _ONE, 0, [c_void_p(ctypes.addressof(self._gate_open))])()
-        try:
-            self._driver.call("cuEventRecord", start, self._stream)
-            launch()
-            self._driver.call("cuEventRecord", stop, self._stream)
-        finally:
-            self._gate_open.value = 1
-        self.wait()
-        ms = c_float()
-        self._driver.call("cuEventElapsedTime", byref(ms), start, stop)
-        return ms.value * 1e3
+        with _faults():
+            us = self._timer.cold(self._work(launch), launches=1, slot=0, dirty_bytes=written_bytes)
+        if self._runs_hot:
+            self._timer.rest(1e-6 * us)  # at half duty the card stays below its power limit
+        return us
+
+    def reaches_power_limit(self, launch: Launch, us: float) -> bool:
+        with _faults():
+            reached = us >= _LEAST_HOT_US and self._timer.reaches_power_limit(self._work(launch), us)
+        self._runs_hot |= reached
+        return reached
+
+    def sustained(self, launch: Launch, us: float) -> float:
+        with _faults():
+            return self._timer.sustained(self._work(launch), us)
 
     def conditions(self) -> dict[str, str | int]:
         return self._telemetry.read()
+
+    def _work(self, launch: Launch) -> Work:
+        return Work.of_function(launch, self._capturable)
 
     def _move(self, way: str, to: int, source: int, size_bytes: int) -> None:
         self._driver.call(
             f"cuMemcpy{way}Async_v2", c_uint64(to), c_uint64(source), c_size_t(size_bytes), self._stream
         )
+
+
+@contextlib.contextmanager
+def _faults() -> Iterator[None]:
+    try:
+        yield
+    except DriverError as error:
+        raise CandidateError(Outcome.CRASHED, f"the GPU faulted: {error}") from error

@@ -4,32 +4,32 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hotshape.kernel_tuning.cache_files import Decision
+from hotshape.kernel_tuning.cache_files import CaseVerdict
 from hotshape.kernels.definition import NAME, TYPE_NAME
 from hotshape.space import Config
 
 
 @dataclass(frozen=True)
-class Choice:
+class TunedConfig:
     """Raises ValueError for names that would not be names in C++."""
 
     path: Path
     algorithm: str
     arch: str
-    decision: Decision
+    verdict: CaseVerdict
     gpu: str | None = None
     times: Mapping[Config, float] = field(default_factory=dict)  # only where no winner was confirmed
 
     def __post_init__(self) -> None:
-        decision = self.decision
+        verdict = self.verdict
         names = [
             self.algorithm,
             self.arch,
             self.gpu or "generic",
-            *decision.default,
-            *(decision.winner or ()),
+            *verdict.default,
+            *(verdict.winner or ()),
         ]
-        check_names(names, decision.types)
+        check_names(names, verdict.types)
 
 
 def check_names(names: list[str], types: Mapping[str, str]) -> None:

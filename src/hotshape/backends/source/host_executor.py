@@ -1,4 +1,4 @@
-"""The processor as a rig."""
+"""Run source kernels on the processor."""
 
 import ctypes
 import os
@@ -11,14 +11,15 @@ import numpy as np
 
 from hotshape.backends import cpu
 from hotshape.backends.cpu.discovery import processor_features, processor_model
-from hotshape.backends.source.rig import Bytes, Launch, Rig, pointer
+from hotshape.backends.source.executor import Bytes, Executor, Launch, pointer
 from hotshape.native.compiler import build_library
 from hotshape.task import digest
 
 _ALIGNMENT = 4096
 
 
-class HostRig(Rig):
+class HostExecutor(Executor):
+    timer_version = "1"
     measures_on_host = True
 
     def __init__(self, index: int) -> None:
