@@ -41,10 +41,10 @@ def sent(request):
     return msgspec.json.decode(msgspec.json.encode(request))
 
 
-def test_a_parcel_holds_what_the_tuner_needs_and_no_more(tuner, tmp_path, monkeypatch):
+def test_a_bundle_holds_what_the_tuner_needs_and_no_more(tuner, tmp_path, monkeypatch):
     monkeypatch.setenv("HOTSHAPE_CACHE", str(tmp_path / "theirs"))
     request = cluster_request(tuner, load(tuner), "0", None)[1]
-    names = sorted(name.partition("_")[0] for name in request["parcel"].files)
+    names = sorted(name.partition("_")[0] for name in request["bundle"].files)
     assert names == ["include/pause.h", "tuners/default", "tuners/prelude.h", "tuners/tuning"]
     shutil.rmtree(tmp_path / "project")
     (spec,) = offered_specs(**sent(request))
@@ -55,8 +55,8 @@ def test_a_parcel_holds_what_the_tuner_needs_and_no_more(tuner, tmp_path, monkey
 def test_devices_choose_among_a_built_in_tuners_kernels(devices, language):
     file = BUILT_IN / "tuning_device_merge.py"
     code, request = cluster_request(file, load(file), devices, None)
-    assert (code.kernel.language, request["parcel"].files) == (language, {})
-    assert request["parcel"].unpack() == file
+    assert (code.kernel.language, request["bundle"].files) == (language, {})
+    assert request["bundle"].unpack() == file
 
 
 def test_a_worker_refuses_code_that_has_changed_since_the_run_began(tuner):

@@ -1,7 +1,7 @@
 """cuBLASLt's questions about algorithms, and the C runtime that runs them."""
 
 import ctypes
-from ctypes import addressof, byref, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from ctypes import addressof, byref, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +12,8 @@ from hotshape.backends.cuda import libraries
 from hotshape.backends.cuda.algorithm import IN_OUTPUT_TYPE, IN_PLACE, Algorithm
 from hotshape.backends.cuda.context import Context
 from hotshape.backends.cuda.encoding import COMPUTE_TYPES, TYPES, Call, Words, c_words, gemm_words
+from hotshape.backends.cuda.rotation import Rotation
+from hotshape.backends.cuda.timer import Work
 from hotshape.errors import UnavailableError
 from hotshape.native.runtime import timing_library
 from hotshape.problem import Problem
@@ -34,10 +36,14 @@ class Runner(ctypes.Structure):
     _fields_ = tuple((name, c_void_p) for name in ("plan", "classic", "gemm_ex", "gemm_strided_ex"))
 
 
-class Sample(ctypes.Structure):
+class _Rotated(ctypes.Structure):
+    """hs_rotation of native/timing.c."""
+
     _fields_ = (
-        *((name, c_void_p) for name in ("start", "stop", "gate", "open", "spacer", "spacer_memory")),
-        *((name, c_int64) for name in ("spacer_blocks", "lead_in", "launches", "first_copy", "copies")),
+        ("runner", ctypes.POINTER(Runner)),
+        ("gemm", ctypes.POINTER(c_int64)),
+        ("first", ctypes.POINTER(Call)),
+        ("copies", c_int64),
         ("copy_bytes", c_int64 * 4),
     )
 
@@ -124,12 +130,14 @@ class Library:
     def launch(self, runner: Runner, gemm: Words, call: Call) -> None:
         check_status(self.runtime.hs_launch(byref(runner), gemm, byref(call)))
 
-    def time_ms(self, runner: Runner | None, gemm: Words | None, call: Call, sample: Sample) -> float:
-        ms = c_float()
-        status = self.runtime.hs_time(runner and byref(runner), gemm, byref(call), byref(sample), byref(ms))
-        self.context.driver.check("a launch", max(0, -status))
-        check_status(status)
-        return ms.value
+    def work(self, runner: Runner, gemm: Words, call: Call, rotation: Rotation) -> Work:
+        """For the timer: the call, on each copy of its operands in turn."""
+        copies, copy_bytes = rotation.copies, tuple(rotation.copy_bytes)
+        rotated = ctypes.pointer(
+            _Rotated(ctypes.pointer(runner), gemm, ctypes.pointer(call), copies, copy_bytes)
+        )
+        launch = self.runtime.hs_launch_rotated
+        return Work(launch, rotated, check_status, copies=copies, total_bytes=copies * sum(copy_bytes))
 
 
 class Described:

@@ -24,7 +24,7 @@ from hotshape.backends.cuda.timer import (
     EAGER_ROUNDS,
     HEATED_ROUNDS,
     SUSTAINED_ROUNDS,
-    Timer,
+    CudaTimer,
     heated_rounds_s,
     sustained_rounds_s,
 )
@@ -52,7 +52,7 @@ class WorkerResources(NamedTuple):
     """What all benches of one worker share."""
 
     library: Library
-    timer: Timer
+    timer: CudaTimer
     workspace_bytes: int
     allow_reduced_precision: bool
     same_bits: bool
@@ -146,17 +146,17 @@ class GemmBench(Bench):
     def time(self, candidate: Candidate, launches: int, slot: int, regime: str) -> float:
         timer, loaded = self._resources.timer, self._loaded[candidate]
         call = self._equipped(loaded, self._rotation.first_call().call)
-        arguments = (loaded.runner, self._described.gemm, call, self._rotation)
+        work = self._resources.library.work(loaded.runner, self._described.gemm, call, self._rotation)
         if candidate not in self._us:
             self._require_same_bits(candidate, _SCREENED_OUTPUTS)
-            self._us[candidate] = timer.once(*arguments)
+            self._us[candidate] = timer.once(work)
         if regime == EAGER:
-            return timer.eager(*arguments, launches, slot)
+            return timer.eager(work, launches, slot)
         if regime == HEATED:
-            return timer.heated(*arguments, self._us[candidate], slot)
+            return timer.heated(work, self._us[candidate], slot)
         if regime == SUSTAINED:
-            return timer.sustained(*arguments, self._us[candidate])
-        us = self._us[candidate] = timer.cold(*arguments, launches, slot)
+            return timer.sustained(work, self._us[candidate])
+        us = self._us[candidate] = timer.cold(work, launches, slot)
         if self._reaches_power_limit(us):
             timer.rest(1e-6 * us * launches)  # at half duty the card stays below its power limit
         return us

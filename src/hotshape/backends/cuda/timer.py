@@ -8,9 +8,6 @@ from ctypes import byref, c_float, c_int, c_int64, c_size_t, c_void_p
 from typing import Any, NamedTuple
 
 from hotshape.backends.cuda.context import Context
-from hotshape.backends.cuda.cublaslt import Library, Runner, check_status
-from hotshape.backends.cuda.encoding import Call, Words
-from hotshape.backends.cuda.rotation import Rotation
 from hotshape.native.runtime import timing_library
 
 # Goes into the device's key, so raising it retires stored timings. tests/kernels/test_method.py notices
@@ -53,15 +50,6 @@ class _Sample(ctypes.Structure):
     )
 
 
-class _GemmRotation(ctypes.Structure):
-    """hs_rotation of native/timing.c."""
-
-    _fields_ = (
-        *(("runner", ctypes.POINTER(Runner)), ("gemm", c_void_p), ("first", ctypes.POINTER(Call))),
-        *(("copies", c_int64), ("copy_bytes", c_int64 * 4)),
-    )
-
-
 class Work(NamedTuple):
     """What is timed: a C function that enqueues one call, given `argument` and the call's number."""
 
@@ -69,7 +57,8 @@ class Work(NamedTuple):
     argument: Any = None  # a ctypes pointer
     check: Callable[[int], None] = lambda status: None  # raises if the function's status is a failure
     capturable: bool = True  # in a graph
-    most_cold_launches: float = math.inf  # more would find their operands in the cache
+    copies: int = 1  # of its operands, which calls take in turn
+    total_bytes: int = 0  # of all the copies
 
     @classmethod
     def of_function(cls, launch: Callable[[], None], capturable: bool) -> "Work":
@@ -111,13 +100,6 @@ class CudaTimer:
         self._spacer_at = context.buffer("spacer", 4 * _SPACER_THREADS * context.gpu.sm_count)
         self._overheads = {True: _Overhead(), False: _Overhead()}  # in a graph, and outside one
 
-    def gemm(self, runner: Runner, gemm: Words, call: Call, rotation: Rotation) -> Work:
-        pointers = ctypes.pointer(runner), ctypes.cast(gemm, c_void_p), ctypes.pointer(call)
-        argument = ctypes.pointer(_GemmRotation(*pointers, rotation.copies, tuple(rotation.copy_bytes)))
-        work = Work(self._runtime.hs_launch_rotated, argument, check_status)
-        stays_cached = rotation.copies * sum(rotation.copy_bytes) < 2 * self._flush_bytes
-        return work._replace(most_cold_launches=rotation.copies) if stays_cached else work
-
     def once(self, work: Work) -> float:
         """One call with no gate, since loading its kernel may wait for the device."""
         return self._us(work, launches=1)
@@ -131,7 +113,8 @@ class CudaTimer:
         In a program, a call leaves its last writes in the cache and pays for those of the call before it.
         A single launch pays likewise for `dirty_bytes`, which are written just before it.
         """
-        launches = int(min(launches, work.most_cold_launches))
+        if work.total_bytes < 2 * self._flush_bytes:
+            launches = min(launches, work.copies)  # a second turn would find them in the cache
         self._wait_until_cool()
         overhead = self._overhead(work.capturable)
         self._flush()
@@ -211,12 +194,5 @@ class CudaTimer:
         return ms.value * 1e3 / launches
 
 
-class Timer:
-    """The timer, with a GEMM's four arguments in place of its work."""
-
-    def __init__(self, library: Library) -> None:
-        self._timer = CudaTimer(library.context)
-        self.rest = self._timer.rest
-
-    def __getattr__(self, name: str) -> Callable[..., float]:
-        return lambda *given: getattr(self._timer, name)(self._timer.gemm(*given[:4]), *given[4:])
+def Timer(library: Any) -> CudaTimer:
+    return CudaTimer(library.context)

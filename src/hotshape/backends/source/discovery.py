@@ -12,9 +12,9 @@ from hotshape.backends.hipblaslt.hardware import installed_architectures
 from hotshape.backends.options import BackendOptions, backend_named, choose_devices
 from hotshape.errors import UnavailableError
 from hotshape.job import WorkerSpec
+from hotshape.kernels.bundle import TunerBundle
 from hotshape.kernels.code import Code
 from hotshape.kernels.definition import Kernel
-from hotshape.kernels.parcel import Parcel
 
 PLATFORMS = {"c": "cpu", "cuda": "cuda", "nvcc": "cuda", "triton": "cuda", "hipcc": "hip"}
 
@@ -42,15 +42,15 @@ def cluster_request(
     variant = _variants(kernels, devices)[0]
     code = Code(kernels[variant], file)
     wanted = {"language": code.kernel.language, "devices": devices or "all"}
-    return code, {"parcel": Parcel.of(code), **wanted, "options": _options(code, variant, iterations)}
+    return code, {"bundle": TunerBundle.of(code), **wanted, "options": _options(code, variant, iterations)}
 
 
 def offered_specs(
-    parcel: dict[str, Any], language: str, devices: str, options: dict[str, Any]
+    bundle: dict[str, Any], language: str, devices: str, options: dict[str, Any]
 ) -> list[WorkerSpec]:
     """What a cluster asks of each of its machines. The tuner is a program, so only a worker loads it."""
     chosen = _chosen(language, devices)
-    return _specs(msgspec.convert(parcel, Parcel).unpack(), chosen, options)
+    return _specs(msgspec.convert(bundle, TunerBundle).unpack(), chosen, options)
 
 
 def _variants(kernels: Sequence[Kernel], devices: str | None) -> list[int]:

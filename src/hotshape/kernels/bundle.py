@@ -14,14 +14,14 @@ from hotshape.kernels.tuners import BUILT_IN
 from hotshape.task import digest
 
 
-class Parcel(msgspec.Struct, frozen=True):
+class TunerBundle(msgspec.Struct, frozen=True):
     """The files keep their places relative to each other. A built-in tuner needs none."""
 
     tuner: str
     files: dict[str, bytes] = {}
 
     @classmethod
-    def of(cls, code: Code) -> "Parcel":
+    def of(cls, code: Code) -> "TunerBundle":
         """Raises InputError."""
         if code.file.parent == BUILT_IN:
             return cls(code.file.name)
