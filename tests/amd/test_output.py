@@ -2,7 +2,7 @@
 
 import pytest
 
-from hotshape.backends.hipblaslt.output import Block, read_banner, read_sections
+from hotshape.backends.hipblaslt.output import ResultBlock, read_banner, read_sections
 from hotshape.backends.hipblaslt.override import merged_text, revision_of
 from hotshape.backends.hipblaslt.tolerance import judge
 from hotshape.problem import Problem
@@ -61,7 +61,7 @@ def test_old_headers_complex_numbers_skips_winners_and_cut_lines():
 )
 def test_the_bound_follows_the_type_and_k(dtype, k, batch, rounding, fault):
     problem = Problem.of(1024, 256, k, dtype, batch=batch)
-    assert judge(problem, Block({"norm_error": str(rounding)})).passed
-    assert not judge(problem, Block({"norm_error": str(fault)})).passed
-    assert not judge(problem, Block({"norm_error": "0", "atol": "failed"})).passed
-    assert not judge(problem, Block({})).passed
+    assert judge(problem, ResultBlock({"norm_error": str(rounding)})).passed
+    assert not judge(problem, ResultBlock({"norm_error": str(fault)})).passed
+    assert not judge(problem, ResultBlock({"norm_error": "0", "atol": "failed"})).passed
+    assert not judge(problem, ResultBlock({})).passed

@@ -138,3 +138,18 @@ def test_thin_problems_split_k_and_large_ones_take_large_tiles():
     assert tilings(Problem.of(512, 8, 16384, "bf16"), gpu)[0].split >= 4
     large = tilings(Problem.of(8192, 8192, 8192, "bf16"), gpu)
     assert all(tiling.split == 1 and math.prod(tiling.tile) >= 128 * 128 for tiling in large)
+
+
+@pytest.mark.parametrize("name", ["app.csv", "unique_gemms.csv", "timings.json"])
+def test_a_file_of_the_users_is_refused_before_anything_is_timed(tmp_path, name):
+    bench = Bench(tmp_path / "bin")
+    (tmp_path / "app.log").write_text(line(100))
+    (mine := tmp_path / name).write_text(
+        text := "transA,transB,batch_count,m,n,k,a_type,b_type,c_type,d_type,compute_type\n"
+    )
+    command = ["tensile", "configs", "app.log", "-w", ".", "--hipblaslt", bench.path]
+    done = hotshape(*command, cwd=tmp_path)
+    assert done.returncode == 2 and f"{name} would be replaced" in done.stderr
+    assert mine.read_text() == text and all(entry["M"] != 100 for entry in bench.entries)
+    mine.unlink()
+    assert [hotshape(*command, cwd=tmp_path).returncode for _ in range(2)] == [0, 0]

@@ -1,6 +1,7 @@
 import heapq
 import json
 import random
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -77,6 +78,20 @@ def test_failures_are_retried_elsewhere_and_show_in_the_status(checkout, work):
     assert run(checkout, work, "--no_retry").returncode == 0 and not (work / "failed_jobs.log").exists()
 
 
+def test_a_run_deletes_none_of_the_users_files(checkout, work):
+    tensile_config(work, "docs")
+    tensile_config(work, "again", wishes="fail_once")
+    assert run(checkout, work, "--no_retry").returncode == 1
+    shutil.rmtree(work / "build_docs")
+    (work / "build_docs/input").mkdir(parents=True)
+    mine = [work / name for name in ("build_docs/input/a.md", "build_again/notes.txt", "failed_jobs.log")]
+    for path in mine:
+        path.write_text("mine\n")
+    done = run(checkout, work)
+    assert "1 completed" in done.stdout and "holds other files than a build of docs" in done.stderr
+    assert [path.read_text() for path in mine] == ["mine\n"] * 3
+
+
 def test_a_silent_job_is_stopped_but_not_one_that_waits_for_the_gpu(checkout, work):
     for name, wishes in {"hang": "hang", "a": "measure=2.5", "b": "compile=0.5"}.items():
         tensile_config(work, name, wishes=wishes)
@@ -139,6 +154,10 @@ def test_only_correct_and_faster_logic_is_merged(tmp_path, work, package):
     count = len(bench.runs)
     assert hotshape("tensile", "merge", checkout.root, work).stdout == done.stdout
     assert len(bench.runs) == count + 1
+
+    (tmp_path / logic.name).write_text("mine")
+    done = hotshape("tensile", "merge", checkout.root, work, "-o", tmp_path)
+    assert done.returncode == 2 and (tmp_path / logic.name).read_text() == "mine"
 
 
 def simulated_length(lengths, guesses, calls, devices=8, slots=4):

@@ -158,10 +158,13 @@ def test_problems_that_share_an_entry_are_settled_by_their_weighted_time(tmp_pat
         rule({"M": 100, "beta": 1}, times={100: 100, 1: 200, 2: 70}),
         rule({"M": 200, "beta": 0}, times={100: 100, 1: 90}),
         rule({"M": 200, "beta": 1}, times={100: 100, 1: 150}),
-        rule({"M": 300, "beta": 1}, errors={102: 0.05}, times={100: 100, 102: 80}),
+        rule({"M": 300}, times={100: 100, 102: 80}),
+        rule({"M": 300, "lda": 1000}, errors={102: 0.05}),
     )
     log = (
-        "".join(line(m) + line(m, beta=1) for m in (100, 200, 300))
+        "".join(line(m) + line(m, beta=1) for m in (100, 200))
+        + line(300)
+        + line(300, beta=1).replace("--lda 512", "--lda 1000")
         + line(400)
         + line(400, extra="--gradient")
     )
@@ -171,7 +174,8 @@ def test_problems_that_share_an_entry_are_settled_by_their_weighted_time(tmp_pat
     loser, gainer = problems[100, 64, True], problems[100, 64, False]
     assert (gainer["status"], loser["status"]) == ("improved", "default_kept")
     assert loser["speedup"] == pytest.approx(100 / 110, rel=0.01)
-    assert all("shares its override entry" in problems[m, 64, True]["reason"] for m in (100, 200, 300))
+    assert all("shares its override entry" in problems[m, 64, True]["reason"] for m in (100, 200))
+    assert (winner(problems[300, 64, True]), problems[300, 64, True]["failures"]) == (None, {"wrong": 1})
     assert json.loads(done.stdout)["speedup"] < 700 / 680 + 0.002
 
     earlier = len(bench.runs)

@@ -1,5 +1,6 @@
 """`tensile configs`: from a workload to the ranked tables and the configs for its heavy sizes."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,29 +11,21 @@ from hotshape.errors import InputError
 from hotshape.files import write_whole
 from hotshape.folders import held, make_folder
 from hotshape.problem import Problem
-from hotshape.store.memo import Memo
 from hotshape.task import digest
 from hotshape.tensile import documents, ranking
+from hotshape.tensile.memo import Memo
+from hotshape.tensile.outputs import check_replaceable
 from hotshape.tensile.problem_type import ProblemType
-from hotshape.tensile.ranking import Ranked
+from hotshape.tensile.ranking import RankedProblem
 from hotshape.tensile.tiles import ARCHITECTURES, Architecture
 from hotshape.text import csv_text
 from hotshape.workload.reading import read_workload
 
 TUNINGS = "tunings"
-_UNIQUE_COLUMNS = (
-    "transA",
-    "transB",
-    "batch_count",
-    "m",
-    "n",
-    "k",
-    "a_type",
-    "b_type",
-    "c_type",
-    "d_type",
-    "compute_type",
-)
+_WRITTEN = ".written.json"
+_TYPE_COLUMNS = ("a_type", "b_type", "c_type", "d_type", "compute_type")
+_UNIQUE_COLUMNS = ("transA", "transB", "batch_count", "m", "n", "k", *_TYPE_COLUMNS)
+_TOTAL_COLUMNS = ("call_count", "total (us)", "% of total", "source")
 
 
 class Written(NamedTuple):
@@ -67,12 +60,21 @@ def write_configs(
     )
     if runner and (found := hardware.architecture(runner.installation.target)) != architecture:
         notice(f"The times come from a {found}, but the configs are for {architecture}; see --architecture.")
+    ranked_csv, unique_csv = folder / f"{log.stem}.csv", folder / "unique_gemms.csv"
+    if ranked_csv.resolve() == log.resolve() or ranked_csv == unique_csv:
+        ranked_csv = folder / f"{log.stem}_ranked.csv"
+    if log.resolve() in (ranked_csv.resolve(), unique_csv.resolve()):
+        raise InputError(f"{log} would be overwritten by the output; choose another --workdir.")
     with held(folder):
+        check_replaceable(ranked_csv, ",".join(_TOTAL_COLUMNS).encode())
+        # AMD's own script writes the same columns, so they make the file ours only where we have worked.
+        written_here = (folder / TUNINGS / _WRITTEN).exists()
+        check_replaceable(unique_csv, ",".join(_UNIQUE_COLUMNS).encode() if written_here else None)
         rows, broken = ranking.measure(workload.entries, runner, folder, notice) if runner else ({}, 0)
         ranked = ranking.rank(workload.entries, rows, hardware.roofline(architecture))
         total_us = sum(item.total_us for item in ranked)
         # Calls that differ only in beta, epilogue or leading dimensions are one size to TensileLite.
-        sizes: dict[tuple[str, ...], list[Ranked]] = {}
+        sizes: dict[tuple[str, ...], list[RankedProblem]] = {}
         for item in ranked:
             cells = spelling.cells(item.problem)
             sizes.setdefault(tuple(cells[name] for name in _UNIQUE_COLUMNS), []).append(item)
@@ -81,27 +83,15 @@ def write_configs(
             (key for key in sizes if shares[key] >= threshold_percent), key=lambda key: -shares[key]
         )
         configs = _configs([sizes[key] for key in kept], ARCHITECTURES[architecture], notice)
-
-        ranked_csv = folder / f"{log.stem}.csv"
-        if ranked_csv.resolve() == log.resolve() or ranked_csv.name == "unique_gemms.csv":
-            ranked_csv = folder / f"{log.stem}_ranked.csv"
-        tables = {
-            ranked_csv: _ranked_table(ranked, total_us),
-            folder / "unique_gemms.csv": csv_text([_UNIQUE_COLUMNS, *kept]),
-        }
-        if log.resolve() in {
-            path.resolve() for path in (*tables, *(folder / TUNINGS / name for name in configs))
-        }:
-            raise InputError(f"{log} would be overwritten by the output; choose another --workdir.")
-        for path, text in tables.items():
-            write_whole(path, text)
         _write_unless_edited(folder / TUNINGS, configs, notice)
+        write_whole(ranked_csv, _ranked_table(ranked, total_us))
+        write_whole(unique_csv, csv_text([_UNIQUE_COLUMNS, *kept]))
     runnable = sum(not name.startswith("config_") for name in configs)
     return Written(ranked_csv, len(sizes), len(kept), sum(shares[key] for key in kept), runnable, broken)
 
 
 def _configs(
-    sizes: Sequence[list[Ranked]], architecture: Architecture, notice: Callable[[str], None]
+    sizes: Sequence[list[RankedProblem]], architecture: Architecture, notice: Callable[[str], None]
 ) -> dict[str, str]:
     """Contents by name. A config is named for its size, so that another threshold does not rename it."""
     groups: dict[ProblemType, list[Problem]] = {}
@@ -131,13 +121,11 @@ def _configs(
 
 def _write_unless_edited(folder: Path, files: Mapping[str, str], notice: Callable[[str], None]) -> None:
     make_folder(folder)
-    written = Memo(folder / ".written.json", str)
+    written = Memo(folder / _WRITTEN, str)
     for name, text in files.items():
         path = folder / name
-        if path.is_file() and digest(path.read_text(errors="replace")) not in (
-            written.values.get(name),
-            digest(text),
-        ):
+        found = digest(path.read_text(encoding="utf-8", errors="replace")) if path.is_file() else ""
+        if os.path.lexists(path) and found not in (written.values.get(name), digest(text)):
             notice(f"{path} was edited or is not ours, so it is left alone; delete it to have it written.")
             continue
         write_whole(path, text)
@@ -147,7 +135,7 @@ def _write_unless_edited(folder: Path, files: Mapping[str, str], notice: Callabl
         notice(f"{folder} also holds configs from an earlier run ({len(earlier)}), such as {earlier[0]}.")
 
 
-def _ranked_table(ranked: Sequence[Ranked], total_us: float) -> str:
+def _ranked_table(ranked: Sequence[RankedProblem], total_us: float) -> str:
     widest_first = sorted(ranked, key=lambda item: not item.measured)
     columns = list(dict.fromkeys(name for item in widest_first for name in item.cells))
     rows = [
@@ -158,4 +146,4 @@ def _ranked_table(ranked: Sequence[Ranked], total_us: float) -> str:
         ]
         for item in ranked
     ]
-    return csv_text([[*columns, "call_count", "total (us)", "% of total", "source"], *rows])
+    return csv_text([[*columns, *_TOTAL_COLUMNS], *rows])

@@ -16,6 +16,7 @@ from hotshape.errors import InputError
 from hotshape.task import digest
 
 _SUBFOLDERS = ("", "tunings", "optimizations")
+_OUTPUT_FOLDER = re.compile(r"\d_[A-Za-z]+|input|test_library")  # TensileLite's numbered steps, and ours
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _LARGEST_CONFIG = 50_000_000  # values, once its aliases are expanded
 _POPULATION = 512  # of the genetic search, which does not try every kernel
@@ -23,7 +24,7 @@ _POPULATION = 512  # of the genetic search, which does not try every kernel
 _FLOPS_PER_S, _ELEMENTS_PER_S, _LAUNCH_S = 1e15, 2.5e12, 2e-6
 
 
-class State(enum.Enum):
+class JobState(enum.Enum):
     MISSING = enum.auto()
     COMPLETED = enum.auto()
     CHANGED = enum.auto()  # the config is no longer the one that was built
@@ -67,25 +68,35 @@ class Job:
     def logic(self) -> list[Path]:
         return sorted((self.build / "3_LibraryLogic").glob("*.yaml"))
 
-    def state(self) -> State:
+    def state(self) -> JobState:
         if not self.build.is_dir():
-            return State.MISSING
+            return JobState.MISSING
         copy = next((path for path in (self.finished_copy, self.working_copy) if path.is_file()), None)
         if copy and _content(_read(copy)[0]) != _content(self.document):
-            return State.CHANGED
-        return State.COMPLETED if self.logic and copy != self.working_copy else State.FAILED
+            return JobState.CHANGED
+        return JobState.COMPLETED if self.logic and copy != self.working_copy else JobState.FAILED
 
     def clear(self) -> None:
-        """Make the build folder ready for a run. A changed config's old results are moved, not deleted."""
-        if self.state() is State.CHANGED:
-            shutil.rmtree(previous := self.build.with_name(f"previous_{self.build.name}"), ignore_errors=True)
+        """Make the build folder ready for a run. A changed config's old results are moved, not deleted.
+
+        Raises FileExistsError rather than touch a folder that is not this job's.
+        """
+        self._check_is_ours(self.build)
+        if self.state() is JobState.CHANGED:
+            self._check_is_ours(previous := self.build.with_name(f"previous_{self.build.name}"))
+            shutil.rmtree(previous, ignore_errors=True)
             self.build.rename(previous)
         for path in self.build.glob("*"):
-            if path.is_dir() and not path.is_symlink():
+            if _OUTPUT_FOLDER.fullmatch(path.name):
                 shutil.rmtree(path)
-            elif path.suffix != ".checkpoint" and path != self.log:
-                path.unlink()
+        self.finished_copy.unlink(missing_ok=True)
         self.working_copy.parent.mkdir(parents=True)
+
+    def _check_is_ours(self, build: Path) -> None:
+        marks = (self.log.name, f"input/{self.path.name}", "1_BenchmarkProblems", "3_LibraryLogic")
+        is_ours = any((build / mark).exists() for mark in marks)
+        if not is_ours and any(path.suffix != ".checkpoint" for path in build.glob("*")):
+            raise FileExistsError(f"{build} holds other files than a build of {self.name}; move it away")
 
     def searches(self) -> Iterator[tuple[dict[str, Any], dict[str, Any], list[list[int]]]]:
         """Each problem type with a search description and that one's exact sizes, as [M, N, batch, K]."""
@@ -134,7 +145,7 @@ def find_jobs(folder: Path) -> tuple[list[Job], list[str]]:
 def _read(path: Path) -> tuple[Any, str, str]:
     """The document, its text, and the fault if there is one."""
     try:
-        text = path.read_text()
+        text = path.read_text(encoding="utf-8")
         document = yaml.load(text, _Loader)
         if _size(document, {}) > _LARGEST_CONFIG:
             raise ValueError("its aliases expand to too much")
@@ -157,12 +168,8 @@ def _content(document: Any) -> str:
         return ""
     settings = document.get("GlobalParameters")
     settings = {k: v for k, v in settings.items() if k != "Device"} if isinstance(settings, dict) else {}
-    return digest(
-        [
-            sorted(map(repr, settings.items())),
-            sorted(repr(i) for i in document.items() if i[0] != "GlobalParameters"),
-        ]
-    )
+    rest = [item for item in document.items() if item[0] != "GlobalParameters"]
+    return digest([sorted(map(repr, settings.items())), sorted(map(repr, rest))])
 
 
 def _work(job: Job) -> float:
@@ -175,13 +182,10 @@ def _work(job: Job) -> float:
         for _, search, sizes in job.searches():
             forks = [item for fork in search.get("ForkParameters") or () for item in fork.items()]
             kernels = math.prod(math.prod(map(len, v)) if name == "Groups" else len(v) for name, v in forks)
+            tried = min(kernels, _POPULATION) if genetic else kernels
             for m, n, batch, k in sizes:
-                launch_s = batch * max(
-                    2 * m * n * k / _FLOPS_PER_S, (m * k + k * n + m * n) / _ELEMENTS_PER_S
-                )
-                work += (
-                    (min(kernels, _POPULATION) if genetic else kernels) * launches * (launch_s + _LAUNCH_S)
-                )
+                gemm_s = max(2 * m * n * k / _FLOPS_PER_S, (m * k + k * n + m * n) / _ELEMENTS_PER_S)
+                work += tried * launches * (batch * gemm_s + _LAUNCH_S)
     except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
         return 0.0
     return work if 0 < work < math.inf else 0.0

@@ -11,18 +11,19 @@ from pathlib import Path
 import msgspec
 
 from hotshape.backends.hipblaslt import hardware, spelling, tolerance
-from hotshape.backends.hipblaslt.output import Block
+from hotshape.backends.hipblaslt.output import ResultBlock
 from hotshape.backends.hipblaslt.requests import Request
-from hotshape.backends.hipblaslt.runner import Runner, open_runner
+from hotshape.backends.hipblaslt.runner import BenchRunner, open_runner
 from hotshape.errors import HotshapeError, InputError, UnavailableError
 from hotshape.files import write_whole
 from hotshape.folders import held, make_folder
-from hotshape.measure.statistics import compare, refusal
+from hotshape.measure.statistics import PairedRounds, refusal
 from hotshape.problem import Problem
-from hotshape.store.memo import Memo
 from hotshape.task import Gemm, digest
 from hotshape.tensile.checkout import Checkout
-from hotshape.tensile.jobs import Job, State, find_jobs
+from hotshape.tensile.jobs import Job, JobState, find_jobs
+from hotshape.tensile.memo import Memo
+from hotshape.tensile.outputs import check_replaceable
 from hotshape.tensile.problem_type import problem_from
 from hotshape.tensile.tiles import ARCHITECTURES
 from hotshape.trial import Outcome
@@ -57,7 +58,7 @@ def merge_folder(
     checkout, home = Checkout(options.hipblaslt), jobs[0].path.parent
     tools = {name: checkout.command(name) for name in ("TensileCreateLibrary", "TensileMergeLibrary")}
     with held(home), termination_as_interrupt():
-        finished = [job for job in jobs if job.state() is State.COMPLETED]
+        finished = [job for job in jobs if job.state() is JobState.COMPLETED]
         if not finished:
             raise InputError(f"No job in {home} has finished; run `tensile run` first.")
         if len(finished) < len(jobs):
@@ -70,19 +71,15 @@ def merge_folder(
         )
         if out.resolve() in (base.resolve(), home.resolve()):
             raise InputError(f"{out} holds the input; choose another folder with -o.")
+        written = Memo(out / ".written.json", bool)
+        for name in {path.name for job in finished for path in job.logic} - written.values.keys():
+            check_replaceable(out / name, None)
         # By content, so that a refused kernel does not get try after try until noise lets it through.
         memo, judgements = Memo(home / ".judgements.json", Judgement), {}
         for job in finished:
             logic = [hashlib.sha256(path.read_bytes()).hexdigest() for path in job.logic]
-            key = digest(
-                [
-                    job.name,
-                    logic,
-                    runner.installation.revision,
-                    runner.installation.model,
-                    options.min_gain_percent,
-                ]
-            )
+            found = runner.installation
+            key = digest([job.name, logic, found.revision, found.model, options.min_gain_percent])
             judgement = memo.values.get(key) or _judge(
                 job, checkout, tools["TensileCreateLibrary"], runner, options
             )
@@ -91,7 +88,7 @@ def merge_folder(
                 memo.values[key] = judgement
                 memo.save()
         accepted = [job for job in finished if judgements[job.name].accepted]
-        _merge(accepted, base, out, checkout, tools["TensileMergeLibrary"])
+        _merge(accepted, base, out, written, checkout, tools["TensileMergeLibrary"])
     return judgements, out
 
 
@@ -105,7 +102,7 @@ def _base_logic(checkout: Checkout, chosen: Path | None, architecture: str) -> P
 
 
 def _judge(
-    job: Job, checkout: Checkout, create: list[str], runner: Runner, options: MergeOptions
+    job: Job, checkout: Checkout, create: list[str], runner: BenchRunner, options: MergeOptions
 ) -> Judgement:
     """A logic file is taken whole or not at all, so each of its sizes must pass."""
     library = job.build / "test_library"
@@ -125,7 +122,7 @@ def _judge(
         return Judgement(False, str(error).removesuffix("."), failed=True)
 
 
-def _problems(job: Job, runner: Runner) -> list[Problem]:
+def _problems(job: Job, runner: BenchRunner) -> list[Problem]:
     try:
         problems = list(
             dict.fromkeys(problem_from(kind, s) for kind, _, sizes in job.searches() for s in sizes)
@@ -138,7 +135,9 @@ def _problems(job: Job, runner: Runner) -> list[Problem]:
     return problems
 
 
-def _blocks(runner: Runner, requests: Sequence[Request], environment: Mapping[str, str]) -> list[Block]:
+def _blocks(
+    runner: BenchRunner, requests: Sequence[Request], environment: Mapping[str, str]
+) -> list[ResultBlock]:
     answers = dict(runner.answers(requests, environment))
     for request, answer in answers.items():
         if answer.outcome is not Outcome.OK or not answer.blocks[0].us:
@@ -149,16 +148,17 @@ def _blocks(runner: Runner, requests: Sequence[Request], environment: Mapping[st
     return [answers[request].blocks[0] for request in requests]
 
 
-def _race(runner: Runner, problems: Sequence[Problem], tuned: dict[str, str], min_gain: float) -> Judgement:
+def _race(
+    runner: BenchRunner, problems: Sequence[Problem], tuned: dict[str, str], min_gain: float
+) -> Judgement:
     """A process loads one library, so the two sides take turns as processes."""
     requests = [Request(Gemm(problem)) for problem in problems]
-    rounds: list[list[tuple[Block, Block]]] = []
-    for step in random.Random(0).sample([1, -1] * (_ROUNDS // 2), _ROUNDS):
-        stock, new = [_blocks(runner, requests, side) for side in [{}, tuned][::step]][::step]
-        rounds.append(list(zip(stock, new, strict=True)))
+    paired = PairedRounds[Mapping[str, str]]({}, tuned, _ROUNDS, random.Random(0))
+    rounds = [[_blocks(runner, requests, library) for library in order] for order in paired.orders]
     texts = []
-    for problem, pairs in zip(problems, zip(*rounds, strict=True), strict=True):
-        comparison = compare([(old.number("us"), new.number("us")) for old, new in pairs])
+    for place, problem in enumerate(problems):
+        pairs = [(first[place], second[place]) for first, second in rounds]
+        comparison = paired.compare([block.number("us") for block in pair] for pair in pairs)
         same = pairs[0][0].solution_name and pairs[0][0].solution_name == pairs[0][1].solution_name
         if reason := "it is the stock solution" if same else refusal(comparison, min_gain):
             return Judgement(False, f"{problem.label}: {reason}")
@@ -167,10 +167,11 @@ def _race(runner: Runner, problems: Sequence[Problem], tuned: dict[str, str], mi
     return Judgement(True, "; ".join(texts))
 
 
-def _merge(jobs: Sequence[Job], base: Path, out: Path, checkout: Checkout, merge: list[str]) -> None:
+def _merge(
+    jobs: Sequence[Job], base: Path, out: Path, written: Memo[bool], checkout: Checkout, merge: list[str]
+) -> None:
     """One job at a time, since jobs of one type give their logic the same name."""
     make_folder(out)
-    written = Memo(out / ".written.json", bool)
     with tempfile.TemporaryDirectory() as scratch:
         merged, step = Path(scratch, "merged"), Path(scratch, "step")
         merged.mkdir()
@@ -189,7 +190,7 @@ def _merge(jobs: Sequence[Job], base: Path, out: Path, checkout: Checkout, merge
                 (step / path.name).replace(merged / path.name)
         for name in written.values.keys() - names:  # from an earlier merge, and no longer accepted
             (out / Path(name).name).unlink(missing_ok=True)
+        written.values = dict.fromkeys(names, True)
+        written.save()
         for name in names:
             write_whole(out / name, (merged / name).read_bytes())
-    written.values = dict.fromkeys(names, True)
-    written.save()

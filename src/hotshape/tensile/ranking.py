@@ -8,18 +8,18 @@ import msgspec
 
 from hotshape.backends.hipblaslt import spelling
 from hotshape.backends.hipblaslt.requests import Request
-from hotshape.backends.hipblaslt.runner import Runner
+from hotshape.backends.hipblaslt.runner import BenchRunner
 from hotshape.device import Roofline
 from hotshape.problem import Problem
-from hotshape.store.memo import Memo
 from hotshape.task import Gemm, digest
+from hotshape.tensile.memo import Memo
 from hotshape.trial import Outcome
 from hotshape.workload.model import Entry
 
-_A_RUN = 256  # problems, so that an interrupt loses little
+_BATCH_SIZE = 256  # problems, so that an interrupt loses little
 
 
-class Ranked(NamedTuple):
+class RankedProblem(NamedTuple):
     problem: Problem
     calls: int
     cells: dict[str, str]  # a result row, with at least the problem and `us`
@@ -31,7 +31,7 @@ class Ranked(NamedTuple):
 
 
 def measure(
-    entries: Sequence[Entry], runner: Runner, folder: Path, notice: Callable[[str], None]
+    entries: Sequence[Entry], runner: BenchRunner, folder: Path, notice: Callable[[str], None]
 ) -> tuple[dict[Problem, dict[str, str]], int]:
     """Result rows for the problems that can be timed, and how many broke the bench."""
     memo = Memo(folder / "timings.json", dict[str, str])
@@ -43,8 +43,8 @@ def measure(
             notice(f"{problem.label} is ranked by an estimate: {reason}.")
         elif key not in memo.values:
             requests.append(Request(Gemm(problem)))
-    for start in range(0, len(requests), _A_RUN):
-        for request, answer in runner.answers(requests[start : start + _A_RUN]):
+    for start in range(0, len(requests), _BATCH_SIZE):
+        for request, answer in runner.answers(requests[start : start + _BATCH_SIZE]):
             problem = request.gemm.problem
             if answer.outcome is Outcome.OK and answer.blocks[0].us:
                 memo.values[keys[problem]] = answer.blocks[0].cells
@@ -55,7 +55,9 @@ def measure(
     return {problem: memo.values[key] for problem, key in keys.items() if key in memo.values}, broken
 
 
-def rank(entries: Sequence[Entry], rows: dict[Problem, dict[str, str]], roofline: Roofline) -> list[Ranked]:
+def rank(
+    entries: Sequence[Entry], rows: dict[Problem, dict[str, str]], roofline: Roofline
+) -> list[RankedProblem]:
     """The heaviest first. A problem without a row gets the roofline, scaled as the timed ones turned out."""
     floors = {entry.problem: roofline.floor_us(Gemm(entry.problem).task(1)) for entry in entries}
     ratios = sorted(float(row["us"]) / floors[problem] for problem, row in rows.items()) or [1.0]
@@ -63,5 +65,5 @@ def rank(entries: Sequence[Entry], rows: dict[Problem, dict[str, str]], roofline
     for entry in entries:
         problem = entry.problem
         estimate = spelling.cells(problem) | {"us": f"{floors[problem] * ratios[len(ratios) // 2]:.6g}"}
-        ranked.append(Ranked(problem, entry.calls, rows.get(problem, estimate), problem in rows))
+        ranked.append(RankedProblem(problem, entry.calls, rows.get(problem, estimate), problem in rows))
     return sorted(ranked, key=lambda item: -item.total_us)

@@ -13,9 +13,10 @@ from hotshape.errors import InputError
 from hotshape.files import write_whole
 from hotshape.folders import held
 from hotshape.job import Done
+from hotshape.store.result_files import head
 from hotshape.tensile.balance import Balancer
 from hotshape.tensile.checkout import Checkout
-from hotshape.tensile.jobs import Job, State, find_jobs
+from hotshape.tensile.jobs import Job, JobState, find_jobs
 from hotshape.tensile.slot import Launch, SlotRunner
 from hotshape.workers.pool import RunnerPool
 from hotshape.workers.signals import termination_as_interrupt
@@ -24,7 +25,7 @@ _POLL_S = 1.0
 
 
 @dataclasses.dataclass(frozen=True)
-class RunOptions:
+class TensileOptions:
     hipblaslt: Path | None = None
     devices: str | None = None  # None: all
     slots: int = 4
@@ -34,13 +35,13 @@ class RunOptions:
     verbose: bool = False
 
 
-class Tally(NamedTuple):
+class JobCounts(NamedTuple):
     completed: int
     skipped: int  # completed by an earlier run
     failed: int
 
 
-def run_folder(folder: Path, options: RunOptions, notice: Callable[[str], None]) -> Tally:
+def run_folder(folder: Path, options: TensileOptions, notice: Callable[[str], None]) -> JobCounts:
     """Ctrl-C stops the jobs and is raised on; the next run picks up from there."""
     devices = _device_numbers(options.devices)
     if not options.silence_s > 0:
@@ -52,10 +53,10 @@ def run_folder(folder: Path, options: RunOptions, notice: Callable[[str], None])
         for sentence in damaged:
             notice(sentence)
         states = {job: job.state() for job in jobs}
-        failed = [job for job in jobs if states[job] is State.FAILED and not options.retry]
+        failed = [job for job in jobs if states[job] is JobState.FAILED and not options.retry]
         for job in failed:
             notice(f"{job.name} failed in an earlier run, and is left as it is; see {job.log}.")
-        waiting = [job for job in jobs if states[job] is not State.COMPLETED and job not in failed]
+        waiting = [job for job in jobs if states[job] is not JobState.COMPLETED and job not in failed]
         skipped = len(jobs) - len(waiting) - len(failed)
         if waiting:
             client = checkout.client(options.client_build_dir, notice)
@@ -63,18 +64,15 @@ def run_folder(folder: Path, options: RunOptions, notice: Callable[[str], None])
                 raise InputError(f"{clash.path} would be built in the client's folder; rename it.")
             launch = Launch(tensile, client, checkout.environment, options.silence_s)
             failed += _work_through(waiting, devices, launch, options, notice)
-        if failed:
-            write_whole(home / "failed_jobs.log", "".join(f"{job.path}\n" for job in failed))
-        else:
-            (home / "failed_jobs.log").unlink(missing_ok=True)
-    return Tally(len(jobs) - skipped - len(failed), skipped, len(failed) + len(damaged))
+        _list_failed(home, failed, notice)
+    return JobCounts(len(jobs) - skipped - len(failed), skipped, len(failed) + len(damaged))
 
 
 def _work_through(
     jobs: Sequence[Job],
     devices: Sequence[int],
     launch: Launch,
-    options: RunOptions,
+    options: TensileOptions,
     notice: Callable[[str], None],
 ) -> list[Job]:
     """The jobs that failed."""
@@ -108,10 +106,21 @@ def _work_through(
     return failed
 
 
+def _list_failed(home: Path, failed: Sequence[Job], notice: Callable[[str], None]) -> None:
+    """An earlier list, which starts with a config's whole path, is replaced."""
+    start = head(path := home / "failed_jobs.log")
+    if start is None or (start and not re.match(rb"/.*\.ya?ml\n", start)):
+        notice(f"{path} is not a list of ours, so it is left alone.")
+    elif failed:
+        write_whole(path, b"".join(os.fsencode(job.path) + b"\n" for job in failed))
+    else:
+        path.unlink(missing_ok=True)
+
+
 def _record_time(job: Job, done: Done) -> str:
     minutes, seconds = divmod(round(done.cost_s), 60)
     text = f"{minutes // 60}h {minutes % 60}m {seconds}s"
-    with contextlib.suppress(OSError), job.path.with_name("timing.log").open("a") as log:
+    with contextlib.suppress(OSError), job.path.with_name("timing.log").open("a", encoding="utf-8") as log:
         log.write(f"Time taken for {job.name}: {text}\n")
     return text
 

@@ -69,8 +69,8 @@ class SlotRunner:
         job.clear()
         settings = job.document.get("GlobalParameters")
         settings = {**(settings if isinstance(settings, dict) else {}), "Device": self._device}
-        job.working_copy.write_text(as_yaml(job.document | {"GlobalParameters": settings}))
-        (job.build / ".running").write_text(f"device={self._device}\nslot={self._number}\n")
+        job.working_copy.write_text(as_yaml(job.document | {"GlobalParameters": settings}), encoding="utf-8")
+        (job.build / ".running").write_text(f"device={self._device}\nslot={self._number}\n", encoding="utf-8")
         lock = job.path.with_name(f"gpulock_{self._device}")
         arguments = [
             job.working_copy,
@@ -103,8 +103,8 @@ class SlotRunner:
                     raise
 
     def _may_be_queuing(self, lock: Path) -> bool:
-        """A job is rightly silent while another one, which is not, has the GPU."""
-        with contextlib.suppress(FileNotFoundError), lock.open() as file:
+        """A job may be silent because it waits for the GPU, which a job that still logs is using."""
+        with contextlib.suppress(FileNotFoundError), lock.open("rb") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:

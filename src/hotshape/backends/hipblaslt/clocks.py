@@ -33,7 +33,7 @@ def capped(devices: Sequence[int], notice: Callable[[str], None]) -> Iterator[No
         for address, number in _smi_numbers(devices).items():
             try:
                 _notes().mkdir(parents=True, exist_ok=True)
-                note = undo.enter_context((_notes() / address).open("a"))
+                note = undo.enter_context((_notes() / address).open("ab"))
                 fcntl.flock(note, fcntl.LOCK_EX | fcntl.LOCK_NB)  # held for as long as this run lives
             except BlockingIOError:
                 raise UnavailableError(
@@ -55,7 +55,7 @@ def capped(devices: Sequence[int], notice: Callable[[str], None]) -> Iterator[No
 def undo_abandoned(notice: Callable[[str], None]) -> None:
     """Lift the caps of killed runs. A note that nobody holds is such a run's."""
     for path in sorted(_notes().glob("*")):
-        with contextlib.suppress(BlockingIOError, FileNotFoundError), path.open() as note:
+        with contextlib.suppress(BlockingIOError, FileNotFoundError), path.open("rb") as note:
             fcntl.flock(note, fcntl.LOCK_EX | fcntl.LOCK_NB)
             notice(f"An earlier run left the clock of GPU {path.name} capped; undoing that.")
             try:
@@ -107,7 +107,8 @@ def _run(*command: str) -> tuple[str, str]:
             command,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            text=True,
+            encoding="utf-8",
+            errors="replace",
             timeout=_TIMEOUT_S,
             process_group=0,
         )

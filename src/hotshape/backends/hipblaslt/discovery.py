@@ -5,7 +5,7 @@ import msgspec
 from hotshape.backends.hipblaslt import hardware
 from hotshape.backends.hipblaslt.program import INSTALL_HINT, NAME, Installation, find_bench, probe
 from hotshape.backends.options import BackendOptions, Presence
-from hotshape.errors import UnavailableError
+from hotshape.errors import InputError, UnavailableError
 from hotshape.job import WorkerSpec
 from hotshape.problem import Library
 
@@ -27,6 +27,10 @@ def presence(options: BackendOptions) -> Presence:
 
 
 def worker_spec(device: str, options: BackendOptions) -> WorkerSpec:
+    if options.same_bits:
+        raise InputError(
+            f"--same-bits cannot be checked on AMD GPUs, since {NAME} gives no outputs; leave it out."
+        )
     return WorkerSpec(
         "hotshape.backends.hipblaslt.backend:HipblasltBackend",
         device,

@@ -13,6 +13,7 @@ from hotshape.trial import Outcome
 
 # The sizes that follow the token count: n, or k in a weight's gradient.
 _TOKEN_SIZES = ("n", "k")
+UNSETTLED = "the run ended before its override entry was settled"
 
 
 @dataclasses.dataclass(eq=False)
@@ -24,12 +25,7 @@ class FileEntry:
 
     @property
     def weight_us(self) -> float:
-        return sum(member.calls * (member.default_us or member.estimated_us or 0) for member in self.members)
-
-    @property
-    def proven(self) -> bool:
-        """Whether the search has already checked and timed all that the row would do."""
-        return len(self.members) == 1 and self.members[0].winner is not None and self.members[0].verified
+        return sum(member.before_us for member in self.members)
 
 
 def key_of(problem: Problem, layout: str) -> OverrideKey:
@@ -74,23 +70,25 @@ def _is_unaffected(table: Result, member: TaskResult, winner: Winner) -> bool:
     """Whether the solution is the problem's default anyway, or the library refuses it for the problem."""
     if member.default == f"solution {winner.params['index']}":
         return True
-    if "unaffected" in winner.plan or "variants" in winner.plan:
+    if member.reason == UNSETTLED and not table.merged:
+        return True  # the winner is an earlier run's, whose row has served this call all along
+    if "variants" in winner.plan:
         return member.key in winner.plan.get("unaffected", ())
-    # Earlier releases kept no such list, but their `tune` left a winner only in a settled entry.
+    # Release 0.1.0 kept no such list, but its local `tune` left winners only in settled entries.
     if (member.reason or "").endswith("leaves it as it was"):
         return True
-    on_cluster = any("without --scheduler" in notice for notice in table.notices)
-    return not (table.merged or on_cluster or member.failures.keys() - {Outcome.UNSUPPORTED})
+    if table.merged or any(notice.startswith("For the override file, run this") for notice in table.notices):
+        return False
+    from_that_release = "physical_number" not in table.devices[0].details
+    return from_that_release or not member.failures.keys() - {Outcome.UNSUPPORTED}
 
 
-def file_entries(results: Iterable[TaskResult], layout: str) -> list[FileEntry]:
+def file_entries(table: Result) -> list[FileEntry]:
     """Those that have a candidate: first the ones with winners of their own, and the heaviest first."""
-    entries: dict[OverrideKey, FileEntry] = {}
-    for result in results:
-        entry = entries.setdefault(key_of(gemm_of(result).problem, layout), FileEntry([], []))
-        entry.members.append(result)
-        if result.winner and (index := int(result.winner.params["index"])) not in entry.candidates:
-            entry.candidates.append(index)
+    entries = {}
+    for key, members in by_entry(table).items():
+        indices = (int(member.winner.params["index"]) for member in members if member.winner)
+        entries[key] = FileEntry(members, list(dict.fromkeys(indices)))
     tuned = {key: entry for key, entry in entries.items() if entry.candidates}
     for size in _TOKEN_SIZES:
         families: dict[OverrideKey, list[tuple[int, list[int]]]] = {}

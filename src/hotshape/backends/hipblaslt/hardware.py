@@ -1,5 +1,6 @@
 """What is known of AMD GPUs without the bench: the driver's list of them, and their published rates."""
 
+import os
 from pathlib import Path
 
 from hotshape.device import Roofline
@@ -30,12 +31,25 @@ def roofline(target: str) -> Roofline:
     return _ROOFLINES.get(architecture(target), _ROOFLINES["gfx950"])
 
 
+def physical_number(number: int) -> str:
+    """The number, or the UUID, under which every process of the machine knows this process's GPU `number`."""
+    name = str(number)
+    for variable in (
+        "HIP_VISIBLE_DEVICES",
+        "ROCR_VISIBLE_DEVICES",
+    ):  # HIP chooses among those that ROCr shows
+        visible = os.environ.get(variable, "").split(",")
+        if name.isdecimal() and int(name) < len(visible):
+            name = visible[int(name)].strip() or name
+    return name
+
+
 def installed_architectures() -> list[str]:
     """One for each GPU that the driver offers this process."""
     found = []
     for path in sorted(TOPOLOGY.glob("*/properties")):
         try:
-            properties = dict(line.split() for line in path.read_text().splitlines())
+            properties = dict(line.split() for line in path.read_text(encoding="utf-8").splitlines())
             version = int(properties["gfx_target_version"])  # 90402 is gfx942, and 0 a processor
         except (OSError, ValueError, KeyError):  # a container may not read the nodes that it was not given
             continue

@@ -18,7 +18,7 @@ class Banner(NamedTuple):
 
 
 @dataclasses.dataclass
-class Block:
+class ResultBlock:
     """One solution's result."""
 
     cells: dict[str, str]
@@ -44,7 +44,7 @@ class Section:
     """One problem's results, without the repeat of the fastest. Skipped solutions leave no block."""
 
     returned: int
-    blocks: list[Block] = dataclasses.field(default_factory=list)
+    blocks: list[ResultBlock] = dataclasses.field(default_factory=list)
     has_winner: bool = False
 
 
@@ -69,7 +69,7 @@ def read_sections(text: str) -> list[Section]:
     """A last line without its end is dropped: the bench died within it, perhaps within a number."""
     sections: list[Section] = []
     columns: list[str] = []
-    block: Block | None = None
+    block: ResultBlock | None = None
     for line in map(str.strip, text.split("\n")[:-1]):
         if match := re.match(r"Is supported \d+ / Total solutions: (\d+)", line):
             sections.append(Section(int(match[1])))
@@ -81,7 +81,7 @@ def read_sections(text: str) -> list[Section]:
         elif match := _HEADER.match(line):
             columns, block = split_cells(match[1]), None
         elif columns and len(values := split_cells(line)) == len(columns):
-            block = Block(dict(zip(columns, values, strict=True)))
+            block = ResultBlock(dict(zip(columns, values, strict=True)))
             sections[-1].blocks.append(block)
             columns = []
         elif block and (match := _DETAIL.match(line)):

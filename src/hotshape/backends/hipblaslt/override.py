@@ -1,6 +1,6 @@
 """hipBLASLt's override file, which makes the library answer a heuristic query with a given solution."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
 from hotshape.backends.hipblaslt.entries import by_entry, layout_of, settled_winner
@@ -54,14 +54,17 @@ def revision_of(text: str) -> str | None:
     return first.removeprefix(_VERSION_PREFIX) if first.startswith(_VERSION_PREFIX) else None
 
 
-def merged_text(old: str, new: str) -> str:
-    """Of two files with one revision: the old one's records, but for the keys that the new one has."""
-    replaced = {key for key, _ in _records(new)}
+def merged_text(old: str, new: str, faulty: Container[tuple[OverrideKey, str]] = ()) -> str:
+    """Of two files with one revision: the new one's records, after those of the old one that they do not
+    replace and whose key and solution index are not `faulty`."""
+    replaced = {key for key, _, _ in _records(new)}
+    kept = [text for key, index, text in _records(old) if key not in replaced and (key, index) not in faulty]
     version_line, _, records = new.partition("\n")
-    return f"{version_line}\n" + "".join(text for key, text in _records(old) if key not in replaced) + records
+    return "".join([f"{version_line}\n", *kept, records])
 
 
-def _records(text: str) -> Iterator[tuple[OverrideKey, str]]:
+def _records(text: str) -> Iterator[tuple[OverrideKey, str, str]]:
+    """Each one's key, solution index and lines."""
     header = ""
     for line in text.splitlines()[1:]:
         if "transA" in line:
@@ -70,5 +73,5 @@ def _records(text: str) -> Iterator[tuple[OverrideKey, str]]:
             cells = dict(
                 zip(split_cells(header) if header else _FIXED_COLUMNS, split_cells(line), strict=False)
             )
-            yield OverrideKey.of(cells, bool(header)), f"{header}{line}\n"
+            yield OverrideKey.of(cells, bool(header)), cells.get("solution_index", ""), f"{header}{line}\n"
             header = ""

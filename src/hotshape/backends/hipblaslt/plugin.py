@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import msgspec
 
@@ -34,13 +34,15 @@ class HipblasltPlugin(Plugin):
     file_headers: ClassVar[Mapping[str, bytes]] = dict.fromkeys(override.FILE_NAMES, b"Git Version: ")
 
     def check_options(self, options: BackendOptions, where: str) -> None:
-        pass
+        """It takes them all, but for --same-bits, which `worker_spec` refuses."""
 
     def tune(self, run: LocalRun, workload: "Workload", settings: Settings) -> Result:
-        from hotshape.backends.hipblaslt.session import Session
+        from hotshape.backends.hipblaslt import policy
 
-        session = Session([spec.device for spec in run.specs], run.options, run.folder, run.progress)
-        return session.tune(run.search, workload, settings, run.started)
+        return policy.tune(run, workload, settings)
+
+    def stored_plans(self, table: Result) -> dict[str, dict[str, Any]]:
+        return {row.key: row.winner.plan for row in table.problems if row.winner}
 
     def options_of(self, device: Device, choices: Choices) -> BackendOptions:
         amd = AmdOptions(
@@ -70,8 +72,8 @@ class HipblasltPlugin(Plugin):
     def notices(self, tables: Sequence[Result]) -> list[str]:
         with _readable():
             count = sum(map(entries.unsettled_count, tables))
-        left_out = f"Override entries whose problems disagree on a solution are left out: {count}"
-        return [f"{left_out}; `tune` into this folder settles them."] if count else []
+        left_out = f"Override entries that are left out, since they are not settled: {count}"
+        return [f"{left_out}; `tune` into this folder, without --scheduler, settles them."] if count else []
 
     def shared_entry(self, device: Device, problem: Problem) -> Hashable:
         return entries.key_of(problem, entries.layout_of(device))

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 import os
 import shutil
 import tempfile
@@ -26,7 +25,7 @@ _INTERFERING = ("HIPBLASLT_LOG_", "HIPBLASLT_TUNING_", "HIPBLASLT_BENCH_")
 _FIRST_START_S = 120.0  # the library's kernels may have to come from a slow disk
 
 
-class Run(NamedTuple):
+class BenchRun(NamedTuple):
     stdout: str
     stderr: str
     outcome: Outcome
@@ -79,8 +78,7 @@ def run_bench(
     folder: Path,
     quiet_s: float,
     environment: Mapping[str, str],
-    deadline: float = math.inf,
-) -> Run:
+) -> BenchRun:
     """Status 0 gives the outcome ok, which by itself proves nothing."""
     started = time.monotonic()
     with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
@@ -88,7 +86,7 @@ def run_bench(
             variables = {**clean_environment(), **environment}
             group = ProcessGroup([bench, *arguments], stdout, variables, errors=stderr, cwd=folder)
             with contextlib.closing(group):
-                cause = group.wait(quiet_s, deadline)
+                cause = group.wait(quiet_s)
             outcome = Outcome.CRASHED if cause else Outcome.OK
         except TimeoutError as silence:
             outcome, cause = Outcome.TIMED_OUT, str(silence)
@@ -96,8 +94,8 @@ def run_bench(
             outcome, cause = Outcome.CRASHED, f"could not be started: {error.strerror}"
         stdout.seek(0)
         stderr.seek(0)
-        out, err = (file.read().decode(errors="replace") for file in (stdout, stderr))
-    return Run(out, err, outcome, f"{NAME} {cause}" if cause else "", time.monotonic() - started)
+        out, err = (file.read().decode("utf-8", errors="replace") for file in (stdout, stderr))
+    return BenchRun(out, err, outcome, f"{NAME} {cause}" if cause else "", time.monotonic() - started)
 
 
 @functools.cache
@@ -112,7 +110,7 @@ def probe(bench: Path, device: int = 0, quiet_s: float | None = None) -> Install
         record = Path(folder, "tuning.txt")
         tuning_mode = {"HIPBLASLT_TUNING_FILE": str(record)}
         run = run_bench(bench, arguments, Path(folder), max(quiet_s or _FIRST_START_S, 10), tuning_mode)
-        lines = record.read_text(errors="replace").splitlines() if record.exists() else []
+        lines = record.read_text(encoding="utf-8", errors="replace").splitlines() if record.exists() else []
     banner = read_banner(run.stdout)
     if device not in banner.devices:
         cause = run.reason or f"{NAME} did not name it"
@@ -120,6 +118,8 @@ def probe(bench: Path, device: int = 0, quiet_s: float | None = None) -> Install
     blocks = [block for section in read_sections(run.stdout) for block in section.blocks]
     records = [split_cells(line) for line in lines[1:] if line.strip()]
     header = records[0] if records and "transA" in records[0] else []
+    # With a version line but no record to copy, headers are safe: the reader of plain rows skips them.
+    layout = "rows" if records and not header else "headed"
     return Installation(
         version=banner.version,
         revision=banner.revision,
@@ -127,8 +127,7 @@ def probe(bench: Path, device: int = 0, quiet_s: float | None = None) -> Install
         model=banner.devices[device][0] or "AMD GPU",
         target=banner.devices[device][1],
         columns=tuple(blocks[0].cells) if blocks else (),
-        # With a version line but no record to copy, the headed layout's default columns suit both readers.
-        layout="" if not lines else "rows" if records and not header else "headed",
+        layout=layout if lines else "",
         record_columns=tuple(header),
         compute_units=int(records[-1][-1]) if records and records[-1][-1].isdecimal() else 0,
         startup_s=run.wall_s,

@@ -8,7 +8,7 @@ from pathlib import Path
 from hotshape.backends.exporting import Export, ExportOptions, foreign_file, present_lines
 from hotshape.backends.hipblaslt import hardware, override, spelling
 from hotshape.backends.hipblaslt.program import NAME
-from hotshape.backends.hipblaslt.requests import Recipe, Request
+from hotshape.backends.hipblaslt.requests import BenchSettings, Request
 from hotshape.backends.options import AmdOptions
 from hotshape.errors import InputError
 from hotshape.result import Result, Status, TaskResult, gemm_of
@@ -57,7 +57,7 @@ def files(result: Result, log: Path | None) -> dict[str, str]:
     device = result.devices[0]
     options = AmdOptions(cold_iters=int(device.versions["cold_iters"]), iters=int(device.versions["iters"]))
     roofline = hardware.roofline(device.versions["architecture"])
-    recipe = Recipe(roofline, options, int(device.versions["workspace_bytes"]))
+    settings = BenchSettings(roofline, options, int(device.versions["workspace_bytes"]))
     timed = [(problem, gemm_of(problem)) for problem in result.problems if problem.default_us]
     if log:
         unique = {f"unique_{log.name}": _distinct_lines(log)}
@@ -69,9 +69,9 @@ def files(result: Result, log: Path | None) -> dict[str, str]:
         )
         unique = {"unique_workload.log": _commands(calls)}
     return unique | {
-        "baseline_reproduce_commands.log": _commands(recipe.arguments(Request(gemm)) for _, gemm in timed),
+        "baseline_reproduce_commands.log": _commands(settings.arguments(Request(gemm)) for _, gemm in timed),
         "tuning_reproduce_commands.log": _commands(
-            recipe.arguments(Request(gemm, int(p.winner.params["index"]) if p.winner else None))
+            settings.arguments(Request(gemm, int(p.winner.params["index"]) if p.winner else None))
             for p, gemm in timed
         ),
         _RESULT_NAME: _table(_RESULT_HEADER, map(_result_row, result.problems)),

@@ -27,7 +27,7 @@ class Request:
     sample_us: float | None = CONFIRM_US  # 0: one launch; None: no launch, which only lists solutions
 
 
-class Recipe:
+class BenchSettings:
     """How every request of a run is measured."""
 
     def __init__(self, roofline: Roofline, options: AmdOptions, workspace_bytes: int) -> None:

@@ -1,65 +1,48 @@
 """Answer many requests with few bench processes, and find out which request broke one."""
 
-import contextlib
-import math
 import tempfile
-import time
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from hotshape.backends.hipblaslt import hardware, spelling
-from hotshape.backends.hipblaslt.output import Block, read_sections
-from hotshape.backends.hipblaslt.program import INSTALL_HINT, NAME, Run, find_bench, probe, run_bench
-from hotshape.backends.hipblaslt.requests import ALL, BENCH_WORKSPACE_BYTES, Recipe, Request
+from hotshape.backends.hipblaslt.output import ResultBlock, read_sections
+from hotshape.backends.hipblaslt.program import INSTALL_HINT, NAME, BenchRun, find_bench, probe, run_bench
+from hotshape.backends.hipblaslt.requests import ALL, BENCH_WORKSPACE_BYTES, BenchSettings, Request
 from hotshape.backends.options import AmdOptions
 from hotshape.errors import UnavailableError
 from hotshape.task import Gemm
 from hotshape.trial import Outcome
 
+NO_SOLUTION = "hipBLASLt has no solution for it"
 _PROBLEMS_FILE = "problems.yaml"  # a plain relative name, since the bench hands it to a shell unquoted
 
 
 class Answer(NamedTuple):
     """With the outcome ok there is at least one block. A list that broke off keeps those that it had."""
 
-    blocks: list[Block]
+    blocks: list[ResultBlock]
     outcome: Outcome = Outcome.OK
     reason: str = ""
 
 
-class _OutOfTime(Exception):
-    pass
-
-
-class Runner:
+class BenchRunner:
     """The bench on one GPU."""
 
     def __init__(self, bench: Path, device: int, options: AmdOptions, workspace_bytes: int) -> None:
         self.bench = bench
         self.installation = probe(bench, device, options.bench_timeout_s)
-        self.recipe = Recipe(hardware.roofline(self.installation.target), options, workspace_bytes)
+        self.settings = BenchSettings(hardware.roofline(self.installation.target), options, workspace_bytes)
         self._device = ["--device", str(device)]
         self._options = options
         self._environment = {"HIP_FORCE_DEV_KERNARG": "1"} if options.lock_clocks else {}
-        self._deadline = math.inf
-
-    @contextlib.contextmanager
-    def limited(self, deadline: float) -> Iterator[None]:
-        """Leave the block if the bench is still at work at `deadline` on `time.monotonic`."""
-        self._deadline = deadline
-        try:
-            with contextlib.suppress(_OutOfTime):
-                yield
-        finally:
-            self._deadline = math.inf
 
     def answers(
         self, requests: Sequence[Request], environment: Mapping[str, str] | None = None
     ) -> Iterator[tuple[Request, Answer]]:
         """Every request with its answer, in no fixed order. Requests run in the order given."""
-        waiting = deque(_unambiguous(requests))
+        waiting = deque(_unambiguous(requests, self.installation.columns))
         broken: dict[tuple[Gemm, int | None, int], Answer] = {}
         while waiting:
             batch = []
@@ -86,9 +69,10 @@ class Runner:
                 middle = 1 if whole else len(left) // 2
                 waiting.extendleft([left[middle:], left[:middle]])
 
-    def answer_by_api(self, request: Request, api: str, environment: Mapping[str, str]) -> Answer:
+    def answer_by_api(self, request: Request, environment: Mapping[str, str]) -> Answer:
         """A process for one request, since only the command line can choose the interface."""
-        run = self._run([request], ["--api_method", api, *self.recipe.arguments(request)], environment)
+        api = request.gemm.origin.api or "c"
+        run = self._run([request], ["--api_method", api, *self.settings.arguments(request)], environment)
         if blocks := _join([request], run)[0].get(request):
             return Answer(blocks)
         return _no_answer(run) if run.outcome is Outcome.OK else Answer([], run.outcome, run.reason)
@@ -96,13 +80,13 @@ class Runner:
     def _quiet_s(self, batch: Sequence[Request]) -> float:
         listing_s = 60.0 if any(request.top == ALL for request in batch) else 0.0
         patience_s = 5 + 10 * self.installation.startup_s + listing_s + 0.05 * len(batch)
-        return self._options.bench_timeout_s or patience_s + 100 * max(map(self.recipe.expected_s, batch))
+        return self._options.bench_timeout_s or patience_s + 100 * max(map(self.settings.expected_s, batch))
 
-    def _run_yaml(self, batch: Sequence[Request], environment: Mapping[str, str]) -> Run:
+    def _run_yaml(self, batch: Sequence[Request], environment: Mapping[str, str]) -> BenchRun:
         repeats: Counter[tuple[Gemm, int | None]] = Counter()
         entries = []
         for request in batch:
-            entries.append(self.recipe.entry(request, repeats[request.gemm, request.index]))
+            entries.append(self.settings.entry(request, repeats[request.gemm, request.index]))
             repeats[request.gemm, request.index] += 1
         any_stride = ["--any_stride"] if any(spelling.overlaps(r.gemm.problem) for r in batch) else []
         text = "".join(map(spelling.yaml_line, entries))
@@ -114,39 +98,37 @@ class Runner:
         arguments: list[str],
         environment: Mapping[str, str],
         problems: str = "",
-    ) -> Run:
+    ) -> BenchRun:
         arguments, environment = [*arguments, *self._device], {**self._environment, **environment}
         with tempfile.TemporaryDirectory() as folder:
-            Path(folder, _PROBLEMS_FILE).write_text(problems)
-            run = run_bench(
-                self.bench, arguments, Path(folder), self._quiet_s(batch), environment, self._deadline
-            )
-        if run.outcome is Outcome.TIMED_OUT and time.monotonic() > self._deadline:
-            raise _OutOfTime
-        return run
+            Path(folder, _PROBLEMS_FILE).write_text(problems, encoding="utf-8")
+            return run_bench(self.bench, arguments, Path(folder), self._quiet_s(batch), environment)
 
 
-def open_runner(hipblaslt: str | None, device: int, way_out: str = "") -> Runner:
+def open_runner(hipblaslt: str | None, device: int, way_out: str = "") -> BenchRunner:
     """With the usual settings. Raises UnavailableError, whose message ends in `way_out`."""
     try:
         if (bench := find_bench(hipblaslt)) is None:
             raise UnavailableError(f"{NAME} was not found; {INSTALL_HINT}.")
-        return Runner(bench, device, AmdOptions(), BENCH_WORKSPACE_BYTES)
+        return BenchRunner(bench, device, AmdOptions(), BENCH_WORKSPACE_BYTES)
     except UnavailableError as error:
         raise UnavailableError(f"{error}{way_out}") from None
 
 
-def _unambiguous(requests: Sequence[Request]) -> list[list[Request]]:
-    """Batches in which no two problems have the same shape, so that any build's rows tell them apart."""
+def _unambiguous(requests: Sequence[Request], columns: Collection[str]) -> list[list[Request]]:
+    """Batches whose problems can be told apart in result rows with these columns."""
     alike: dict[tuple[str, ...], dict[Gemm, int]] = {}
     batches: dict[int, list[Request]] = {}
     for request in requests:
-        places = alike.setdefault(spelling.shape(spelling.cells(request.gemm.problem)), {})
+        cells = spelling.identifying_cells(request.gemm.problem)
+        places = alike.setdefault(tuple(cells[name] for name in columns if name in cells), {})
         batches.setdefault(places.setdefault(request.gemm, len(places)), []).append(request)
     return list(batches.values())
 
 
-def _join(batch: Sequence[Request], run: Run) -> tuple[dict[Request, list[Block]], list[Block]]:
+def _join(
+    batch: Sequence[Request], run: BenchRun
+) -> tuple[dict[Request, list[ResultBlock]], list[ResultBlock]]:
     """The requests that were answered in full, and the blocks of a list that broke off.
 
     An entry without a solution leaves no trace in the output, so position says nothing.
@@ -154,13 +136,14 @@ def _join(batch: Sequence[Request], run: Run) -> tuple[dict[Request, list[Block]
     open_requests: dict[tuple[str, ...], list[Request]] = {}
     for request in batch:
         open_requests.setdefault(spelling.shape(spelling.cells(request.gemm.problem)), []).append(request)
-    whole: dict[Request, list[Block]] = {}
+    whole: dict[Request, list[ResultBlock]] = {}
     sections = read_sections(run.stdout)
     for section in sections:
         blocks = [block for block in section.blocks if block.index is not None]
-        rivals = open_requests.get(spelling.shape(blocks[0].cells), []) if blocks else []
-        if not rivals or not spelling.describes(blocks[0].cells, spelling.cells(rivals[0].gemm.problem)):
+        if not blocks:
             continue
+        same_shape = open_requests.get(spelling.shape(blocks[0].cells), [])
+        rivals = [r for r in same_shape if spelling.describes(blocks[0].cells, r.gemm.problem)]
         is_list = section.returned > 1 or len(blocks) > 1
         lists = [r for r in rivals if r.top != 1]
         singles = [r for r in rivals if r.index == blocks[0].index]
@@ -169,22 +152,22 @@ def _join(batch: Sequence[Request], run: Run) -> tuple[dict[Request, list[Block]
             continue
         if is_list and run.outcome is not Outcome.OK and section is sections[-1] and not section.has_winner:
             return whole, blocks
-        rivals.remove(fitting[0])
+        same_shape.remove(fitting[0])
         whole[fitting[0]] = blocks
     return whole, []
 
 
-def _lacked_a_solution(run: Run) -> bool:
+def _lacked_a_solution(run: BenchRun) -> bool:
     return "no solution found" in (run.stderr + run.stdout).lower()
 
 
-def _hung_in_next(run: Run, answered: int) -> bool:
+def _hung_in_next(run: BenchRun, answered: int) -> bool:
     """Whether the output shows which request hung, which saves waiting for it a second time."""
     began_one_more = len(read_sections(run.stdout)) == answered + 1
     return run.outcome is Outcome.TIMED_OUT and began_one_more and not _lacked_a_solution(run)
 
 
-def _no_answer(run: Run) -> Answer:
+def _no_answer(run: BenchRun) -> Answer:
     if _lacked_a_solution(run):
-        return Answer([], Outcome.UNSUPPORTED, "hipBLASLt has no solution for it")
+        return Answer([], Outcome.UNSUPPORTED, NO_SOLUTION)
     return Answer([], Outcome.UNSUPPORTED, f"{NAME} printed no result for it")

@@ -1,181 +1,256 @@
-"""Choose one solution for each entry of the override file, by the weighted time of the calls that it serves.
+"""Give each entry of the override file one solution, by the weighted time of the calls that it serves.
 
-As in the search, choosing and proving use different samples. Each step is one bench run for many entries.
+The session races the entry's candidates on all its problems, and confirms the best on fresh samples.
+What it finds is stored, so a second run measures nothing twice, and a refused solution gets no second try.
 """
 
-import random
-import statistics
-from collections.abc import Sequence
-from typing import Any
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 
-import msgspec
+from msgspec.structs import replace
 
-from hotshape.backends.hipblaslt import spelling, tolerance
-from hotshape.backends.hipblaslt.backend import plan_of
-from hotshape.backends.hipblaslt.entries import FileEntry
-from hotshape.backends.hipblaslt.output import Block
-from hotshape.backends.hipblaslt.requests import Request
-from hotshape.backends.hipblaslt.runner import Answer, Runner
+from hotshape.backends.hipblaslt.backend import index_of, solution
+from hotshape.backends.hipblaslt.entries import UNSETTLED, FileEntry, file_entries
+from hotshape.backends.hipblaslt.runner import NO_SOLUTION
+from hotshape.engine import Session
+from hotshape.job import Check, Timing
 from hotshape.measure.statistics import compare, refusal
-from hotshape.result import TaskResult, gemm_of
-from hotshape.trial import Comparison, Outcome
+from hotshape.result import Result, Status, TaskResult, Winner, gemm_of
+from hotshape.schedule.checks import Answers
+from hotshape.space import DEFAULT, Candidate
+from hotshape.task import Task, digest
+from hotshape.trial import Comparison, Outcome, Trial, Verdict
 
 _RACE_ROUNDS = 3
 _CONFIRM_ROUNDS = 12
-_STEPS = 3
-
-_Sample = tuple[str, int | None]  # a member's key and a solution; None is its default
-_Samples = dict[_Sample, list[Answer]]
+_LARGEST_STEP = 64  # entries; each step is seen through to the end, so a short budget settles the first ones
+_NONE_FITS = "no solution was both correct and faster for all its calls together"
 
 
-class Effect(msgspec.Struct, frozen=True):
-    """What an entry does to one problem."""
+@dataclasses.dataclass
+class _Proposal:
+    """A solution for an entry, and the problems whose calls it would change."""
 
-    comparison: Comparison
-    error: float
-    plan: dict[str, Any]
-
-
-class Decision(msgspec.Struct, frozen=True, omit_defaults=True):
-    index: int | None = None  # None: no entry, for the reason given
-    reason: str = ""
-    effects: dict[str, Effect] = {}  # by task; none where the solution is the default, or does not apply
+    candidate: Candidate
+    affected: list[TaskResult]
+    saved_us: float = 0.0
 
 
-def expected_s(runner: Runner, entries: Sequence[FileEntry]) -> float:
-    """A guess at the wall time of `settle`."""
-    seconds = _STEPS * runner.installation.startup_s * max(len(entry.members) for entry in entries)
-    for entry in entries:
-        samples = _RACE_ROUNDS * (len(entry.candidates) + 1) + 2 * _CONFIRM_ROUNDS
-        for gemm in map(gemm_of, entry.members):
-            seconds += samples * runner.recipe.expected_s(Request(gemm)) + runner.recipe.expected_s(
-                Request(gemm, verify=True)
-            )
-    return seconds
+class Settling:
+    """For one table of a search."""
 
+    def __init__(self, session: Session, table: Result) -> None:
+        assert session.store
+        self._session, self._store, self._table = session, session.store, table
+        self._device = table.devices[0]
+        self._min_gain = session.settings.min_gain_percent / 100
+        self._rows = {row.key: row for row in table.problems}
+        self._faults = {(each.task, each.candidate): each for each in self._store.faults(self._device.key)}
+        self.unsettled = 0  # entries for which there was no time
+        self.not_picked = 0  # entries that the library passes over
+        self.found_wrong_winner = False  # so that another search may find a right one
 
-def settle(
-    runner: Runner, entries: Sequence[FileEntry], min_gain: float, rng: random.Random
-) -> dict[FileEntry, Decision]:
-    decisions = {entry: Decision(reason=why) for entry in entries if (why := _obstacle(runner, entry))}
-    field = {entry: entry.candidates for entry in entries if entry not in decisions}
-    race = _sample(runner, {e: (e.members, indices) for e, indices in field.items()}, _RACE_ROUNDS, rng)
-    ranked = {entry: _ranked(entry, race) for entry in field}
-    chosen, errors = _first_correct(runner, ranked, race)
-    affected = {entry: (_affected(entry, index, race), [index]) for entry, index in chosen.items()}
-    proof = _sample(runner, affected, _CONFIRM_ROUNDS, rng)
-    for entry in field:
-        if entry in chosen:
-            decisions[entry] = _judge(affected[entry][0], chosen[entry], proof, errors, min_gain)
-        else:
-            decisions[entry] = Decision(
-                reason="no solution was both correct and faster for all its calls together"
-            )
-    return decisions
+    def settled_table(self) -> Result:
+        """The table as the override file will serve it."""
+        entries = file_entries(self._table)
+        alone = [entry for entry in entries if len(entry.members) == 1 and entry.members[0].winner]
+        self._verify_variants([entry.members[0] for entry in alone])
+        others = [entry for entry in entries if len(entry.members) > 1 or not entry.members[0].winner]
+        for start in range(0, len(others), _LARGEST_STEP):
+            self._settle(others[start : start + _LARGEST_STEP])
+        for entry in entries:
+            self._drop_unless_picked(entry)
+        return self._session.table(self._device, list(self._rows.values()))
 
+    def _verify_variants(self, rows: Sequence[TaskResult]) -> None:
+        """Of winners that an earlier release stored. They keep their timings, and without time their rows."""
+        old = [(row, row.winner) for row in rows if row.winner and "variants" not in row.winner.plan]
+        answers = self._confirm([Check(_task(row), winner.candidate) for row, winner in old])
+        for row, winner in old:
+            answer = answers.get((_task(row).key, winner.candidate))
+            if isinstance(answer, Verdict) and answer.plan:
+                self._rows[row.key] = replace(row, winner=replace(winner, plan=answer.plan))
+            elif isinstance(answer, Trial) and answer.candidate != DEFAULT:
+                self._blame([row], answer)
+                self._rows[row.key] = row.withdrawn(f"solution {index_of(answer.candidate)}: {answer.reason}")
 
-def _obstacle(runner: Runner, entry: FileEntry) -> str | None:
-    for member in entry.members:
-        if why := spelling.obstacle(gemm_of(member).problem, runner.installation.columns):
-            return f"it would also serve a call that cannot be timed ({why})"
-    return None
-
-
-def _sample(
-    runner: Runner,
-    field: dict[FileEntry, tuple[list[TaskResult], list[int]]],
-    rounds: int,
-    rng: random.Random,
-) -> _Samples:
-    """Each member's default and solutions, round by round; a random half of the rounds run backwards."""
-    requests: dict[Request, _Sample] = {}
-    for members, indices in field.values():
-        for member in members:
-            gemm, order = gemm_of(member), [None, *indices]
-            for step in rng.sample([1, -1] * ((rounds + 1) // 2), rounds):
-                requests |= {Request(gemm, index): (member.key, index) for index in order[::step]}
-    answers = dict(runner.answers(list(requests)))
-    samples: _Samples = {}
-    for request, sample in requests.items():
-        samples.setdefault(sample, []).append(answers[request])
-    return samples
-
-
-def _blocks(answers: Sequence[Answer]) -> list[Block]:
-    """One for each round, or none unless every round was timed."""
-    timed = [a.blocks[0] for a in answers if a.outcome is Outcome.OK and a.blocks[0].us]
-    return timed if len(timed) == len(answers) else []
-
-
-def _affected(entry: FileEntry, index: int, race: _Samples) -> list[TaskResult]:
-    """The library runs the default where the entry's solution does not support the call."""
-    return [
-        member
-        for member in entry.members
-        if not all(a.outcome is Outcome.UNSUPPORTED and not a.blocks for a in race[member.key, index])
-        and not any(block.index == index for block in _blocks(race[member.key, None]))
-    ]
-
-
-def _ranked(entry: FileEntry, race: _Samples) -> list[int]:
-    """The solutions that save time and fail for no member, the best first."""
-    savings = {}
-    for index in entry.candidates:
-        pairs = [
-            (member.calls, _blocks(race[member.key, None]), _blocks(race[member.key, index]))
-            for member in _affected(entry, index, race)
-        ]
-        if all(default and tuned for _, default, tuned in pairs):
-            savings[index] = sum(
-                calls * (_median_us(default) - _median_us(tuned)) for calls, default, tuned in pairs
-            )
-    return sorted((index for index in savings if savings[index] > 0), key=lambda index: -savings[index])
-
-
-def _median_us(blocks: Sequence[Block]) -> float:
-    return statistics.median(block.number("us") for block in blocks)
-
-
-def _first_correct(
-    runner: Runner, ranked: dict[FileEntry, list[int]], race: _Samples
-) -> tuple[dict[FileEntry, int], dict[str, float]]:
-    """For each entry the best solution that is right for every member, and the members' errors."""
-    chosen: dict[FileEntry, int] = {}
-    errors: dict[str, float] = {}
-    while trying := {e: indices.pop(0) for e, indices in ranked.items() if indices and e not in chosen}:
-        requests = {}
-        for entry, index in trying.items():
-            for member in _affected(entry, index, race):
-                if member.winner and member.verified and member.winner.params["index"] == index:
-                    errors[member.key] = member.error or 0.0
+    def _settle(self, entries: Sequence[FileEntry]) -> None:
+        """Confirm each entry's best solution. One that fails gives way to the next."""
+        ranked = dict(self._race(entries))
+        while ranked:
+            for entry in [entry for entry, proposals in ranked.items() if not proposals]:
+                self._refuse(entry, _NONE_FITS)
+            best = {entry: proposals[0] for entry, proposals in ranked.items() if proposals}
+            checks = {e: [Check(_task(m), best[e].candidate) for m in best[e].affected] for e in best}
+            answers = self._confirm([check for each in checks.values() for check in each])
+            ranked = {entry: ranked[entry][1:] for entry in best}
+            for entry, proposal in best.items():
+                found = [answers.get(check.key) for check in checks[entry]]
+                if failure := next((answer for answer in found if isinstance(answer, Trial)), None):
+                    self._blame(entry.members, failure)
+                    continue
+                del ranked[entry]
+                verdicts = [answer for answer in found if isinstance(answer, Verdict)]
+                if len(verdicts) == len(found):
+                    self._judge(entry, proposal, verdicts)
                 else:
-                    requests[Request(gemm_of(member), index, verify=True, sample_us=0)] = entry, member
-        for request, answer in runner.answers(list(requests)):
-            entry, member = requests[request]
-            verdict = answer.outcome is Outcome.OK and tolerance.judge(request.gemm.problem, answer.blocks[0])
-            if verdict and verdict.passed:
-                errors[member.key] = verdict.error
+                    self._postpone(entry)
+
+    def _race(self, entries: Sequence[FileEntry]) -> Iterator[tuple[FileEntry, list[_Proposal]]]:
+        """Each entry with the solutions that save time and fail for none of its problems, the best first."""
+        tasks = {member.key: _task(member) for entry in entries for member in entry.members}
+        records = [r for task in tasks.values() for r in self._store.records(self._device.key, task.key)]
+        trials = {(r.task, r.candidate): r for r in records if isinstance(r, Trial)}
+        accepted = {r.task: r.candidate for r in records if isinstance(r, Verdict) and r.accepted}
+        proposals = {
+            entry: self._proposals(entry, accepted.get(tasks[entry.members[0].key].key)) for entry in entries
+        }
+        checks = [
+            Check(tasks[member.key], proposal.candidate)
+            for entry in entries
+            for proposal in proposals[entry]
+            for member in proposal.affected
+        ]
+        trials |= self._timed([check for check in checks if check.key not in trials])
+        for entry in entries:
+            raced = {
+                (member.key, proposal.candidate): trials.get((tasks[member.key].key, proposal.candidate))
+                for proposal in proposals[entry]
+                for member in proposal.affected
+            }
+            known = {key: trial for key, trial in raced.items() if trial}
+            if untimed := next((trial for trial in known.values() if trial.candidate == DEFAULT), None):
+                self._refuse(entry, f"it would also serve a call that cannot be timed ({untimed.reason})")
+            elif len(known) < len(raced):
+                self._postpone(entry)
             else:
-                trying.pop(entry, None)
-        chosen |= trying
-    return chosen, errors
+                scored = filter(None, (_scored(proposal, known) for proposal in proposals[entry]))
+                yield entry, sorted((p for p in scored if p.saved_us > 0), key=lambda p: -p.saved_us)
+
+    def _proposals(self, entry: FileEntry, accepted: Candidate | None) -> list[_Proposal]:
+        """Without the solutions that are known to fail for one of the entry's problems."""
+        # A borrowed solution stands, even once nearer token counts have winners.
+        borrowed = [accepted] if accepted and not any(member.winner for member in entry.members) else []
+        candidates = []
+        for candidate in dict.fromkeys([*borrowed, *map(solution, entry.candidates)]):
+            faults = (self._faults.get((member.key, candidate)) for member in entry.members)
+            if fault := next(filter(None, faults), None):
+                self._blame(entry.members, fault)
+            else:
+                candidates.append(candidate)
+        if borrowed and borrowed[0] in candidates:
+            candidates = borrowed
+        return [
+            _Proposal(each, [m for m in entry.members if m.default != f"solution {index_of(each)}"])
+            for each in candidates
+        ]
+
+    def _timed(self, checks: Sequence[Check]) -> dict[tuple[str, Candidate], Trial]:
+        """The session stores a race's failures; its timings are stored here."""
+        answers = self._session.race(checks, self._device, rounds=_RACE_ROUNDS).answers if checks else {}
+        timed = {
+            key: Trial(*key, Outcome.OK, answer.default_us / answer.speedup, answer.default_us)
+            for key, answer in answers.items()
+            if isinstance(answer, Timing)
+        }
+        self._store.append(self._device.key, timed.values())
+        return timed | {key: answer for key, answer in answers.items() if isinstance(answer, Trial)}
+
+    def _confirm(self, checks: Sequence[Check]) -> Answers:
+        return self._session.confirm(checks, self._device, rounds=_CONFIRM_ROUNDS).answers if checks else {}
+
+    def _judge(self, entry: FileEntry, proposal: _Proposal, verdicts: Sequence[Verdict]) -> None:
+        index = index_of(proposal.candidate)
+        comparisons = [verdict.comparison for verdict in verdicts if verdict.comparison]
+        if why := refusal(
+            _summed([member.calls for member in proposal.affected], comparisons), self._min_gain
+        ):
+            self._refuse(entry, f"solution {index} was refused: {why}")
+            return
+        self._refuse(entry, f"solution {index}, the best for their sum, leaves it as it was")
+        unaffected = sorted({m.key for m in entry.members} - {m.key for m in proposal.affected})
+        for member, verdict, comparison in zip(proposal.affected, verdicts, comparisons, strict=True):
+            gains = refusal(comparison, self._min_gain) is None
+            self._rows[member.key] = replace(
+                member,
+                status=Status.IMPROVED if gains else Status.DEFAULT_KEPT,
+                reason=None if gains else _shared(entry, "runs the solution that is best for their sum"),
+                default_us=comparison.default_us,
+                tuned_us=comparison.tuned_us,
+                estimated_us=None,
+                speedup=comparison.speedup,
+                speedup_ci=comparison.speedup_ci,
+                verified=True,
+                error=verdict.verification.error,
+                winner=Winner(
+                    family=proposal.candidate.family,
+                    params=proposal.candidate.values,
+                    plan={**(verdict.plan or {}), "unaffected": unaffected},
+                    device=verdict.device,
+                    rounds=len(comparison.rounds),
+                    conditions=verdict.conditions,
+                ),
+            )
+
+    def _blame(self, members: Sequence[TaskResult], failure: Trial) -> None:
+        """A winner that fails for any call that its row would serve has failed for its own problem too."""
+        if failure.outcome is not Outcome.UNSUPPORTED:
+            owners = [m for m in members if m.winner and m.winner.candidate == failure.candidate]
+            self._store.append(self._device.key, [replace(failure, task=member.key) for member in owners])
+            self.found_wrong_winner |= bool(owners)
+
+    def _refuse(self, entry: FileEntry, why: str) -> None:
+        for member in entry.members:
+            if self._rows[member.key].winner:
+                self._rows[member.key] = member.withdrawn(_shared(entry, why))
+
+    def _postpone(self, entry: FileEntry) -> None:
+        """Its problems count as not judged, so that the folder keeps an earlier run's row for them."""
+        self.unsettled += 1
+        if any(member.winner for member in entry.members):
+            for member in entry.members:
+                unjudged = {"status": Status.OUT_OF_BUDGET, "tuned_us": None, "speedup": None}
+                self._rows[member.key] = replace(member.withdrawn(UNSETTLED), **unjudged)
+
+    def _drop_unless_picked(self, entry: FileEntry) -> None:
+        winners = filter(None, (self._rows[member.key].winner for member in entry.members))
+        if plan := next((winner.plan for winner in winners if winner.plan.get("not_picked")), None):
+            self.not_picked += 1
+            index, instead = plan["solution_index"], plan["not_picked"]
+            self._refuse(
+                entry, f"the library does not pick solution {index} from the override file: {instead}"
+            )
 
 
-def _judge(
-    members: Sequence[TaskResult], index: int, proof: _Samples, errors: dict[str, float], min_gain: float
-) -> Decision:
-    effects = {}
-    for member in members:
-        default, tuned = _blocks(proof[member.key, None]), _blocks(proof[member.key, index])
-        if not (default and tuned):
-            return Decision(reason=f"solution {index} could not be timed again")
-        rounds = [(a.number("us"), b.number("us")) for a, b in zip(default, tuned, strict=True)]
-        effects[member.key] = Effect(compare(rounds), errors[member.key], plan_of(tuned[-1]))
+def _task(member: TaskResult) -> Task:
+    """Under a key of its own, so that the search never takes a verdict on an entry for one of its own."""
+    return replace(gemm_of(member).task(member.calls), key=digest(["override entry", member.key]), kind="")
 
-    def total_us(number: int, side: int) -> float:
-        return sum(member.calls * effects[member.key].comparison.rounds[number][side] for member in members)
 
-    together = compare([(total_us(number, 0), total_us(number, 1)) for number in range(_CONFIRM_ROUNDS)])
-    if why := refusal(together, min_gain):
-        return Decision(reason=f"solution {index} was refused: {why}")
-    return Decision(index, effects=effects)
+def _scored(proposal: _Proposal, trials: Mapping[tuple[str, Candidate], Trial]) -> _Proposal | None:
+    """None if it fails for a problem. Where the library refuses it for a call, the default runs."""
+    scored = _Proposal(proposal.candidate, [])
+    for member in proposal.affected:
+        trial = trials[member.key, proposal.candidate]
+        if trial.us and trial.default_us:
+            scored.affected.append(member)
+            scored.saved_us += member.calls * (trial.default_us - trial.us)
+        elif trial.reason != NO_SOLUTION:
+            return None
+    return scored
+
+
+def _summed(calls: Sequence[float], comparisons: Sequence[Comparison]) -> Comparison:
+    """Round by round, the time of all the calls."""
+    sums = []
+    for pairs in zip(*(comparison.rounds for comparison in comparisons), strict=True):
+        default_us = sum(count * pair[0] for count, pair in zip(calls, pairs, strict=True))
+        tuned_us = sum(count * pair[1] for count, pair in zip(calls, pairs, strict=True))
+        sums.append((default_us, tuned_us))
+    return compare(sums)
+
+
+def _shared(entry: FileEntry, clause: str) -> str:
+    others = len(entry.members) - 1
+    shares = f"it shares its override entry with {others} other problem{'s' * (others > 1)}"
+    return f"{shares}, and {clause}" if others else clause

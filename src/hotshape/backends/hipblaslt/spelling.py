@@ -23,12 +23,8 @@ COMPUTE_TYPES = {
     "f32_fast_f16": ("f32_f16_r", "c_f32_fast_f16_r"),
     "f32_fast_bf16": ("f32_bf16_r", "c_f32_fast_bf16_r"),
 }
-_SCALES = {
-    "none": 0,
-    "scalar": 1,
-    "vector": 2,
-    **{str(code): code for code in range(3, 9)},
-}  # 3 to 8: by block
+_BLOCK_SCALES = {str(code): code for code in range(3, 9)}
+_SCALES = {"none": 0, "scalar": 1, "vector": 2, **_BLOCK_SCALES}
 _ACTIVATIONS = ("none", "relu", "gelu", "swish", "clamp")
 _SHAPE_COLUMNS = ("transA", "transB", "batch_count", "m", "n", "k")
 
@@ -110,7 +106,8 @@ def flags(fields: Fields) -> list[str]:
     words = []
     for name, value in fields.items():
         flag = f"-{name.lower()}" if name in ("M", "N", "K") else f"--{name}"
-        words += [flag] if value is True else [] if value is False else [flag, str(value)]
+        if value is not False:
+            words += [flag] if value is True else [flag, str(value)]
     return words
 
 
@@ -127,7 +124,7 @@ def arguments(problem: Problem) -> list[str]:
 
 
 def cells(problem: Problem) -> dict[str, str]:
-    """The cells that tell a problem's result row from others. Not strides, which the bench changes."""
+    """A problem's sizes, types and epilogue, as a result row has them."""
     values = (problem.trans_a, problem.trans_b, problem.batch, problem.m, problem.n, problem.k)
     types = dict(zip("abcd", (problem.a_type, problem.b_type, problem.c_type, problem.d_type), strict=True))
     switches = {
@@ -149,8 +146,15 @@ def shape(row: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(row.get(name, "") for name in _SHAPE_COLUMNS)
 
 
-def describes(row: Mapping[str, str], expected: Mapping[str, str]) -> bool:
-    return all(_any_fp8(row.get(name, value)) == _any_fp8(value) for name, value in expected.items())
+def identifying_cells(problem: Problem) -> dict[str, str]:
+    """All that tell a problem's result row from others. Not strides, which the bench changes."""
+    layout = {name: str(getattr(problem, name)) for name in ("lda", "ldb", "ldc", "ldd")}
+    named = {name: _any_fp8(cell) for name, cell in cells(problem).items()}
+    return named | layout | {"beta": "0" if problem.beta_zero else "1"}
+
+
+def describes(row: Mapping[str, str], problem: Problem) -> bool:
+    return all(_any_fp8(row.get(name, cell)) == cell for name, cell in identifying_cells(problem).items())
 
 
 def _any_fp8(cell: str) -> str:

@@ -2,7 +2,7 @@
 
 import math
 
-from hotshape.backends.hipblaslt.output import Block
+from hotshape.backends.hipblaslt.output import ResultBlock
 from hotshape.dtypes import DTYPES
 from hotshape.problem import Problem
 from hotshape.trial import Verification
@@ -29,7 +29,7 @@ def allowed_error(problem: Problem) -> float:
     return summing + inputs + activation + output
 
 
-def judge(problem: Problem, block: Block) -> Verification:
+def judge(problem: Problem, block: ResultBlock) -> Verification:
     error = block.number("norm_error") / problem.batch  # the bench adds up the matrices' errors
     allowed = allowed_error(problem)
     if "norm_error" not in block.cells:

@@ -101,10 +101,10 @@ def run(
     """
     from hotshape.report.terminal import warn
     from hotshape.settings import parse_duration
-    from hotshape.tensile.run import RunOptions, run_folder
+    from hotshape.tensile.run import TensileOptions, run_folder
 
     hipblaslt, folder = _library_and([*(paths or ()), *filter(None, [workdir])], hipblaslt, "folder")
-    options = RunOptions(
+    options = TensileOptions(
         hipblaslt=hipblaslt,
         devices=devices,
         slots=n_slots,

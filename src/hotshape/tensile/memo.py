@@ -7,6 +7,7 @@ import msgspec
 
 from hotshape.errors import InputError
 from hotshape.files import write_whole
+from hotshape.tensile.outputs import check_replaceable
 
 SCHEMA = 1
 T = TypeVar("T")
@@ -16,6 +17,7 @@ class Memo(Generic[T]):
     """A missing or damaged file counts as empty, since all in it can be found out again."""
 
     def __init__(self, path: Path, kind: type[T]) -> None:
+        check_replaceable(path, b'{"schema":')
         self._path = path
         self.values: dict[str, T] = {}
         try:
