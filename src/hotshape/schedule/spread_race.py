@@ -6,7 +6,7 @@ from hotshape.job import Check, CheckJob, Timing
 from hotshape.space import Candidate
 from hotshape.task import Task
 
-_FEWEST = 4  # finalists and idle devices; with fewer, one device's race by halving is as quick
+_FEWEST = 3  # finalists and idle devices; with fewer, one device's race by halving is as quick
 _STAGES = 3  # of a race by halving: each finalist gets the rounds that only the best would get there
 
 
