@@ -13,6 +13,7 @@ from hotshape.problem import Origin
 from hotshape.report.closing import print_result
 from hotshape.report.progress import PlainProgress
 from hotshape.result import Status
+from hotshape.store.database import Store
 from hotshape.store.result_files import read_results, write_results
 from hotshape.task import Gemm
 from hotshape.workload.coverage import coverage
@@ -115,12 +116,29 @@ def test_counts_that_are_padded_to_whole_tiles_are_each_tuned(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "step", [{"kind": "kernel"}, {"kind": "cublaslt", "algorithm": {"id": 1, "split_k": 2, "reduction": 4}}]
+    ("step", "gradient", "ranged"),
+    [
+        ({"kind": "kernel"}, False, True),
+        ({"kind": "kernel"}, True, False),
+        ({"kind": "cublaslt", "algorithm": {"id": 1, "split_k": 2, "reduction": 4}}, False, False),
+    ],
 )
-def test_own_kernels_and_rounded_partial_sums_serve_no_range(tmp_path, step):
-    result = tune(layer(OCTAVE), tmp_path, Gpu(step=step))
-    assert not spans(result)
-    assert result.count(Status.IMPROVED) == 1
+def test_own_kernels_serve_no_range_of_k_and_rounded_partial_sums_none(tmp_path, step, gradient, ranged):
+    result = tune(layer(OCTAVE, gradient=gradient), tmp_path, Gpu(step=step))
+    assert bool(spans(result)) == ranged
+    assert result.count(Status.IMPROVED) == (len(OCTAVE) if ranged else 1)
+
+
+def test_a_winner_with_the_default_s_bits_serves_no_range(tmp_path):
+    gpu = Gpu()
+    gpu.device = replace(gpu.device, versions={"same_bits": "true"})
+    assert tune(layer(OCTAVE), tmp_path, gpu).count(Status.IMPROVED) == 1
+
+
+def test_checks_keep_the_keys_that_released_stores_have(tmp_path):
+    tune(layer(OCTAVE), tmp_path, gpu := Gpu())
+    with Store(tmp_path) as store:
+        assert list(store.records(gpu.device.key, "c85420065772ad29f31fc35f 257 b4d2d54aafbcfc82c5b120f7"))
 
 
 def test_other_back_ends_tune_every_count(tmp_path):

@@ -26,14 +26,9 @@ class CudaPlugin(Plugin):
     file_headers: ClassVar[Mapping[str, bytes]] = {"plans.bin": b"hotshape"}
 
     def may_serve_a_range(self, plan: dict[str, Any], problem: Problem, device: Device) -> bool:
-        from hotshape.backends.cuda.plans import rounds_partial_sums
+        from hotshape.backends.cuda.plans import may_serve_a_range
 
-        kinds = [step.get("kind") for step in plan.get("steps", [])]
-        if kinds in (["streamed"], ["staged"], ["direct"]):
-            return problem.trans_b == "N"
-        narrow = problem.d_type not in ("f32", "f64", "i32")
-        allowed = device.versions.get("reduced_precision") == "true"
-        return kinds == ["cublaslt"] and (allowed or not (narrow and rounds_partial_sums(plan)))
+        return may_serve_a_range(plan, problem, device)
 
     def without_binaries(self, plan: dict[str, Any]) -> dict[str, Any]:
         from hotshape.backends.cuda.plans import without_binaries
