@@ -18,6 +18,7 @@ from hotshape.backends.source.operands import Operands
 from hotshape.kernels.definition import INT128
 from hotshape.store.result_files import read_results
 from tests.kernels.support import problems, tune
+from tests.support.cli import hotshape
 
 # What hotshape 0.1.0 made of tuning_unwritten.py: V=2, which never writes the zeros, won as verified.
 RELEASED = Path(__file__).with_name("unwritten_0_1_0")
@@ -159,6 +160,11 @@ def released(tmp_path):
     with contextlib.closing(sqlite3.connect(folder / "unwritten" / "store.sqlite")) as store:
         store.executescript((folder / "store.sql").read_text())
     return folder
+
+
+def test_verify_finds_a_winner_of_the_weaker_check_wrong(released):
+    done = hotshape("verify", released / "unwritten", "--tuner", released / "tuning_unwritten.py")
+    assert done.returncode == 1 and "unwritten, or reads" in " ".join((done.stdout + done.stderr).split())
 
 
 def test_a_winner_of_the_weaker_check_is_checked_again_on_a_resume(released):
