@@ -69,9 +69,9 @@ def runs(tmp_path_factory, request):
     few = ("--size", "4MiB", "--max-fevals", 3, "--budget", "50s")
     commands = {name: ("--algo-regex", name, "--case-regex", cases, *few) for name, cases in BUILT_IN.items()}
     commands |= {name: (EXAMPLES / f"tuning_{name}.py", *few) for name in ("stencil", "scale", "softmax")}
-    for name, text in {"faulty": FAULTY, "waiting": WAITING, "scalars": TRITON_SCALARS}.items():
+    for name, text in {"faulty": FAULTY, "scalars": TRITON_SCALARS}.items():
         (folder / f"tuning_{name}.py").write_text(text)
-        commands[name] = (folder / f"tuning_{name}.py", "--strategy", "brute_force", "--budget", "90s")
+        commands[name] = (folder / f"tuning_{name}.py", "--strategy", "brute_force", "--budget", "50s")
     chosen = " ".join(item.name for item in request.session.items if item.module is request.module)
     with ThreadPoolExecutor(len(commands)) as pool:
         yield {
@@ -93,11 +93,9 @@ def test_default_and_candidates_run_and_are_right(runs, name):
         assert problem["default_us"] > 1
 
 
-@pytest.mark.parametrize("name", ["waiting", "scalars"])
-def test_a_host_function_that_synchronises_and_tritons_typed_numbers_are_right(runs, name):
-    if name == "scalars" and not importlib.util.find_spec("triton"):
-        pytest.skip("Triton is not installed")
-    (problem,) = problems(runs[name][1].result())
+def test_triton_scalars_arrive_in_their_annotated_types(runs):
+    pytest.importorskip("triton", reason="Triton is not installed")
+    (problem,) = problems(runs["scalars"][1].result())
     assert problem["verified"] and problem["trials"] == 1 and not problem["failures"], problem
 
 
@@ -113,3 +111,11 @@ def test_faulty_cuda_candidates_cost_only_themselves(runs):
         "5": "wrong",
     }
     assert "out[777]" in only_cache(out)["cache"]["1"]["reason"]
+
+
+def test_a_host_function_that_waits_for_its_stream_is_timed(runs, tmp_path):
+    """Alone, since each of its samples holds the GPU until the gate gives up."""
+    (tmp_path / "tuning_waiting.py").write_text(WAITING)
+    (problem,) = problems(tune(tmp_path, tmp_path, "--iterations", 1, "--budget", "90s"))
+    assert problem["verified"] and problem["trials"] == 1 and not problem["failures"], problem
+    assert 30 < problem["default_us"] < 20_000  # 128 MiB of traffic, and none of the gate's tenth of a second

@@ -165,6 +165,7 @@ def released(tmp_path):
 def test_verify_finds_a_winner_of_the_weaker_check_wrong(released):
     done = hotshape("verify", released / "unwritten", "--tuner", released / "tuning_unwritten.py")
     assert done.returncode == 1 and "unwritten, or reads" in " ".join((done.stdout + done.stderr).split())
+    assert "V = 2" not in export_kernels(released, released)[0].read_text()
 
 
 def test_a_winner_of_the_weaker_check_is_checked_again_on_a_resume(released):

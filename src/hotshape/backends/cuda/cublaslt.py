@@ -13,7 +13,7 @@ from hotshape.backends.cuda.algorithm import IN_OUTPUT_TYPE, IN_PLACE, Algorithm
 from hotshape.backends.cuda.context import Context
 from hotshape.backends.cuda.encoding import COMPUTE_TYPES, TYPES, Call, Words, c_words, gemm_words
 from hotshape.backends.cuda.rotation import Rotation
-from hotshape.backends.cuda.timer import Work
+from hotshape.backends.cuda.timer import TimedCall
 from hotshape.errors import UnavailableError
 from hotshape.native.runtime import timing_library
 from hotshape.problem import Problem
@@ -130,14 +130,14 @@ class Library:
     def launch(self, runner: Runner, gemm: Words, call: Call) -> None:
         check_status(self.runtime.hs_launch(byref(runner), gemm, byref(call)))
 
-    def work(self, runner: Runner, gemm: Words, call: Call, rotation: Rotation) -> Work:
+    def work(self, runner: Runner, gemm: Words, call: Call, rotation: Rotation) -> TimedCall:
         """For the timer: the call, on each copy of its operands in turn."""
         copies, copy_bytes = rotation.copies, tuple(rotation.copy_bytes)
         rotated = ctypes.pointer(
             _Rotated(ctypes.pointer(runner), gemm, ctypes.pointer(call), copies, copy_bytes)
         )
         launch = self.runtime.hs_launch_rotated
-        return Work(launch, rotated, check_status, copies=copies, total_bytes=copies * sum(copy_bytes))
+        return TimedCall(launch, rotated, check_status, copies=copies, total_bytes=copies * sum(copy_bytes))
 
 
 class Described:

@@ -50,7 +50,7 @@ class _Sample(ctypes.Structure):
     )
 
 
-class Work(NamedTuple):
+class TimedCall(NamedTuple):
     """What is timed: a C function that enqueues one call, given `argument` and the call's number."""
 
     launch: Any = None
@@ -61,7 +61,7 @@ class Work(NamedTuple):
     total_bytes: int = 0  # of all the copies
 
     @classmethod
-    def of_function(cls, launch: Callable[[], None], capturable: bool) -> "Work":
+    def of_function(cls, launch: Callable[[], None], capturable: bool) -> "TimedCall":
         errors: list[BaseException] = []
 
         def call(argument: int, number: int) -> int:
@@ -100,11 +100,11 @@ class CudaTimer:
         self._spacer_at = context.buffer("spacer", 4 * _SPACER_THREADS * context.gpu.sm_count)
         self._overheads = {True: _Overhead(), False: _Overhead()}  # in a graph, and outside one
 
-    def once(self, work: Work) -> float:
+    def once(self, work: TimedCall) -> float:
         """One call with no gate, since loading its kernel may wait for the device."""
         return self._us(work, launches=1)
 
-    def cold(self, work: Work, launches: int, slot: int, dirty_bytes: int = 0) -> float:
+    def cold(self, work: TimedCall, launches: int, slot: int, dirty_bytes: int = 0) -> float:
         """What a call adds to a graph, between two kernels of the application's own.
 
         Back to back, a kernel could overlap with copies of itself. Outside a graph, each launch leaves a
@@ -128,13 +128,13 @@ class CudaTimer:
         """Hold back the next cold sample, which would otherwise find the clock lowered."""
         self._cool_at = time.monotonic() + seconds
 
-    def eager(self, work: Work, launches: int, slot: int) -> float:
+    def eager(self, work: TimedCall, launches: int, slot: int) -> float:
         """Launched one by one, so that the time is the host's where the host is the slower."""
         self._flush()
         self._context.read(self._flush_at, 8)
         return self._us(work, launches, first=slot * launches)
 
-    def heated(self, work: Work, us: float, slot: int) -> float:
+    def heated(self, work: TimedCall, us: float, slot: int) -> float:
         """A short sample after a long run of calls that take about `us` each."""
         lead_in = 1 if time.monotonic() < self._hot_until else math.ceil(_HEAT_S * 1e6 / us)
         launches = math.ceil(_HEATED_SAMPLE_S * 1e6 / us)
@@ -142,14 +142,14 @@ class CudaTimer:
         self._hot_until = time.monotonic() + _STAYS_HOT_S
         return result
 
-    def sustained(self, work: Work, us: float) -> float:
+    def sustained(self, work: TimedCall, us: float) -> float:
         """In short turns a kernel that draws more power would borrow the clock of one that draws less."""
         for seconds in (_SETTLING_S, _PERIOD_S):
             us = self._us(work, max(1, round(seconds * 1e6 / us)))
         self.rest(_COOLING_S)
         return us
 
-    def reaches_power_limit(self, work: Work, us: float) -> bool:
+    def reaches_power_limit(self, work: TimedCall, us: float) -> bool:
         """Whether a long run of calls slows them. For work whose arithmetic is not known."""
         self._wait_until_cool()
         launches = math.ceil(_POWER_SAMPLE_S * 1e6 / us)
@@ -165,7 +165,7 @@ class CudaTimer:
 
     def _overhead(self, in_graph: bool) -> _Overhead:
         def spacers_us(count: int) -> float:
-            return count * min(self._us(Work(capturable=in_graph), count, gated=True) for _ in range(3))
+            return count * min(self._us(TimedCall(capturable=in_graph), count, gated=True) for _ in range(3))
 
         if time.monotonic() > self._overheads[in_graph].expires_at:
             few, many = spacers_us(_FEW), spacers_us(_MANY)
@@ -179,7 +179,7 @@ class CudaTimer:
         self._context.launch("flush", words, self._flush_at, words, self._flush_at)
 
     def _us(
-        self, work: Work, launches: int, *, lead_in: int = 0, first: int = 0, gated: bool = False
+        self, work: TimedCall, launches: int, *, lead_in: int = 0, first: int = 0, gated: bool = False
     ) -> float:
         context, ms = self._context, c_float()
         gate, spacer = (context.function(name) if gated else None for name in ("gate", "spacer"))

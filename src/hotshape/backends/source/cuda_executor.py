@@ -13,7 +13,7 @@ from hotshape.backends.cuda.context import Context
 from hotshape.backends.cuda.driver import OUT_OF_MEMORY, Driver, DriverError
 from hotshape.backends.cuda.nvrtc import Nvrtc
 from hotshape.backends.cuda.telemetry import Telemetry
-from hotshape.backends.cuda.timer import METHOD, CudaTimer, Work
+from hotshape.backends.cuda.timer import METHOD, CudaTimer, TimedCall
 from hotshape.backends.source.executor import Bytes, Executor, Launch, pointer
 from hotshape.errors import UnavailableError
 from hotshape.trial import CandidateError, Outcome
@@ -139,8 +139,8 @@ class CudaExecutor(Executor):
     def conditions(self) -> dict[str, str | int]:
         return self._telemetry.read()
 
-    def _work(self, launch: Launch) -> Work:
-        return Work.of_function(launch, self._capturable)
+    def _work(self, launch: Launch) -> TimedCall:
+        return TimedCall.of_function(launch, self._capturable)
 
     def _move(self, way: str, to: int, source: int, size_bytes: int) -> None:
         self._driver.call(
