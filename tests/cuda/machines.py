@@ -11,13 +11,13 @@ import pytest
 
 from hotshape import native
 from hotshape.backends.cuda import libraries
-from hotshape.backends.cuda.binaries import ARGUMENTS
 from hotshape.backends.cuda.context import HARNESS
 from hotshape.files import cache_dir
 from hotshape.task import digest
 from tests.support.cli import environment, hotshape
 
 SOURCES = Path(__file__).with_name("standin")
+ARGUMENTS = HARNESS.parent / "families" / "arguments.h"
 REPACK = HARNESS.parent / "families" / "repack.cu"
 
 

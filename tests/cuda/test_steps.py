@@ -6,7 +6,6 @@ import subprocess
 
 import pytest
 
-from hotshape.backends.cuda.binaries import ARGUMENTS
 from hotshape.backends.cuda.families.direct import DirectFields, direct_launch
 from hotshape.backends.cuda.families.hopper import HopperFields, hopper_launch
 from hotshape.backends.cuda.families.repack import Repacking
@@ -16,6 +15,7 @@ from hotshape.native.compiler import build_library
 from hotshape.native.runtime import FLAGS, PLAN_SOURCES
 from hotshape.problem import Problem
 from hotshape.task import digest
+from tests.cuda.machines import ARGUMENTS
 
 ODD = Problem.of(520, 2103, 1098, "bf16", lda=523)
 HOPPER = HopperFields(384, 1000, 128, 64, 4, 2, 256, band=4, most_blocks=132, phased=1)

@@ -6,14 +6,14 @@ from pathlib import Path
 from hotshape.backends.cuda import prior
 from hotshape.backends.cuda.binaries import Binaries
 from hotshape.backends.cuda.context import HARNESS, Context
-from hotshape.backends.cuda.cublaslt import Library
+from hotshape.backends.cuda.cublaslt import CublasLt
 from hotshape.backends.cuda.driver import DriverError, Gpu
 from hotshape.backends.cuda.encoding import guarantee, objection
 from hotshape.backends.cuda.families.catalogue import GENERATED, source_digests
 from hotshape.backends.cuda.gemm_bench import GemmBench, WorkerResources
 from hotshape.backends.cuda.nvrtc import Nvrtc
 from hotshape.backends.cuda.telemetry import Telemetry
-from hotshape.backends.cuda.timer import Timer
+from hotshape.backends.cuda.timer import METHOD, CudaTimer
 from hotshape.device import Device, Roofline
 from hotshape.errors import UnavailableError
 from hotshape.measure.bench import Bench, BenchBackend
@@ -50,11 +50,11 @@ class CudaBackend(BenchBackend):
         try:
             compiler = Nvrtc(Path(nvrtc))
             context = Context(int(device.partition(":")[2]), compiler)
-            library = Library(context, Path(cublaslt))
+            library = CublasLt(context, Path(cublaslt))
             binaries = Binaries(compiler, f"sm_{context.gpu.major}{context.gpu.minor}")
             limits = (workspace_bytes, allow_reduced_precision, same_bits)
             self.resources = WorkerResources(
-                library, Timer(library), *limits, prior.promise, binaries, GENERATED
+                library, CudaTimer(context), *limits, prior.promise, binaries, GENERATED
             )
         except (OSError, DriverError, CandidateError) as error:
             raise UnavailableError(f"Cannot open {device}: {error}.") from error
@@ -76,7 +76,7 @@ class CudaBackend(BenchBackend):
                 "workspace_bytes": str(workspace_bytes),
                 "reduced_precision": str(allow_reduced_precision).lower(),
                 "nvrtc": compiler.version,
-                "method": digest(HARNESS.read_text(encoding="utf-8"))[:8],
+                "method": f"{METHOD}-{digest(HARNESS.read_bytes())[:8]}",
                 **({"same_bits": "true"} if same_bits else {}),
             },
             families=source_digests(),

@@ -6,13 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from hotshape import native
 from hotshape.backends.cuda.nvrtc import Nvrtc
 from hotshape.measure.compile_pool import CompilePool
 from hotshape.native.compiler import CompileError
 from hotshape.trial import CandidateError, Outcome
-
-ARGUMENTS = Path(native.__file__).with_name("arguments.h")
 
 
 class Recipe(NamedTuple):
@@ -23,7 +20,7 @@ class Recipe(NamedTuple):
     @property
     def source(self) -> str:
         defines = (f"#define {name} {value}" for name, value in self.macros)
-        return "\n".join([*defines, *map(_text, (ARGUMENTS, *self.files))])
+        return "\n".join([*defines, *map(_text, self.files)])
 
 
 @functools.cache

@@ -6,11 +6,11 @@ import struct
 from collections.abc import Callable
 
 from hotshape.backends.cuda.context import Context
-from hotshape.backends.cuda.encoding import ACTIVATIONS, Call
+from hotshape.backends.cuda.encoding import ACTIVATIONS, GemmCall
 from hotshape.backends.cuda.operands import (
     HeldCall,
-    Source,
     Values,
+    ValueSource,
     fill,
     misalignment,
     scale_vectors,
@@ -37,7 +37,7 @@ class DeviceCheck:
         self,
         context: Context,
         problem: Problem,
-        launch: Callable[[Call], None],
+        launch: Callable[[GemmCall], None],
         seed: int,
         out_of_place: bool = False,
     ) -> None:
@@ -78,7 +78,7 @@ class DeviceCheck:
             by_column=by_column,
             sign=probe.b_sign,
         )
-        fill(context, problem.d, at["d"], Source(Values.ABSENT))
+        fill(context, problem.d, at["d"], ValueSource(Values.ABSENT))
         if not problem.beta_zero:
             fill(context, problem.c, c_at, self._source("c", probe))
 
@@ -103,12 +103,12 @@ class DeviceCheck:
         self._context.set_bytes(start, GUARD_BYTE if name == "d" else POISON_BYTE, _guarded_bytes(matrix))
         return start + GUARD_BYTES + misalignment(matrix)
 
-    def _source(self, name: str, probe: Probe) -> Source:
+    def _source(self, name: str, probe: Probe) -> ValueSource:
         if name not in self._matrices or (name == "c" and self._problem.beta_zero):
-            return Source(Values.ABSENT)
+            return ValueSource(Values.ABSENT)
         dtype = DTYPES[self._matrices[name].dtype]
         kind = Values.SCALE if name in self._scales else Values.INTEGER if dtype.integer else Values.UNIFORM
-        return Source(Values.SIGN if probe.exact else kind, self._seeds[name], dtype.significand_bits)
+        return ValueSource(Values.SIGN if probe.exact else kind, self._seeds[name], dtype.significand_bits)
 
     def _compare(self, probe: Probe) -> None:
         problem = self._problem

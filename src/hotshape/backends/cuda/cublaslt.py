@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hotshape.backends.cuda import libraries
 from hotshape.backends.cuda.algorithm import IN_OUTPUT_TYPE, IN_PLACE, Algorithm
 from hotshape.backends.cuda.context import Context
-from hotshape.backends.cuda.encoding import COMPUTE_TYPES, TYPES, Call, Words, c_words, gemm_words
+from hotshape.backends.cuda.encoding import COMPUTE_TYPES, TYPES, GemmCall, Words, c_words, gemm_words
 from hotshape.backends.cuda.rotation import Rotation
 from hotshape.backends.cuda.timer import TimedCall
 from hotshape.errors import UnavailableError
@@ -42,7 +42,7 @@ class _Rotated(ctypes.Structure):
     _fields_ = (
         ("runner", ctypes.POINTER(Runner)),
         ("gemm", ctypes.POINTER(c_int64)),
-        ("first", ctypes.POINTER(Call)),
+        ("first", ctypes.POINTER(GemmCall)),
         ("copies", c_int64),
         ("copy_bytes", c_int64 * 4),
     )
@@ -73,7 +73,7 @@ def check_status(status: int) -> None:
         raise CandidateError(Outcome.CRASHED, f"cuBLAS failed with status {status}")
 
 
-class Library:
+class CublasLt:
     def __init__(self, context: Context, path: Path) -> None:
         self.context = context
         self.path = path
@@ -127,10 +127,10 @@ class Library:
         )
         return Runner(handle)
 
-    def launch(self, runner: Runner, gemm: Words, call: Call) -> None:
+    def launch(self, runner: Runner, gemm: Words, call: GemmCall) -> None:
         check_status(self.runtime.hs_launch(byref(runner), gemm, byref(call)))
 
-    def work(self, runner: Runner, gemm: Words, call: Call, rotation: Rotation) -> TimedCall:
+    def work(self, runner: Runner, gemm: Words, call: GemmCall, rotation: Rotation) -> TimedCall:
         """For the timer: the call, on each copy of its operands in turn."""
         copies, copy_bytes = rotation.copies, tuple(rotation.copy_bytes)
         rotated = ctypes.pointer(
@@ -143,7 +143,7 @@ class Library:
 class Described:
     """A problem as cuBLASLt sees it. `call` supplies pointers for the bias and the scales."""
 
-    def __init__(self, library: Library, problem: Problem, call: Call) -> None:
+    def __init__(self, library: CublasLt, problem: Problem, call: GemmCall) -> None:
         self._library = library
         self._problem = problem
         self._capabilities: dict[int, Capabilities | None] = {}

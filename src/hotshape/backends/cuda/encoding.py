@@ -31,7 +31,7 @@ GEMM_WORDS = 29
 Words = ctypes.Array[c_int64]
 
 
-class Call(ctypes.Structure):
+class GemmCall(ctypes.Structure):
     _fields_ = (
         ("matrix", c_void_p * 4),
         ("scale", c_void_p * 4),

@@ -11,8 +11,8 @@ from hotshape.backends.cuda import rotation as rotations
 from hotshape.backends.cuda.algorithm import IN_COMPUTE_TYPE, Algorithm
 from hotshape.backends.cuda.binaries import Binaries
 from hotshape.backends.cuda.check import DeviceCheck
-from hotshape.backends.cuda.cublaslt import Described, Library, Runner
-from hotshape.backends.cuda.encoding import Call, on_device
+from hotshape.backends.cuda.cublaslt import CublasLt, Described, Runner
+from hotshape.backends.cuda.encoding import GemmCall, on_device
 from hotshape.backends.cuda.families.family import GemmFamily, GemmTarget
 from hotshape.backends.cuda.families.library import LibraryFamily
 from hotshape.backends.cuda.migration import migrated
@@ -51,7 +51,7 @@ _MOST_LOADED = 64  # plans, each of which may hold a kernel in the GPU's memory
 class WorkerResources(NamedTuple):
     """What all benches of one worker share."""
 
-    library: Library
+    library: CublasLt
     timer: CudaTimer
     workspace_bytes: int
     allow_reduced_precision: bool
@@ -161,7 +161,7 @@ class GemmBench(Bench):
             timer.rest(1e-6 * us * launches)  # at half duty the card stays below its power limit
         return us
 
-    def launch(self, candidate: Candidate, call: Call) -> None:
+    def launch(self, candidate: Candidate, call: GemmCall) -> None:
         loaded = self._loaded[candidate]
         self._resources.library.launch(loaded.runner, self._described.gemm, self._equipped(loaded, call))
 
@@ -291,7 +291,7 @@ class GemmBench(Bench):
             self._descriptions[problem] = Described(self._resources.library, problem, call)
         return self._descriptions[problem]
 
-    def _equipped(self, loaded: _Loaded, call: Call) -> Call:
+    def _equipped(self, loaded: _Loaded, call: GemmCall) -> GemmCall:
         call.scratch = self._context.buffer("scratch", max(loaded.scratch_bytes, _USUAL_WORKSPACE_BYTES))
         call.lt = self._resources.library.handle
         if loaded.runner.classic:

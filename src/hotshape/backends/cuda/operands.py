@@ -6,7 +6,7 @@ import struct
 from typing import NamedTuple
 
 from hotshape.backends.cuda.context import Context
-from hotshape.backends.cuda.encoding import TYPES, Call
+from hotshape.backends.cuda.encoding import TYPES, GemmCall
 from hotshape.dtypes import DTYPES
 from hotshape.problem import FULL_ALIGNMENT, Matrix, Problem
 
@@ -22,7 +22,7 @@ class Values(enum.IntEnum):
     BELL = 5  # nearly normal with every bit in use, which draws the power that real data does
 
 
-class Source(NamedTuple):
+class ValueSource(NamedTuple):
     kind: Values
     seed: int = 0
     bits: int = 0
@@ -44,7 +44,7 @@ def fill(
     context: Context,
     matrix: Matrix,
     address: int,
-    source: Source,
+    source: ValueSource,
     *,
     start: int = 0,
     step: int = 1,
@@ -77,11 +77,11 @@ def shares_layout(problem: Problem) -> bool:
 
 
 class HeldCall:
-    """A `Call`, and the host memory that its alpha and beta point to."""
+    """A `GemmCall`, and the host memory that its alpha and beta point to."""
 
     def __init__(self, context: Context, scale_type: str, alpha: float, beta: float) -> None:
         form = _SCALAR_FORMATS[scale_type]
         packed = (struct.pack(form, int(value) if form == "i" else value) for value in (alpha, beta))
         self._scalars = [ctypes.create_string_buffer(scalar, 16) for scalar in packed]
         alpha_at, beta_at = (ctypes.addressof(scalar) for scalar in self._scalars)
-        self.call = Call(alpha=alpha_at, beta=beta_at, stream=context.stream)
+        self.call = GemmCall(alpha=alpha_at, beta=beta_at, stream=context.stream)

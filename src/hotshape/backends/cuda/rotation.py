@@ -4,8 +4,8 @@ from hotshape.backends.cuda import check
 from hotshape.backends.cuda.context import Context
 from hotshape.backends.cuda.operands import (
     HeldCall,
-    Source,
     Values,
+    ValueSource,
     fill,
     misalignment,
     scale_vectors,
@@ -92,7 +92,7 @@ class Rotation:
                 context,
                 vector(dtype, size_bytes // DTYPES[dtype].size_bytes),
                 address,
-                Source(kind, ord(role[0]) << 24),
+                ValueSource(kind, ord(role[0]) << 24),
             )
             context.contents[name] = dtype, size_bytes
         return address

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from hotshape.backends.cuda import check
 from hotshape.backends.cuda.context import Context
-from hotshape.backends.cuda.encoding import Call
-from hotshape.backends.cuda.operands import HeldCall, Source, Values, fill, misalignment, shares_layout
+from hotshape.backends.cuda.encoding import GemmCall
+from hotshape.backends.cuda.operands import HeldCall, Values, ValueSource, fill, misalignment, shares_layout
 from hotshape.backends.cuda.rotation import Rotation
 from hotshape.dtypes import DTYPES
 from hotshape.problem import Matrix, Problem
@@ -18,7 +18,7 @@ def have_same_bits(
     context: Context,
     problem: Problem,
     rotation: Rotation,
-    sides: Sequence[Callable[[Call], None]],
+    sides: Sequence[Callable[[GemmCall], None]],
     outputs: int,
 ) -> bool:
     """Over about so many outputs, from fresh inputs that use every bit, so that each addition rounds."""
@@ -46,7 +46,7 @@ def have_same_bits(
     return True
 
 
-def _dense(matrix: Matrix, draw: int) -> Source:
+def _dense(matrix: Matrix, draw: int) -> ValueSource:
     dtype = DTYPES[matrix.dtype]
     kind = Values.INTEGER if dtype.integer else Values.UNIFORM if matrix.dtype == "f64" else Values.BELL
-    return Source(kind, draw * 0x2545F491 % 2**32, dtype.significand_bits)
+    return ValueSource(kind, draw * 0x2545F491 % 2**32, dtype.significand_bits)

@@ -192,7 +192,3 @@ class CudaTimer:
         context.driver.check("a launch", max(0, -status))
         work.check(status)
         return ms.value * 1e3 / launches
-
-
-def Timer(library: Any) -> CudaTimer:
-    return CudaTimer(library.context)

@@ -48,7 +48,7 @@ class GeneratedFamily(GemmFamily):
 
     compiled: tuple[str, ...]
     compiled_early = 6  # builds that start before the search asks for them
-    headers: tuple[str, ...] = ("gemm.cuh",)
+    headers: tuple[str, ...] = ("arguments.h", "gemm.cuh")
     needs: str  # the GPUs that it runs on, in words
     specific = False  # it uses instructions that only one architecture has
 

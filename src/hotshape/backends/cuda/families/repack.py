@@ -13,7 +13,7 @@ from hotshape.device import Roofline
 from hotshape.dtypes import size_bytes
 from hotshape.problem import FULL_ALIGNMENT, Matrix, Problem
 
-REPACK_RECIPE = Recipe((Path(__file__).with_name("repack.cu"),))
+REPACK_RECIPE = Recipe(tuple(Path(__file__).with_name(name) for name in ("arguments.h", "repack.cu")))
 TYPES = ("f16", "bf16", "f32", "f64")
 TOO_LARGE = "Aligned copies of some misaligned operands need more than --workspace, so they were not tried."
 _LONG_COLUMN_BYTES, _COPY_ALIGNMENT = 512, 256
@@ -102,7 +102,10 @@ class Repacking:
         units = size_bytes(source.dtype) // _UNIT_BYTES
         chunks = (target.rows * units + 2 * (_CHUNK_UNITS - 1)) // _CHUNK_UNITS  # that a column can touch
         countable = target.rows * units < 2**30 and chunks * target.cols < 2**31
-        requires = [int(countable), *(f"{size} == {getattr(p, size)}" for size in ("m", "n", "k"))]
+        requires: list[Formula] = [
+            int(countable),
+            *(f"{size} == {getattr(p, size)}" for size in ("m", "n", "k")),
+        ]
         steps = (source.ld, target.ld, source.stride, target.stride)
         sizes = (source.rows * units, source.cols, target.rows * units, target.cols, chunks)
         return kernel_step(
