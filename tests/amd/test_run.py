@@ -191,3 +191,9 @@ def test_lines_beyond_the_counters_are_still_counted(tmp_path, monkeypatch):
     (tmp_path / "hipblaslt-1.log").write_text("".join(ran(m, 1) * 2 for m in (100, 200, 300)))
     counted = call_log.collect(tmp_path)
     assert (list(counted.calls.values()), counted.overflow) == ([2, 2], 2)
+
+
+def test_a_log_of_errors_alone_is_freed_and_counts_as_no_process(tmp_path):
+    (log := tmp_path / "hipblaslt-1.log").write_text("[Error] invalid value\n" * 100_000)
+    assert call_log.collect(tmp_path).processes == 0
+    assert log.stat().st_blocks * 512 < MIB

@@ -41,7 +41,9 @@ class LoggedCalls:
     calls_without_file: dict[str, int] = dataclasses.field(default_factory=dict)  # the library refused it
     overflow: int = 0  # calls that came after the counters were full
     processes: int = 0
-    offsets: dict[str, int] = dataclasses.field(default_factory=dict)  # of the logs that have shown a call
+    # Of the logs that still exist, by name.
+    offsets: dict[str, int] = dataclasses.field(default_factory=dict)
+    calling: list[str] = dataclasses.field(default_factory=list)  # those counted in `processes`
     refusing: list[str] = dataclasses.field(default_factory=list)
 
 
@@ -83,6 +85,7 @@ def collect(folder: Path, keep: set[str] | None = None) -> LoggedCalls:
         with contextlib.suppress(OSError):  # nothing is freed unless its count is saved
             for log in ended:
                 counted.offsets.pop(log.name, None)
+            counted.calling = [name for name in counted.calling if name in counted.offsets]
             counted.refusing = [name for name in counted.refusing if name in counted.offsets]
             partial = path.with_suffix(".partial")
             partial.write_text(json.dumps(vars(counted)), encoding="utf-8")
@@ -118,9 +121,10 @@ def _read(file: BinaryIO, name: str, counted: LoggedCalls) -> None:
             else:
                 counted.overflow += count
         offset += text.rfind(b"\n") + 1
-        if lines or name in counted.offsets:
-            counted.processes += name not in counted.offsets
-            counted.offsets[name] = offset
+        counted.offsets[name] = offset
+        if lines and name not in counted.calling:
+            counted.calling.append(name)
+            counted.processes += 1
         if not text.endswith(b"\n"):
             break
 
@@ -133,28 +137,37 @@ def _free(log: Path, size: int) -> None:
 
 
 def _descendants(folder: Path, known: set[int]) -> set[int]:
-    """The processes that log into `folder`, or may yet. Those once known stay so, as may their children,
-    since a server that sets its title overwrites its environment."""
+    """The processes that log into `folder`, or may yet.
+
+    A server that sets its title overwrites its environment, so it is also told by its parent or its open log.
+    """
     variable = os.fsencode(f"HIPBLASLT_LOG_FILE={variables(folder)['HIPBLASLT_LOG_FILE']}")
     found = set()
-    for process in Path("/proc").glob("[0-9]*"):
+    for entry in Path("/proc").glob("[0-9]*"):
+        process, log = int(entry.name), folder / f"hipblaslt-{entry.name}.log"
         with contextlib.suppress(OSError, ValueError):
-            state, parent = (process / "stat").read_bytes().rpartition(b") ")[2].split()[:2]
-            related = {int(process.name), int(parent)} & known or (
-                folder / f"hipblaslt-{process.name}.log"
-            ).exists()
-            if state != b"Z" and (related or variable in (process / "environ").read_bytes().split(b"\0")):
-                found.add(int(process.name))
+            state, parent = (entry / "stat").read_bytes().rpartition(b") ")[2].split()[:2]
+            if state != b"Z" and (
+                process in known
+                or int(parent) in known
+                or variable in (entry / "environ").read_bytes().split(b"\0")
+                or (log.exists() and log.resolve() in _open_files(process))
+            ):
+                found.add(process)
     return found
 
 
-def _open_files(processes: set[int]) -> set[str]:
+def _open_files(process: int) -> list[Path]:
+    try:
+        return [link.resolve() for link in Path(f"/proc/{process}/fd").iterdir()]
+    except OSError:
+        return []
+
+
+def _logs_in_use(processes: set[int]) -> set[str]:
     """By name. A forked child goes on writing its parent's log."""
-    names = {f"hipblaslt-{process}.log" for process in processes}
-    for process in processes:
-        with contextlib.suppress(OSError):
-            names.update(link.resolve().name for link in Path(f"/proc/{process}/fd").iterdir())
-    return names
+    inherited = {path.name for process in processes for path in _open_files(process)}
+    return inherited | {f"hipblaslt-{process}.log" for process in processes}
 
 
 def _is_due(folder: Path) -> bool:
@@ -178,7 +191,7 @@ def _serve(folder: Path) -> None:
                 if due or ends_now or time.monotonic() > searched + 10 * _POLL_S:
                     processes, searched = _descendants(folder, processes), time.monotonic()
                 if due:
-                    collect(folder, _open_files(processes))
+                    collect(folder, _logs_in_use(processes))
             # Twice, since a process may fork and end while /proc is being read.
             if run_has_ended and not processes and not (processes := _descendants(folder, processes)):
                 collect(folder)

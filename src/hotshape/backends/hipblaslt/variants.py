@@ -32,7 +32,7 @@ def variants(problem: Problem) -> dict[str, Problem]:
 
 def _layout(problem: Problem, padding: int) -> dict[str, Any]:
     swizzled = {"a": problem.swizzle_a, "b": problem.swizzle_b}  # these have only one layout
-    fields = {}
+    fields: dict[str, int] = {}
     for name, matrix in zip("abcd", (problem.a, problem.b, problem.c, problem.d), strict=True):
         if not swizzled.get(name) and (ld := matrix.rows + padding) != matrix.ld and ld < SIZE_LIMIT:
             fields |= {f"ld{name}": ld, f"stride_{name}": ld * matrix.cols if matrix.stride else 0}
