@@ -112,6 +112,17 @@ def test_winners_of_the_first_release_are_verified_on_variants_when_it_resumes(t
     assert {row["solution_index"] for row in rows} == {"103"}
 
 
+def test_a_borrowed_solution_is_judged_again_though_its_lender_has_another(tmp_path):
+    log = line(100, 64) * 1000 + line(100, 65) + line(100, 66)
+    tune(tmp_path, Bench(tmp_path / "bin"), log, "--min-share", 5)
+    assert [row["solution_index"] for row in override_rows(tmp_path / "out/tuning.txt")] == ["102"] * 3
+    (tmp_path / "out/store.sqlite").unlink()  # as with the first release, only results.json names them
+    rules = (rule({"N": 64}, times={100: 100, 5: 50}), rule({"N": 66, "beta": 1}, errors={102: 0.05}))
+    tune(tmp_path, Bench(tmp_path / "bin", *rules), log, "--min-share", 5)
+    rows = override_rows(tmp_path / "out/tuning.txt")
+    assert {row["n"]: row["solution_index"] for row in rows} == {"64": "5", "65": "102"}
+
+
 def test_an_entry_of_the_first_release_with_a_call_that_it_leaves_alone_is_settled_unless_merged(tmp_path):
     table = read_results(released("amd", tmp_path) / "tuned")
     _, other = next(members for members in by_entry(table).values() if len(members) > 1)

@@ -21,6 +21,7 @@ from hotshape.problem import Origin, Problem
 from hotshape.result import Result
 from hotshape.settings import Settings
 from hotshape.store.database import Store
+from hotshape.store.result_files import read_results
 from hotshape.task import Gemm, Task
 from hotshape.workload.model import Entry, Workload
 
@@ -47,12 +48,19 @@ def tune(run: LocalRun, workload: Workload, settings: Settings) -> Result:
         clocks.undo_abandoned(session.notice)
         numbers = [int(spec.device.partition(":")[2]) for spec in run.specs]
         with clocks.capped(numbers, session.notice) if options.lock_clocks else contextlib.nullcontext():
-            tables, finished = _search_and_settle(session, tasks, reserved_s)
+            tables, finished = _search_and_settle(session, tasks, _earlier_tables(run.folder), reserved_s)
         if not found.layout:
             session.notice("This hipBLASLt reads no override file; that takes ROCm 6.4 or later.")
         if tables and tables[0].measured:
             _update_users_file(run.folder, run.store, tables[0])
         return session.result([_labelled(table) for table in tables], tasks, finished)
+
+
+def _earlier_tables(folder: Path) -> Sequence[Result]:
+    try:
+        return read_results(folder).tables
+    except InputError:  # absent or damaged
+        return ()
 
 
 def _settling_s(workload: Workload, found: Installation) -> float:
@@ -61,7 +69,7 @@ def _settling_s(workload: Workload, found: Installation) -> float:
 
 
 def _search_and_settle(
-    session: Session, tasks: Sequence[Task], reserved_s: float
+    session: Session, tasks: Sequence[Task], earlier: Sequence[Result], reserved_s: float
 ) -> tuple[list[Result], bool]:
     """The tables, and whether no work is left. A winner that settling finds wrong sends the search on."""
     while True:
@@ -70,7 +78,7 @@ def _search_and_settle(
         )
         if not all(layout_of(table.devices[0]) for table in tables):
             return tables, stop is Stop.FINISHED
-        settlings = [Settling(session, table) for table in tables]
+        settlings = [Settling(session, table, earlier) for table in tables]
         tables = [settling.settled_table() for settling in settlings]
         if session.left_s <= 0 or not any(settling.found_wrong_winner for settling in settlings):
             break

@@ -43,7 +43,7 @@ class Installation(NamedTuple):
     target: str
     columns: tuple[str, ...]  # of a result row
     layout: str  # of the override file: "rows", "headed", or empty for a library that reads none
-    record_columns: tuple[str, ...]  # in the headed layout
+    record_columns: tuple[str, ...]  # in the headed layout; part of the key of `tensile configs`' timings
     compute_units: int  # 0 if the bench did not say
     startup_s: float
 

@@ -37,15 +37,19 @@ class _Proposal:
 
 
 class Settling:
-    """For one table of a search."""
+    """For one table of a search. `earlier` has the folder's tables from before the run."""
 
-    def __init__(self, session: Session, table: Result) -> None:
+    def __init__(self, session: Session, table: Result, earlier: Sequence[Result]) -> None:
         assert session.store
         self._session, self._store, self._table = session, session.store, table
         self._device = table.devices[0]
         self._min_gain = session.settings.min_gain_percent / 100
         self._rows = {row.key: row for row in table.problems}
         self._faults = {(each.task, each.candidate): each for each in self._store.faults(self._device.key)}
+        alike = (old for old in earlier if old.devices and old.devices[0].platform == self._device.platform)
+        self._deployed = {
+            row.key: row.winner.candidate for old in alike for row in old.problems if row.winner
+        }
         self.unsettled = 0  # entries for which there was no time
         self.not_picked = 0  # entries that the library passes over
         self.found_wrong_winner = False  # so that another search may find a right one
@@ -101,10 +105,7 @@ class Settling:
         tasks = {member.key: _task(member) for entry in entries for member in entry.members}
         records = [r for task in tasks.values() for r in self._store.records(self._device.key, task.key)]
         trials = {(r.task, r.candidate): r for r in records if isinstance(r, Trial)}
-        accepted = {r.task: r.candidate for r in records if isinstance(r, Verdict) and r.accepted}
-        proposals = {
-            entry: self._proposals(entry, accepted.get(tasks[entry.members[0].key].key)) for entry in entries
-        }
+        proposals = {entry: self._proposals(entry) for entry in entries}
         checks = [
             Check(tasks[member.key], proposal.candidate)
             for entry in entries
@@ -127,10 +128,11 @@ class Settling:
                 scored = filter(None, (_scored(proposal, known) for proposal in proposals[entry]))
                 yield entry, sorted((p for p in scored if p.saved_us > 0), key=lambda p: -p.saved_us)
 
-    def _proposals(self, entry: FileEntry, accepted: Candidate | None) -> list[_Proposal]:
+    def _proposals(self, entry: FileEntry) -> list[_Proposal]:
         """Without the solutions that are known to fail for one of the entry's problems."""
         # A borrowed solution stands, even once nearer token counts have winners.
-        borrowed = [accepted] if accepted and not any(member.winner for member in entry.members) else []
+        deployed = self._deployed.get(entry.members[0].key)
+        borrowed = [deployed] if deployed and not any(member.winner for member in entry.members) else []
         candidates = []
         for candidate in dict.fromkeys([*borrowed, *map(solution, entry.candidates)]):
             faults = (self._faults.get((member.key, candidate)) for member in entry.members)
@@ -200,8 +202,9 @@ class Settling:
             self.found_wrong_winner |= bool(owners)
 
     def _refuse(self, entry: FileEntry, why: str) -> None:
+        """A winner that an earlier run deployed is withdrawn as well, or the folder would keep it."""
         for member in entry.members:
-            if self._rows[member.key].winner:
+            if self._rows[member.key].winner or (member.key in self._deployed and member.default_us):
                 self._rows[member.key] = member.withdrawn(_shared(entry, why))
 
     def _postpone(self, entry: FileEntry) -> None:
