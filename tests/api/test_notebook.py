@@ -62,4 +62,5 @@ workload = hotshape.read_workload(shapes="8x2x8", dtype="f16")
 print([hotshape.tune(workload, "short", backend="cpu", budget="10m", report=False)])
 """
     printed = notebook(cell)[0]
-    assert printed.startswith("[<Result: 1.000× on ") and printed.endswith(", 0 of 1 problems improved>]\n")
+    assert printed.startswith("[<Result: nothing measured on ")
+    assert printed.endswith(", 0 of 1 problems improved>]\n")

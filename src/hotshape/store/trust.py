@@ -22,8 +22,8 @@ def remember_program(path: str) -> None:
 
 
 def remember_programs(result: Result) -> None:
-    """Only for a result whose devices were all opened by this process, never for one that was read."""
-    details = (device.details for table in result.tables for device in table.devices)
+    """Only for a run's own result. A table's first device was opened; later ones may be from the store."""
+    details = (device.details for table in result.tables for device in table.devices[:1])
     for path in {str(each[name]) for each in details for name in _PROGRAMS if name in each}:
         remember_program(path)
 
