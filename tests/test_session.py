@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from hotshape import engine
 from hotshape.backends.replay.pool import VirtualPool
 from hotshape.engine import Session, Stop
-from hotshape.job import Check, CheckJob, FinishJob, Lost
+from hotshape.job import Check, CheckJob, FinishJob, Lost, ScreenJob
 from hotshape.result import Status
 from hotshape.settings import Settings
 from hotshape.space import DEFAULT, Candidate
@@ -142,6 +142,11 @@ def test_idle_devices_share_the_last_race_and_the_winner_is_proved_on_other_samp
     heats = Counter(device for device, job in pool.jobs if isinstance(job, CheckJob))
     (finish,) = (job for _, job in pool.jobs if isinstance(job, FinishJob))
     assert (len(heats), max(heats.values()), len(finish.raced)) == (12, 1, 12)
+    screened_on = [
+        d for d, job in pool.jobs if isinstance(job, ScreenJob) and x(0) in job.batches[0].candidates
+    ]
+    raced_on = [d for d, job in pool.jobs if isinstance(job, CheckJob) and job.checks[0].candidate == x(0)]
+    assert screened_on == raced_on == [row.winner.device]
     assert (row.winner.params, row.winner.rounds) == ({"x": len(wrong)}, finish.confirm_rounds)
     assert row.speedup not in [timing.speedup for timing in finish.raced]
 

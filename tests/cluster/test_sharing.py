@@ -77,15 +77,11 @@ def test_a_core_is_busy_when_its_worker_does_not_get_to_run(tmp_path, monkeypatc
     assert neighbours.complaint(None) is None
 
 
-def test_a_lock_is_named_for_the_hardware_however_it_is_numbered(monkeypatch):
+def test_a_lock_is_named_for_the_hardware_however_it_is_numbered():
     one, other = (device(f"cuda:{n}", "cuda", pci_address="0000:1B:00.0") for n in (0, 3))
     assert place(one) == place(other) != place(device("cuda:0", "cuda", pci_address="0000:1C:00.0"))
-    monkeypatch.delenv("ROCR_VISIBLE_DEVICES", raising=False)
-    monkeypatch.delenv("HIP_VISIBLE_DEVICES", raising=False)
-    seen_by_all = place(device("hipblaslt:6", "hipblaslt"))
-    monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "4,5,6")
-    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "2")
-    assert place(device("hipblaslt:0", "hipblaslt")) == seen_by_all
+    seen_by_all = place(device("hipblaslt:6", "hipblaslt", physical_number="6"))
+    assert place(device("hipblaslt:0", "hipblaslt", physical_number="6")) == seen_by_all
 
 
 def test_all_gpus_are_used_and_each_model_gets_a_table(rig):

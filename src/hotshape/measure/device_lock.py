@@ -13,7 +13,6 @@ from hotshape.device import Device
 
 # Not TMPDIR or the cache: those differ between users and between jobs, who may still share a device.
 _FOLDER = "/tmp"
-_VISIBILITY = {"hipblaslt": ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")}  # the innermost first
 
 
 def place(device: Device) -> str:
@@ -22,11 +21,7 @@ def place(device: Device) -> str:
         return f"pci-{device.details['pci_address']}".lower()
     if "core" in device.details:
         return f"core-{device.details['core']}"
-    number = device.id.rpartition(":")[2]
-    for variable in _VISIBILITY.get(device.backend, ()):
-        visible = os.environ.get(variable, "").split(",")
-        if number.isdecimal() and int(number) < len(visible):
-            number = visible[int(number)].strip() or number
+    number = device.details.get("physical_number", device.id.rpartition(":")[2])
     return f"{device.backend}-{number}"
 
 
@@ -67,7 +62,7 @@ class DeviceLock:
 def _machine() -> str:
     """For a folder that several machines share. Unlike a host name, it is the same in every container."""
     try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
+        return Path("/proc/sys/kernel/random/boot_id").read_text(encoding="utf-8")[:8]
     except OSError:
         return socket.gethostname()
 

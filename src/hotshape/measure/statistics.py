@@ -70,20 +70,3 @@ def refusal(comparison: Comparison, min_gain: float) -> str | None:
         shown = math.floor(comparison.speedup * 1000) / 1000  # or it could be rounded up to the limit
         return f"its speed-up, {shown:.3f}, is below the least gain of {min_gain:.1%}"
     return None
-
-
-def total_speedup(
-    unchanged_us: float, improved: Iterable[tuple[float, Comparison]]
-) -> tuple[float, tuple[float, float]]:
-    """A workload's speed-up and its 95% interval, from its (calls, comparison) winners and the rest."""
-    before = after = unchanged_us
-    squared_margin = 0.0
-    for calls, comparison in improved:
-        before += calls * comparison.default_us
-        after += calls * comparison.tuned_us
-        log_margin = math.log(comparison.speedup_ci[1] / comparison.speedup)
-        squared_margin += (calls * comparison.tuned_us * log_margin) ** 2
-    if after == 0:
-        return 1.0, (1.0, 1.0)
-    speedup, spread = before / after, math.exp(math.sqrt(squared_margin) / after)
-    return speedup, (speedup / spread, speedup * spread)

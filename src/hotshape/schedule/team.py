@@ -7,12 +7,27 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
 from hotshape.device import Device
-from hotshape.job import BaselineJob, Busy, Done, Event, Finding, Job, ScreenJob, Survey, tasks_of
+from hotshape.job import (
+    BaselineJob,
+    Busy,
+    CheckJob,
+    Done,
+    Event,
+    Finding,
+    FinishJob,
+    Job,
+    ScreenJob,
+    Survey,
+    Timing,
+    tasks_of,
+)
 from hotshape.schedule.health import Health
+from hotshape.space import Candidate
 from hotshape.task import Task
-from hotshape.trial import Baseline, Outcome, Record
+from hotshape.trial import Baseline, Outcome, Record, Trial
 
 _FIRST_PAUSE_S = 300.0  # after which a busy or drifting device is tried again; it doubles each time
+_REMEMBERED = 512  # candidates for each device
 
 
 def device_order(name: str) -> list[str]:
@@ -37,6 +52,7 @@ class Work(Protocol):
 class _Member:
     def __init__(self) -> None:
         self.jobs: deque[tuple[Work, Job]] = deque()  # a job may outlast the pass that gave it
+        self.built: deque[tuple[str, Candidate]] = deque(maxlen=_REMEMBERED)  # those that beat the default
         self.health = Health()
         self.complaint = ""
         self.aside = False
@@ -99,20 +115,20 @@ class Team:
         for depth in (0, 1):
             for name, member in working.items():
                 # Queuing a batch behind a batch lets the strategy think while the device measures.
-                if len(member.jobs) != depth or not all(isinstance(job, ScreenJob) for _, job in member.jobs):
-                    continue
-                if (left_s := remaining_s()) <= 0:
-                    return
-                job: Job | None = None
-                if member.health.doubtful and len(working) > 1:
-                    if depth == 0 and (task := work.lightest_working_task()):
-                        job, member.on_probation = BaselineJob((task,), 0.0), True
-                    elif any(other.jobs for other in working.values()):
-                        continue
-                if not (job := job or work.next_job(left_s, len(working), queued=bool(depth))):
-                    return
-                member.jobs.append((work, job))
-                yield name, job
+                while len(member.jobs) == depth and all(isinstance(job, ScreenJob) for _, job in member.jobs):
+                    if (left_s := remaining_s()) <= 0:
+                        return
+                    job: Job | None = None
+                    if member.health.doubtful and len(working) > 1:
+                        if depth == 0 and (task := work.lightest_working_task()):
+                            job, member.on_probation = BaselineJob((task,), 0.0), True
+                        elif any(other.jobs for other in working.values()):
+                            break
+                    if not (job := job or work.next_job(left_s, len(working), queued=bool(depth))):
+                        return
+                    chosen = self._best_placed(job, name)
+                    working[chosen].jobs.append((work, job))
+                    yield chosen, job
 
     def receive(self, name: str, event: Event) -> None:
         member = self._members[name]
@@ -126,12 +142,25 @@ class Team:
             member.jobs[0][0].record(event)
             if isinstance(event, Record):
                 member.health.see(event)
+            if isinstance(event, Timing) or (isinstance(event, Trial) and (event.relative_time or 1) < 1):
+                member.built.append((event.task, event.candidate))
             for text in event.notices if isinstance(event, Survey) else ():
                 self._notice(text)
 
     @property
     def _working(self) -> dict[str, _Member]:
         return {name: member for name, member in self._members.items() if not member.aside}
+
+    def _best_placed(self, job: Job, offered: str) -> str:
+        """An idle device that has built the job's candidates need not build them again."""
+        if isinstance(job, FinishJob):
+            wanted = [(job.task.key, candidate) for candidate in job.finalists[: 1 if job.raced else None]]
+        elif isinstance(job, CheckJob):
+            wanted = [check.key for check in job.checks]
+        else:
+            return offered
+        idle = [name for name, each in self._working.items() if not (each.jobs or each.health.doubtful)]
+        return max([offered, *idle], key=lambda name: sum(key in self._members[name].built for key in wanted))
 
     def _job_done(self, name: str, done: Done) -> None:
         member = self._members[name]

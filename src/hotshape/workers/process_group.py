@@ -1,7 +1,6 @@
 """A program and all that it starts, which end together and never outlive hotshape."""
 
 import contextlib
-import math
 import os
 import signal
 import subprocess
@@ -47,10 +46,10 @@ class ProcessGroup:
             self._tether.communicate()
             raise
 
-    def wait(self, quiet_s: float, deadline: float = math.inf) -> str | None:
+    def wait(self, quiet_s: float) -> str | None:
         """None once the program has succeeded; otherwise how it ended, such as "exited with status 1".
 
-        Raises TimeoutError if it writes nothing for `quiet_s`, or at `deadline` on `time.monotonic`.
+        Raises TimeoutError if it writes nothing for `quiet_s`.
         """
         written, heard = 0, time.monotonic()
         while self._process.poll() is None:
@@ -58,8 +57,6 @@ class ProcessGroup:
                 written, heard = size, time.monotonic()
             if (silence_s := time.monotonic() - heard) > quiet_s:
                 raise TimeoutError(f"was silent for {quiet_s:.3g} s")
-            if time.monotonic() > deadline:
-                raise TimeoutError("ran out of time")
             time.sleep(min(0.25, max(_POLL_S, silence_s / 50)))
         return self.cause_of_death() if self._process.returncode else None
 
