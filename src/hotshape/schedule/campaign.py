@@ -41,6 +41,7 @@ _RESERVE_FACTOR = 1.2  # finishing costs are estimates
 _BASELINES_A_JOB = 64
 _BATCH_S = 0.12
 _BATCH_OVER_STARTUP = 10  # so that starting a batch costs at most a tenth of it
+_LONG_BATCH_S = 1.0  # from which queuing the next batch hides too little to risk idle devices at the end
 _FIRST_BATCH, _LARGEST_BATCH = 4, 32
 _AFTER_SURVEY = 0.3  # the time that a task's trials get at once, as a share of what its survey took
 _AFTER_LOADING = 32  # trials that a task gets at once, while others wait for its memory
@@ -78,6 +79,7 @@ class Campaign:
         self._ranking_s = 0.0  # what the defaults may take
         self._total_us = 0.0
         self._surveys: list[float] = []  # the seconds that each of the latest took
+        self._screen_s = 0.0  # how long a batch has lately taken
         self._out_s: dict[int, float] = {}  # the likely length of each search job that is out, by its id
         self._postponed: set[str] = set()  # tasks whose next batch did not fit in the time
         self._at_limit = False  # whether the limit on trials has stopped a search
@@ -144,7 +146,7 @@ class Campaign:
 
         A job that would be `queued` behind another is not made while other devices might want it sooner.
         """
-        if queued and devices > 1 and self.phase != "searching":
+        if queued and devices > 1 and (self.phase != "searching" or self._screen_s > _LONG_BATCH_S):
             return None
         if self.phase == "ranking":
             self._ranking_s = self._ranking_s or _BASELINE_SHARE * remaining_s
@@ -183,7 +185,9 @@ class Campaign:
             self._unmeasured = left | self._unmeasured
             return
         self._out_s.pop(id(job), None)
-        if isinstance(job, SurveyJob):
+        if isinstance(job, ScreenJob):
+            self._screen_s += (done.cost_s - self._screen_s) / 8
+        elif isinstance(job, SurveyJob):
             self.states[job.task.key].survey_s = done.cost_s
             self._surveys = [*self._surveys[-8:], done.cost_s]
         for batch in job.batches if isinstance(job, ScreenJob) else [Batch(tasks_of(job)[0], (), 0.0)]:
