@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import footprint
-from hotshape.measure.statistics import compare
+from hotshape.engine.measure.statistics import compare
 
 EXAMPLES = Path(__file__).parents[1] / "examples" / "pytorch"
 # What is captured, and what then runs. A graph's calls are captured with graphs off.

@@ -13,15 +13,15 @@ from pathlib import Path
 import msgspec
 
 import hotshape
-from hotshape import engine
-from hotshape.backends.cuda.backend import CudaBackend
-from hotshape.backends.cuda.prior import Prior
+from hotshape.backends.cuda.gemm.backend import CudaBackend
+from hotshape.backends.cuda.gemm.prior import Prior
 from hotshape.backends.options import BackendOptions
 from hotshape.backends.registry import worker_specs
-from hotshape.settings import Settings
+from hotshape.engine import session as engine
+from hotshape.engine.workers.pool import LocalPool
+from hotshape.records.settings import Settings
+from hotshape.records.task import Gemm
 from hotshape.store.database import Store
-from hotshape.task import Gemm
-from hotshape.workers.pool import LocalPool
 
 SUITE = Path(__file__).with_name("suite.csv")
 TARGETS = {30: 1.04, 60: 1.045}

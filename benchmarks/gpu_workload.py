@@ -10,8 +10,8 @@ import tempfile
 import msgspec
 
 from benchmarks import footprint
-from hotshape.problem import Problem
-from hotshape.space import DEFAULT
+from hotshape.records.problem import Problem
+from hotshape.records.space import DEFAULT
 
 
 def compare(result):

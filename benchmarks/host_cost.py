@@ -8,14 +8,14 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import footprint
-from hotshape import native
-from hotshape.backends.cuda import libraries
-from hotshape.measure.watch import Watch
-from hotshape.problem import Problem
-from hotshape.space import DEFAULT
-from hotshape.task import Gemm
-from tests.cuda.machines import loaded_driver, open_backend
-from tests.cuda.winners import write_winners
+from hotshape.backends.cuda import runtime
+from hotshape.backends.cuda.device import libraries
+from hotshape.engine.measure.watch import Watch
+from hotshape.records.problem import Problem
+from hotshape.records.space import DEFAULT
+from hotshape.records.task import Gemm
+from tests.backends.cuda.machines import loaded_driver, open_backend
+from tests.backends.cuda.winners import write_winners
 
 
 def main():
@@ -28,7 +28,7 @@ def main():
         linking = [classic, cublaslt, loaded_driver(), f"-Wl,-rpath,{classic.parent}"]
         source = Path(__file__).with_suffix(".c")
         subprocess.run(
-            ["cc", "-O2", f"-I{native.__path__[0]}", source, *linking, "-ldl", "-o", folder / "cost"],
+            ["cc", "-O2", f"-I{runtime.__path__[0]}", source, *linking, "-ldl", "-o", folder / "cost"],
             check=True,
         )
         subprocess.run(

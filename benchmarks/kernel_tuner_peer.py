@@ -18,8 +18,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hotshape.kernels.cases import space_for
-from hotshape.kernels.tuners import load
+from hotshape.backends.source.cases import space_for
+from hotshape.backends.source.tuners import load
 
 TUNER = Path(__file__).resolve().parents[1] / "examples" / "kernels" / "tuning_stencil.py"
 TARGET, SHARE = 1.02, 1 / 3

@@ -16,7 +16,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.amd.support import Checkout, tensile_config
+from tests.backends.amd.support import Checkout, tensile_config
 from tests.support.cli import hotshape
 
 DEVICES, SLOTS, TARGET = 8, 4, 1.10

@@ -16,12 +16,12 @@ from pathlib import Path
 import numpy as np
 
 from hotshape import Case, export_kernels, tune_kernels
-from hotshape.backends.cuda.driver import Driver
-from hotshape.backends.source.libraries import find_compiler
-from hotshape.kernels.definition import NO_VALUE
-from hotshape.kernels.tuners import find_tuners, load
-from hotshape.result import TaskResult
-from hotshape.settings import parse_duration
+from hotshape.backends.cuda.device.driver import Driver
+from hotshape.backends.source.definition import NO_VALUE
+from hotshape.backends.source.measuring.libraries import find_compiler
+from hotshape.backends.source.tuners import find_tuners, load
+from hotshape.records.result import TaskResult
+from hotshape.records.settings import parse_duration
 
 # The cases, and how often each byte crosses the bus at least. The order numbers them for the check.
 ALGORITHMS = {

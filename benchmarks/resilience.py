@@ -17,7 +17,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from tests.faults.rig import Dask, Rig
+from tests.engine.faults.rig import Dask, Rig
 from tests.support.waiting import until
 
 KILLS_A_FOLDER = 10

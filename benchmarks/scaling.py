@@ -21,18 +21,18 @@ from msgspec.structs import replace
 
 from benchmarks import footprint
 from benchmarks.scheduling import BUILD_S, median_config
-from hotshape import engine
 from hotshape.backends.cpu import space
 from hotshape.backends.replay.backend import ReplayBackend
 from hotshape.backends.replay.pool import VirtualPool
 from hotshape.backends.replay.recording import read_recording
-from hotshape.job import Event, Job
-from hotshape.problem import Problem
-from hotshape.search.strategy import make_strategy
-from hotshape.settings import Settings
+from hotshape.engine import session as engine
+from hotshape.engine.search.strategy import make_strategy
+from hotshape.records.job import Event, Job
+from hotshape.records.problem import Problem
+from hotshape.records.settings import Settings
+from hotshape.records.task import Gemm, Task
+from hotshape.records.trial import Baseline, Outcome, Trial
 from hotshape.store.database import Store
-from hotshape.task import Gemm, Task
-from hotshape.trial import Baseline, Outcome, Trial
 from hotshape.workload.reading import read_workload
 from tests.support.simulation import SimulatedBackend, simulate
 from tests.support.simulation import task as simulated_task

@@ -17,16 +17,16 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from hotshape import engine
 from hotshape.backends.replay.backend import ReplayBackend
 from hotshape.backends.replay.pool import VirtualPool
 from hotshape.backends.replay.recording import Recording, read_recording
-from hotshape.device import Roofline
-from hotshape.problem import Problem
-from hotshape.settings import Settings
-from hotshape.space import Config
+from hotshape.engine import session as engine
+from hotshape.records.device import Roofline
+from hotshape.records.problem import Problem
+from hotshape.records.settings import Settings
+from hotshape.records.space import Config
+from hotshape.records.task import Gemm, Task
 from hotshape.store.database import Store
-from hotshape.task import Gemm, Task
 
 TARGET = 0.2
 WITHIN = 1.01

@@ -21,8 +21,8 @@ import numpy as np
 from benchmarks.search_peers import KernelTuner, optuna_tried
 from hotshape.backends.replay.recording import Recording, read_recording
 from hotshape.backends.replay.runs import advice_from, play
-from hotshape.search.strategy import DEFAULT_STRATEGY, STRATEGIES, make_strategy
-from hotshape.space import Config
+from hotshape.engine.search.strategy import DEFAULT_STRATEGY, STRATEGIES, make_strategy
+from hotshape.records.space import Config
 
 BUDGETS = (25, 50, 100, 200)
 COLD_TARGETS, WARM_TARGET, CPU_TARGET_MS = (0.83, 0.90, 0.95, 0.98), 0.93, 3

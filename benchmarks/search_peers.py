@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from hotshape.backends.replay.recording import Recording
-from hotshape.space import Config
+from hotshape.records.space import Config
 
 _PROPOSALS = 3  # for each evaluation, after which Optuna counts as stuck on repeats
 

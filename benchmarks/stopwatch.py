@@ -10,11 +10,11 @@ import time
 import numpy as np
 import torch
 
-from hotshape.backends.cuda.backend import CudaBackend
-from hotshape.backends.cuda.operands import HeldCall
-from hotshape.measure.watch import Watch
-from hotshape.space import DEFAULT, Candidate
-from hotshape.task import Gemm
+from hotshape.backends.cuda.gemm.backend import CudaBackend
+from hotshape.backends.cuda.gemm.operands import HeldCall
+from hotshape.engine.measure.watch import Watch
+from hotshape.records.space import DEFAULT, Candidate
+from hotshape.records.task import Gemm
 
 ROTATION_BYTES, FLUSH_BYTES = 300e6, 2**27
 SETTLING_MS, TURN_MS = 100, 1000  # the power controller swings with a period of one second
@@ -23,7 +23,7 @@ TORCH_TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float3
 
 def open_backend(device):
     """The library that `device` was tuned with, putting no limits on the peers' algorithms."""
-    from hotshape.backends.cuda.libraries import find_library
+    from hotshape.backends.cuda.device.libraries import find_library
 
     torch.zeros(1, device="cuda")
     nvrtc = str(find_library("nvrtc", 99))

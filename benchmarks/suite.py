@@ -16,8 +16,8 @@ from pathlib import Path
 import msgspec
 
 from benchmarks import footprint
-from hotshape.problem import Problem
-from hotshape.space import DEFAULT
+from hotshape.records.problem import Problem
+from hotshape.records.space import DEFAULT
 from hotshape.store.result_files import read_results
 
 SUITE = Path(__file__).with_name("suite.csv")

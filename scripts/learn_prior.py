@@ -22,9 +22,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPRegressor
 from threadpoolctl import threadpool_limits
 
-from hotshape.backends.cuda.algorithm import Algorithm
-from hotshape.backends.cuda.prior import SHIPPED, Columns, Fit, Floats, Layer, Prior
-from hotshape.problem import Problem
+from hotshape.backends.cuda.gemm.algorithm import Algorithm
+from hotshape.backends.cuda.gemm.prior import SHIPPED, Columns, Fit, Floats, Layer, Prior
+from hotshape.records.problem import Problem
 
 NETWORKS = 3
 EPOCHS = 25

@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hotshape.backends.cpu.loading import load as load
     from hotshape.backends.options import AmdOptions as AmdOptions
-    from hotshape.deploy.capturing import capture as capture
-    from hotshape.deploy.running import run as run
-    from hotshape.deploy.running import run_environment as run_environment
+    from hotshape.backends.source.definition import Case as Case
+    from hotshape.backends.source.definition import Kernel as Kernel
+    from hotshape.commands.capture import capture as capture
+    from hotshape.commands.kernel_export import export_kernels as export_kernels
+    from hotshape.commands.kernel_tune import tune_kernels as tune_kernels
+    from hotshape.commands.merge import merge as merge
+    from hotshape.commands.report import write_report as write_report
+    from hotshape.commands.run import run as run
+    from hotshape.commands.run import run_environment as run_environment
+    from hotshape.commands.tune import tune as tune
+    from hotshape.commands.verify import verify as verify
+    from hotshape.engine.workers.cluster_link import Cluster as Cluster
     from hotshape.errors import HotshapeError as HotshapeError
-    from hotshape.kernel_tuning.export import export_kernels as export_kernels
-    from hotshape.kernel_tuning.tuning import tune_kernels as tune_kernels
-    from hotshape.kernels.definition import Case as Case
-    from hotshape.kernels.definition import Kernel as Kernel
-    from hotshape.merging import merge as merge
-    from hotshape.reporting import write_report as write_report
-    from hotshape.result import Result as Result
-    from hotshape.tuning import tune as tune
-    from hotshape.verifying.run import verify as verify
-    from hotshape.workers.cluster_link import Cluster as Cluster
+    from hotshape.records.result import Result as Result
     from hotshape.workload.model import Workload as Workload
     from hotshape.workload.reading import read_workload as read_workload
 
@@ -31,23 +31,23 @@ __version__ = "0.1.0"
 # Imported on first use, which keeps `hotshape --help` and each worker's start quick.
 _HOMES = {
     "AmdOptions": "backends.options",
-    "Case": "kernels.definition",
-    "Cluster": "workers.cluster_link",
+    "Case": "backends.source.definition",
+    "Cluster": "engine.workers.cluster_link",
     "HotshapeError": "errors",
-    "Kernel": "kernels.definition",
-    "Result": "result",
+    "Kernel": "backends.source.definition",
+    "Result": "records.result",
     "Workload": "workload.model",
-    "capture": "deploy.capturing",
-    "export_kernels": "kernel_tuning.export",
+    "capture": "commands.capture",
+    "export_kernels": "commands.kernel_export",
     "load": "backends.cpu.loading",
-    "merge": "merging",
+    "merge": "commands.merge",
     "read_workload": "workload.reading",
-    "run": "deploy.running",
-    "run_environment": "deploy.running",
-    "tune": "tuning",
-    "tune_kernels": "kernel_tuning.tuning",
-    "verify": "verifying.run",
-    "write_report": "reporting",
+    "run": "commands.run",
+    "run_environment": "commands.run",
+    "tune": "commands.tune",
+    "tune_kernels": "commands.kernel_tune",
+    "verify": "commands.verify",
+    "write_report": "commands.report",
 }
 __all__ = list(_HOMES)
 

@@ -11,23 +11,23 @@ import pytest
 from msgspec.structs import replace
 
 import hotshape as package
-from hotshape import engine
 from hotshape.backends.options import BackendOptions
 from hotshape.backends.plugin import Captured, Choices, RunOptions
 from hotshape.backends.registry import ALL_BACKENDS, BACKENDS, plugin, plugin_of
 from hotshape.backends.replay.backend import ReplayBackend
 from hotshape.backends.replay.pool import VirtualPool
 from hotshape.backends.replay.recording import read_recording
-from hotshape.publishing import publish, retire
-from hotshape.result import Result, Status, Winner
-from hotshape.settings import Settings
+from hotshape.deploy.publishing import publish, retire
+from hotshape.engine import session as engine
+from hotshape.records.result import Result, Status, Winner
+from hotshape.records.settings import Settings
+from hotshape.records.task import Task
 from hotshape.store.database import Store
 from hotshape.store.result_files import read_results, write_results
-from hotshape.task import Task
-from tests.amd.support import Bench, line
-from tests.cpu.test_load import PARAMS
-from tests.cuda.machines import build_app, standin_machine
-from tests.kernels import support as kernels
+from tests.backends.amd.support import Bench, line
+from tests.backends.cpu.test_load import PARAMS
+from tests.backends.cuda.machines import build_app, standin_machine
+from tests.backends.source import support as kernels
 from tests.support.cli import hotshape
 
 # It logs one call, with the solution that the override file names.

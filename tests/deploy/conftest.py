@@ -1,6 +1,6 @@
 import pytest
 
-from tests.cuda.test_run import winners
+from tests.backends.cuda.test_run import winners
 
 
 @pytest.fixture

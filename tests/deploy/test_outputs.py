@@ -10,9 +10,9 @@ import sys
 import pytest
 
 import hotshape as package
-from hotshape.deploy import capturing
-from tests.amd.support import line
-from tests.cuda.machines import build_app
+from hotshape.commands import capture as capturing
+from tests.backends.amd.support import line
+from tests.backends.cuda.machines import build_app
 from tests.support.cli import COMMAND, environment, hotshape
 
 

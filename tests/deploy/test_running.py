@@ -11,14 +11,14 @@ import msgspec
 import pytest
 
 import hotshape as package
-from hotshape.device import Device
-from hotshape.files import cache_dir
-from hotshape.folders import held
-from hotshape.result import TokenRange
+from hotshape.records.device import Device
+from hotshape.records.result import TokenRange
 from hotshape.store.result_files import read_results, write_results
-from tests.cpu.test_load import write as cpu_winner
-from tests.cuda.machines import build_app, standin_machine
-from tests.cuda.test_run import problem, winners
+from hotshape.support.files import cache_dir
+from hotshape.support.folders import held
+from tests.backends.cpu.test_load import write as cpu_winner
+from tests.backends.cuda.machines import build_app, standin_machine
+from tests.backends.cuda.test_run import problem, winners
 from tests.support.cli import COMMAND, environment, hotshape
 
 

@@ -14,9 +14,9 @@ import sys
 
 import pytest
 
-from hotshape.problem import Problem
+from hotshape.records.problem import Problem
 from tests.docs.pages import COMMANDS, PAGES, python_blocks, shell_lines, split
-from tests.search.test_replay import cache_text
+from tests.engine.search.test_replay import cache_text
 from tests.support.cli import COMMAND, ROOT, environment, hotshape
 from tests.workload import writers
 

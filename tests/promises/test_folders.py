@@ -12,13 +12,13 @@ import hotshape as package
 from hotshape.backends.cpu.discovery import processor_model
 from hotshape.backends.cpu.space import vector_unit
 from hotshape.backends.registry import plugin_of
-from hotshape.native.compiler import compiler_version
+from hotshape.records.task import Gemm
 from hotshape.store.result_files import read_results
-from hotshape.task import Gemm
-from tests.amd.support import Bench, path_with
-from tests.cuda import machines
+from hotshape.support.compiler import compiler_version
+from tests.backends.amd.support import Bench, path_with
+from tests.backends.cuda import machines
+from tests.engine.ranges.support import Gpu, layer
 from tests.promises.support import released, winners
-from tests.ranges.support import Gpu, layer
 from tests.store.support import tuned
 from tests.support.cli import hotshape
 

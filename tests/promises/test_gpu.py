@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.cuda.machines import real_machine
+from tests.backends.cuda.machines import real_machine
 from tests.promises.support import released
 from tests.support.cli import hotshape
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.kernels.support import tune, write_tuner
+from tests.backends.source.support import tune, write_tuner
 from tests.report.browser import MISSING, chromium, find_chromium
 
 

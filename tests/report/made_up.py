@@ -4,15 +4,15 @@ import random
 
 import msgspec
 
-from hotshape.device import Device, Roofline
-from hotshape.measure.totals import totalled
-from hotshape.problem import Problem
-from hotshape.result import Result, Status, TaskResult, Winner
-from hotshape.space import Candidate
+from hotshape.records.device import Device, Roofline
+from hotshape.records.problem import Problem
+from hotshape.records.result import Result, Status, TaskResult, Winner
+from hotshape.records.space import Candidate
+from hotshape.records.task import Gemm
+from hotshape.records.totals import totalled
+from hotshape.records.trial import Outcome, Trial
 from hotshape.store.database import Store
 from hotshape.store.result_files import write_results
-from hotshape.task import Gemm
-from hotshape.trial import Outcome, Trial
 
 GPU = Device(
     id="cuda:0",

@@ -5,10 +5,10 @@ import json
 import pytest
 from msgspec.structs import replace
 
+from hotshape.commands.report import read_report
 from hotshape.errors import InputError
+from hotshape.records.result import Status
 from hotshape.report.comparison import compare_tables, counterpart
-from hotshape.reporting import read_report
-from hotshape.result import Status
 from tests.report.made_up import GPU, row, save, table
 from tests.support.cli import hotshape
 

@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from hotshape.reporting import write_report
-from hotshape.result import Status
-from hotshape.trial import Drift, Outcome, Trial
+from hotshape.commands.report import write_report
+from hotshape.records.result import Status
+from hotshape.records.trial import Drift, Outcome, Trial
 from tests.report import made_up
 from tests.report.made_up import candidate, row, save, table
 

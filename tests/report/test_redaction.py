@@ -6,8 +6,8 @@ import socket
 import pytest
 from msgspec.structs import replace
 
+from hotshape.commands.report import write_report
 from hotshape.report.page.redaction import without_places
-from hotshape.reporting import write_report
 from tests.report.made_up import GPU, row, save, table
 from tests.report.test_text_stays_text import saturated
 

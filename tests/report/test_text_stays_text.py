@@ -13,19 +13,19 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from hotshape.backends.hipblaslt import quicktune
+from hotshape.backends.amd import quicktune
+from hotshape.commands.kernel_export import export_kernels
+from hotshape.commands.report import write_report
 from hotshape.errors import InputError
-from hotshape.kernel_tuning.export import export_kernels
-from hotshape.problem import Problem
+from hotshape.records.problem import Problem
+from hotshape.records.result import Status, Winner
+from hotshape.records.space import Candidate
+from hotshape.records.trial import Drift, Outcome, Trial
 from hotshape.report import closing, comparison_view, recheck
 from hotshape.report.comparison import compare_tables
 from hotshape.report.page import commands
-from hotshape.reporting import write_report
-from hotshape.result import Status, Winner
-from hotshape.space import Candidate
 from hotshape.store.result_files import json_text, write_results
-from hotshape.trial import Drift, Outcome, Trial
-from tests.amd.support import install, line
+from tests.backends.amd.support import install, line
 from tests.report.made_up import GPU, row, save, table
 from tests.support.cli import hotshape
 

@@ -9,17 +9,17 @@ from msgspec.structs import replace
 
 from hotshape.backends.cpu import space
 from hotshape.backends.replay.pool import VirtualPool
+from hotshape.commands.verify import recheck, verify
+from hotshape.commands.verify_checks import Checklist
+from hotshape.engine.search.grid import Grid
 from hotshape.errors import InputError
-from hotshape.problem import Problem
-from hotshape.result import Winner
-from hotshape.search.grid import Grid
+from hotshape.records.problem import Problem
+from hotshape.records.result import Winner
 from hotshape.store.result_files import read_results, write_results
-from hotshape.verifying.checks import Checklist
-from hotshape.verifying.run import recheck, verify
-from tests.amd import support as amd
-from tests.cuda.machines import standin_machine
-from tests.kernels.support import write_tuner
-from tests.ranges.support import Gpu, layer, tune
+from tests.backends.amd import support as amd
+from tests.backends.cuda.machines import standin_machine
+from tests.backends.source.support import write_tuner
+from tests.engine.ranges.support import Gpu, layer, tune
 from tests.report.made_up import GPU, row, save, table
 from tests.support.cli import hotshape
 

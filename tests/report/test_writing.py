@@ -6,14 +6,14 @@ import re
 import pytest
 from msgspec.structs import replace
 
+from hotshape.commands.report import write_report
 from hotshape.errors import InputError
+from hotshape.records.result import Status
+from hotshape.records.trial import Outcome, Trial
 from hotshape.report.page import pictures, series, writing
-from hotshape.reporting import write_report
-from hotshape.result import Status
 from hotshape.store.result_files import write_results
 from hotshape.store.trace import Trace, read_trace
-from hotshape.trial import Outcome, Trial
-from tests.ranges.support import Gpu, layer, tune
+from tests.engine.ranges.support import Gpu, layer, tune
 from tests.report.made_up import GPU, candidate, row, save, table
 from tests.support.cli import hotshape
 

@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from hotshape.backends.cuda.algorithm import Algorithm
-from hotshape.backends.cuda.plans import library_step
-from hotshape.carry_over import earlier_tables, publish_run
+from hotshape.backends.cuda.gemm.algorithm import Algorithm
+from hotshape.backends.cuda.gemm.plans import library_step
+from hotshape.deploy.carry_over import earlier_tables, publish_run
 from hotshape.store.database import Store
-from tests.ranges.support import Gpu, tune
+from tests.engine.ranges.support import Gpu, tune
 
 
 def gpu(*arguments, model="simulated", families=None, wrong=(), **versions):

@@ -3,12 +3,12 @@
 import pytest
 from msgspec.structs import replace
 
-from hotshape.merging import merge
+from hotshape.commands.merge import merge
+from hotshape.records.trial import Outcome, Trial
 from hotshape.store.database import Store
 from hotshape.store.result_files import read_results
-from hotshape.trial import Outcome, Trial
-from tests.amd import support as amd
-from tests.ranges.support import FAST, Gpu, layer, spans
+from tests.backends.amd import support as amd
+from tests.engine.ranges.support import FAST, Gpu, layer, spans
 from tests.store.support import contents, deployed, gpu, tuned
 
 RANGE = layer(range(17, 33))

@@ -9,15 +9,15 @@ import pytest
 from msgspec.structs import replace
 
 from hotshape.backends.registry import plugin_of
-from hotshape.merging import merge
-from hotshape.publishing import retire
-from hotshape.result import TokenRange
-from hotshape.space import DEFAULT
+from hotshape.commands.merge import merge
+from hotshape.deploy.publishing import retire
+from hotshape.records.result import TokenRange
+from hotshape.records.space import DEFAULT
 from hotshape.store.database import Store
 from hotshape.store.result_files import read_results, write_results
-from tests.amd import support as amd
+from tests.backends.amd import support as amd
+from tests.engine.ranges.support import FAST, layer, spans
 from tests.promises.support import released, winners
-from tests.ranges.support import FAST, layer, spans
 from tests.store.support import contents, deployed, gpu, tuned
 from tests.support.cli import environment
 

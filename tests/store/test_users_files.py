@@ -8,9 +8,9 @@ import pytest
 
 import hotshape as package
 from hotshape.errors import InputError
-from tests.amd import support as amd
+from tests.backends.amd import support as amd
+from tests.engine.ranges.support import layer
 from tests.promises.support import released
-from tests.ranges.support import layer
 from tests.store.support import contents, gpu, tuned
 from tests.support.cli import hotshape
 

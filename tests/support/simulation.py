@@ -5,16 +5,16 @@ import random
 
 import numpy as np
 
-from hotshape import engine
 from hotshape.backends.replay.pool import VirtualPool
-from hotshape.device import Device, Roofline
-from hotshape.job import Survey
-from hotshape.measure.bench import Bench, BenchBackend
-from hotshape.settings import Settings
-from hotshape.space import DEFAULT, Family, Parameter, Space
+from hotshape.engine import session as engine
+from hotshape.engine.measure.bench import Bench, BenchBackend
+from hotshape.records.device import Device, Roofline
+from hotshape.records.job import Survey
+from hotshape.records.settings import Settings
+from hotshape.records.space import DEFAULT, Family, Parameter, Space
+from hotshape.records.task import Task
+from hotshape.records.trial import Verification
 from hotshape.store.database import Store
-from hotshape.task import Task
-from hotshape.trial import Verification
 
 
 def task(name, us=100.0, calls=1, **subject):

@@ -2,7 +2,7 @@ import pytest
 import yaml
 
 from hotshape.errors import InputError
-from hotshape.problem import Origin, Problem
+from hotshape.records.problem import Origin, Problem
 from tests.workload.writers import bench_line, counts, profile_fields, profile_line, tuning_record
 
 PLAIN = Problem.of(64, 32, 128, "bf16")

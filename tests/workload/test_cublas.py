@@ -3,7 +3,7 @@ import re
 import pytest
 
 from hotshape import read_workload
-from hotshape.problem import Origin, Problem
+from hotshape.records.problem import Origin, Problem
 from hotshape.workload.model import NoCallsError
 from tests.workload.writers import classic_record, counts, cublaslt_line
 

@@ -11,7 +11,7 @@ import yaml
 
 from hotshape import read_workload
 from hotshape.errors import InputError
-from hotshape.problem import Problem
+from hotshape.records.problem import Problem
 from hotshape.store.result_files import json_text
 from hotshape.workload import inspection, source
 from hotshape.workload.own_format import write_workload

@@ -8,7 +8,7 @@ import pytest
 
 from hotshape import read_workload
 from hotshape.errors import InputError
-from hotshape.problem import Library, Problem
+from hotshape.records.problem import Library, Problem
 from hotshape.workload import limits
 from hotshape.workload.model import NoCallsError
 from hotshape.workload.own_format import write_workload

@@ -4,10 +4,10 @@ import json
 import pytest
 
 from hotshape import read_workload
-from hotshape.problem import Problem
-from hotshape.result import Result, Status, TaskResult
+from hotshape.records.problem import Problem
+from hotshape.records.result import Result, Status, TaskResult
+from hotshape.records.task import Gemm
 from hotshape.store.result_files import write_results
-from hotshape.task import Gemm
 from hotshape.workload.inspection import Misalignment, misalignments
 from tests.support.cli import hotshape
 from tests.workload.writers import bench_line, counts, kernel, operator, trace

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from hotshape.errors import InputError
-from hotshape.problem import Problem
+from hotshape.records.problem import Problem
 from hotshape.workload import inspection, source
 from hotshape.workload.model import KernelTime
 from tests.workload.writers import counts, kernel, operator, trace

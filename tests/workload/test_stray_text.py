@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from hotshape.errors import InputError
-from hotshape.problem import Problem
+from hotshape.records.problem import Problem
 from hotshape.workload.own_format import write_workload
 from tests.support.cli import hotshape
 from tests.workload.test_every_format import documents

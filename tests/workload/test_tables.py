@@ -2,7 +2,7 @@ import pytest
 
 from hotshape import read_workload
 from hotshape.errors import InputError
-from hotshape.problem import Problem
+from hotshape.records.problem import Problem
 from tests.workload.writers import counts
 
 LAYER = Problem.of(4096, 77, 1024, "bf16", trans_a="T")

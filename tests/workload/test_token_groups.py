@@ -3,7 +3,7 @@ import random
 import pytest
 
 from hotshape.errors import InputError
-from hotshape.problem import Problem
+from hotshape.records.problem import Problem
 from hotshape.workload.token_groups import group_key, token_axis, token_groups, with_tokens
 from tests.workload.writers import random_problem
 

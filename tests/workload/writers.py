@@ -2,7 +2,7 @@
 
 import json
 
-from hotshape.problem import Problem
+from hotshape.records.problem import Problem
 
 AMD = {"f16": "f16_r", "bf16": "bf16_r", "f32": "f32_r", "f64": "f64_r", "tf32": "xf32_r"}
 CUDA = {"f16": "R_16F", "bf16": "R_16BF", "f32": "R_32F", "f64": "R_64F"}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hotshape.errors import InputError
-from hotshape.files import is_stream
+from hotshape.support.files import is_stream
 
 
 @dataclasses.dataclass(frozen=True)

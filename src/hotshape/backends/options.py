@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from hotshape.errors import InputError
-from hotshape.problem import Library
+from hotshape.records.problem import Library
 
 
 class AmdOptions(msgspec.Struct, frozen=True, kw_only=True):

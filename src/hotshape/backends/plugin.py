@@ -1,4 +1,4 @@
-"""What the rest of hotshape may ask of a back end, outside its workers (for those, see measure/backend.py).
+"""What the rest of hotshape may ask of a back end, outside its workers (for those, see `Backend`).
 
 Each back end has a module `plugin` whose `PLUGIN` overrides what applies to it. These modules are imported
 by most commands, so they import the heavy parts only where used.
@@ -14,15 +14,15 @@ import msgspec
 
 from hotshape.backends.options import BackendOptions, Presence, choose_devices
 from hotshape.backends.usage import Proof
-from hotshape.device import Device
 from hotshape.errors import InputError, UnavailableError
-from hotshape.job import WorkerSpec
-from hotshape.problem import Library, Problem
-from hotshape.result import Result, TaskResult
-from hotshape.settings import Settings
+from hotshape.records.device import Device
+from hotshape.records.job import WorkerSpec
+from hotshape.records.problem import Library, Problem
+from hotshape.records.result import Result, TaskResult
+from hotshape.records.settings import Settings
 
 if TYPE_CHECKING:
-    from hotshape.engine import Progress, Session
+    from hotshape.engine.session import Progress, Session
     from hotshape.store.database import Store
     from hotshape.workload.model import Workload
 
@@ -94,15 +94,16 @@ class Plugin:
     export_formats: tuple[str, ...] = ()
     file_headers: ClassVar[Mapping[str, bytes]] = {}  # how each file that it may derive begins, by name
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, package: str = "") -> None:
         self.name = name
+        self._package = f"hotshape.backends.{package or name}"
 
     # Tuning
 
     @property
     def discovery(self) -> Discovery:
         try:
-            return cast(Discovery, importlib.import_module(f"hotshape.backends.{self.name}.discovery"))
+            return cast(Discovery, importlib.import_module(f"{self._package}.discovery"))
         except ModuleNotFoundError as error:
             raise InputError(f"There is no back end {self.name!r} with devices to open.") from error
 
@@ -189,4 +190,4 @@ class Plugin:
 
     def exporter(self, format_name: str) -> Any:
         """Its side of one of `export_formats`: its module of that name."""
-        return importlib.import_module(f"hotshape.backends.{self.name}.{format_name}")
+        return importlib.import_module(f"{self._package}.{format_name}")

@@ -9,12 +9,13 @@ import msgspec
 from hotshape.backends.options import BackendOptions, backend_named
 from hotshape.backends.plugin import Plugin
 from hotshape.errors import InputError, UnavailableError
-from hotshape.job import WorkerSpec
-from hotshape.result import Result
+from hotshape.records.job import WorkerSpec
+from hotshape.records.result import Result
 
 # Those that `tune --backend` takes, in the order that `auto` prefers.
 BACKENDS = ("cuda", "hipblaslt", "cpu")
 ALL_BACKENDS = (*BACKENDS, "source", "replay")
+_PACKAGES = {"hipblaslt": "amd"}  # where that is not the back end's name
 
 
 @functools.cache
@@ -22,7 +23,9 @@ def plugin(backend: str) -> Plugin:
     """A name that is not known, as in a later release's result, gets a plugin that deploys nothing."""
     if backend not in ALL_BACKENDS:
         return Plugin(backend)
-    found: Plugin = importlib.import_module(f"hotshape.backends.{backend}.plugin").PLUGIN
+    found: Plugin = importlib.import_module(
+        f"hotshape.backends.{_PACKAGES.get(backend, backend)}.plugin"
+    ).PLUGIN
     return found
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from hotshape.problem import Origin, Problem
+from hotshape.records.problem import Origin, Problem
 
 
 class Usage(msgspec.Struct, frozen=True):

@@ -59,7 +59,7 @@ class AmdFlags:
 
     def options(self) -> "AmdOptions":
         from hotshape.backends.options import AmdOptions
-        from hotshape.settings import parse_duration
+        from hotshape.records.settings import parse_duration
 
         return AmdOptions(
             hipblaslt=str(self.hipblaslt) if self.hipblaslt else None,

@@ -8,7 +8,7 @@ from typer import Option
 from hotshape.errors import InputError
 
 if TYPE_CHECKING:
-    from hotshape.workers.cluster_link import Cluster
+    from hotshape.engine.workers.cluster_link import Cluster
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +22,7 @@ class ClusterFlags:
     tls_key: Annotated[str | None, Option(metavar="PATH", help="Dask: our private key.")] = None
 
     def cluster(self) -> "Cluster | None":
-        from hotshape.workers.cluster_link import Cluster
+        from hotshape.engine.workers.cluster_link import Cluster
 
         if self.scheduler is not None:
             return Cluster(self.scheduler, self.tls_ca_file, self.tls_cert, self.tls_key)

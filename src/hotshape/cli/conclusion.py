@@ -5,8 +5,8 @@ from collections import Counter
 import typer
 
 from hotshape.errors import HotshapeError, UnavailableError
+from hotshape.records.result import Result, Status
 from hotshape.report.closing import print_result
-from hotshape.result import Result, Status
 from hotshape.store.result_files import json_text
 
 

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from hotshape.files import cache_dir
+from hotshape.support.files import cache_dir
 
 
 @contextlib.contextmanager

@@ -9,9 +9,9 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn
 
+from hotshape.engine.workers.signals import handled
 from hotshape.errors import HotshapeError, InputError
-from hotshape.files import StrPath
-from hotshape.workers.signals import handled
+from hotshape.support.files import StrPath
 
 _FROM_TERMINAL = (signal.SIGINT, signal.SIGQUIT)
 _STOPPING = (*_FROM_TERMINAL, signal.SIGTERM, signal.SIGHUP)

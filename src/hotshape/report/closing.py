@@ -5,10 +5,10 @@ from collections import Counter
 from rich import box
 from rich.table import Table
 
-from hotshape.measure.backend import EAGER, HEATED, SUSTAINED
+from hotshape.engine.measure.backend import EAGER, HEATED, SUSTAINED
+from hotshape.records.result import Result, Status, TaskResult
 from hotshape.report.terminal import console, microseconds
-from hotshape.result import Result, Status, TaskResult
-from hotshape.text import plain
+from hotshape.support.text import plain
 
 _ROWS = 40
 _REASONS = 8

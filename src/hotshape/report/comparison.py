@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 import msgspec
 
 from hotshape.errors import InputError
-from hotshape.result import Result, Status, TaskResult
+from hotshape.records.result import Result, Status, TaskResult
 
 # A share of the workload's time. Lighter problems have too few samples, and count only in the total.
 LEAST_SHARE = 0.001

@@ -11,11 +11,11 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
+from hotshape.engine.schedule.campaign import Campaign
+from hotshape.engine.schedule.checks import Checks
+from hotshape.engine.schedule.task_state import TaskState
 from hotshape.report.terminal import console, microseconds, warn
-from hotshape.schedule.campaign import Campaign
-from hotshape.schedule.checks import Checks
-from hotshape.schedule.task_state import TaskState
-from hotshape.text import plain
+from hotshape.support.text import plain
 
 _ROWS = 12
 _FRAME_S = 0.25

@@ -4,9 +4,9 @@ from rich import box
 from rich.table import Table
 
 from hotshape.backends.usage import Proof
+from hotshape.records.trial import Comparison
 from hotshape.report.terminal import console
-from hotshape.text import plain
-from hotshape.trial import Comparison
+from hotshape.support.text import plain
 
 _ROWS = 30
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import msgspec
 
-from hotshape.device import Device
+from hotshape.records.device import Device
 from hotshape.report.terminal import microseconds, print_table
 
 _ROWS = 40

@@ -7,7 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from hotshape.text import plain
+from hotshape.support.text import plain
 
 _PIPE_WIDTH = 200
 

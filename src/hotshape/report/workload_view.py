@@ -7,9 +7,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from hotshape.problem import FULL_ALIGNMENT
+from hotshape.records.problem import FULL_ALIGNMENT
 from hotshape.report.terminal import console, microseconds
-from hotshape.text import plain
+from hotshape.support.text import plain
 from hotshape.workload import inspection
 from hotshape.workload.coverage import Coverage, Portion
 from hotshape.workload.inspection import RankedEntry

@@ -12,13 +12,14 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from hotshape.device import Device
 from hotshape.errors import HotshapeError, InputError
-from hotshape.folders import held
+from hotshape.records.device import Device
+from hotshape.records.task import Task
+from hotshape.records.trial import Outcome, Outline, Record, Trial, Verdict
 from hotshape.store.result_files import STORE_NAME, check_replaceable, not_ours
 from hotshape.store.retirements import Retirement, read_retirements
-from hotshape.task import Task, digest
-from hotshape.trial import Outcome, Outline, Record, Trial, Verdict
+from hotshape.support.digests import digest
+from hotshape.support.folders import held
 
 T = TypeVar("T")
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import msgspec
 
 from hotshape.errors import InputError
-from hotshape.space import Candidate, Value
+from hotshape.records.space import Candidate, Value
+from hotshape.records.task import Task
+from hotshape.records.trial import Trial, Verdict
 from hotshape.store import database
 from hotshape.store.result_files import JSON_NAME, read_results
-from hotshape.task import Task
-from hotshape.trial import Trial, Verdict
 
 _MOST_TRIALS = 200_000  # from one folder, which bounds the time and the memory that advice takes
 

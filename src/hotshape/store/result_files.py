@@ -11,10 +11,10 @@ from typing import Any
 import msgspec
 
 from hotshape.errors import InputError
-from hotshape.files import write_whole
-from hotshape.result import SCHEMA, Result, TaskResult
+from hotshape.records.result import SCHEMA, Result, TaskResult
 from hotshape.store.retirements import read_retirements, without_retired
-from hotshape.text import STEERING, csv_text
+from hotshape.support.files import write_whole
+from hotshape.support.text import STEERING, csv_text
 
 JSON_NAME = "results.json"
 CSV_NAME = "results.csv"

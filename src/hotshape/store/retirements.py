@@ -12,13 +12,14 @@ import msgspec
 from msgspec.structs import replace
 
 from hotshape.errors import HotshapeError
-from hotshape.files import cache_dir, write_whole
-from hotshape.folders import make_folder
-from hotshape.measure.totals import totalled
-from hotshape.result import Result
-from hotshape.space import Candidate
-from hotshape.task import Task, digest
-from hotshape.trial import Outcome
+from hotshape.records.result import Result
+from hotshape.records.space import Candidate
+from hotshape.records.task import Task
+from hotshape.records.totals import totalled
+from hotshape.records.trial import Outcome
+from hotshape.support.digests import digest
+from hotshape.support.files import cache_dir, write_whole
+from hotshape.support.folders import make_folder
 
 
 class Retirement(msgspec.Struct, frozen=True):

@@ -10,10 +10,10 @@ from pathlib import Path
 import msgspec
 
 from hotshape.errors import InputError
-from hotshape.space import Candidate
+from hotshape.records.space import Candidate
+from hotshape.records.trial import Outcome, Outline, Trial, TrialOutline
 from hotshape.store import database
 from hotshape.store.history import read_only
-from hotshape.trial import Outcome, Outline, Trial, TrialOutline
 
 _EXAMPLES = 3  # of each way to fail, for each task
 _ROWS_A_LOOK = 4096  # at the clock

@@ -6,10 +6,10 @@ from pathlib import Path
 import msgspec
 
 from hotshape.errors import HotshapeError
-from hotshape.files import cache_dir, write_whole
-from hotshape.problem import Library
-from hotshape.result import Result
-from hotshape.task import digest
+from hotshape.records.problem import Library
+from hotshape.records.result import Result
+from hotshape.support.digests import digest
+from hotshape.support.files import cache_dir, write_whole
 
 _PROGRAMS = ("library", "bench", "tuner")  # among a device's details
 

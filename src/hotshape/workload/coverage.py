@@ -7,8 +7,8 @@ from collections import defaultdict
 
 import msgspec
 
-from hotshape.problem import Problem
-from hotshape.result import Result, Status, TokenRange
+from hotshape.records.problem import Problem
+from hotshape.records.result import Result, Status, TokenRange
 from hotshape.workload.inspection import RankedEntry, ranked
 from hotshape.workload.model import Workload
 from hotshape.workload.own_format import problem_from

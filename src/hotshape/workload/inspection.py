@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from hotshape.device import Roofline
-from hotshape.dtypes import DTYPES, size_bytes
-from hotshape.problem import FULL_ALIGNMENT, Problem
-from hotshape.task import Task
+from hotshape.records.device import Roofline
+from hotshape.records.dtypes import DTYPES, size_bytes
+from hotshape.records.problem import FULL_ALIGNMENT, Problem
+from hotshape.records.task import Task
 from hotshape.workload.model import Entry, GpuTime, Workload
 from hotshape.workload.token_groups import token_groups
 

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from hotshape.errors import InputError
-from hotshape.problem import Library, Origin, Problem
+from hotshape.records.problem import Library, Origin, Problem
 
 SCHEMA = 1
 _CASTS = ("f16", "bf16", "f32", "tf32", "f64")

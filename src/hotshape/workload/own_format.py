@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import msgspec
 
 from hotshape.errors import InputError
-from hotshape.files import write_whole
-from hotshape.problem import Library, Origin, Problem
-from hotshape.result import TaskResult
+from hotshape.records.problem import Library, Origin, Problem
+from hotshape.records.result import TaskResult
+from hotshape.support.files import write_whole
 from hotshape.workload import limits
 from hotshape.workload.json_stream import BrokenJsonError, JsonStream
 from hotshape.workload.model import SCHEMA, Workload

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hotshape.errors import InputError
-from hotshape.files import StrPath
 from hotshape.store.result_files import CSV_NAME, JSON_NAME
+from hotshape.support.files import StrPath
 from hotshape.workload import merging, values
 from hotshape.workload.detection import read_source
 from hotshape.workload.model import NoCallsError, Workload

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from hotshape.errors import InputError
-from hotshape.problem import Library, Origin, Problem
+from hotshape.records.problem import Library, Origin, Problem
 from hotshape.workload import limits
 from hotshape.workload.model import Entry, Skipped
 from hotshape.workload.values import AmbiguousError

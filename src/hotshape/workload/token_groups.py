@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from hotshape.problem import Problem
+from hotshape.records.problem import Problem
 
 _FOLLOWS = -1  # in a key, marks a field that follows from the token count
 

@@ -8,8 +8,8 @@ import math
 import re
 from decimal import Decimal
 
-from hotshape.dtypes import DTYPES
-from hotshape.problem import FULL_ALIGNMENT
+from hotshape.records.dtypes import DTYPES
+from hotshape.records.problem import FULL_ALIGNMENT
 
 
 class AmbiguousError(ValueError):

@@ -11,7 +11,7 @@ import re
 
 from msgspec.structs import replace
 
-from hotshape.problem import Origin, Problem
+from hotshape.records.problem import Origin, Problem
 
 # In lower case, and split at whatever is not a letter. Taking a word out changes the keys of problems.
 _WORDS = """

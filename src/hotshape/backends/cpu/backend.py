@@ -15,18 +15,18 @@ import threadpoolctl
 from hotshape.backends.cpu import discovery, space
 from hotshape.backends.cpu.kernel import CpuKernel, build_native, plain_product, template_digest
 from hotshape.backends.cpu.numpy_table import NumpyTable
-from hotshape.device import Device, Roofline
-from hotshape.dtypes import size_bytes
-from hotshape.job import Batch, Survey
-from hotshape.measure.bench import Bench, BenchBackend
-from hotshape.measure.host_check import Array, HostCall, HostCheck, matrix_view, numpy_type, transposed
-from hotshape.measure.probes import verify_gemm
-from hotshape.measure.watch import Watch
-from hotshape.native.compiler import CompileError, compiler_version
-from hotshape.problem import Matrix, Problem
-from hotshape.space import DEFAULT, Candidate
-from hotshape.task import Gemm, Task
-from hotshape.trial import CandidateError, Drift, Outcome, Trial, Verification
+from hotshape.engine.measure.bench import Bench, BenchBackend
+from hotshape.engine.measure.host_check import Array, HostCall, HostCheck, matrix_view, numpy_type, transposed
+from hotshape.engine.measure.probes import verify_gemm
+from hotshape.engine.measure.watch import Watch
+from hotshape.records.device import Device, Roofline
+from hotshape.records.dtypes import size_bytes
+from hotshape.records.job import Batch, Survey
+from hotshape.records.problem import Matrix, Problem
+from hotshape.records.space import DEFAULT, Candidate
+from hotshape.records.task import Gemm, Task
+from hotshape.records.trial import CandidateError, Drift, Outcome, Trial, Verification
+from hotshape.support.compiler import CompileError, compiler_version
 
 _SLOTS = 4
 _ROTATION_BYTES = 64 * 2**20  # beyond this, operands get no second copy

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 from hotshape.backends.options import BackendOptions, Presence
-from hotshape.job import WorkerSpec
-from hotshape.native.compiler import INSTALL_HINT, compiler_version, find_compiler
+from hotshape.records.job import WorkerSpec
+from hotshape.support.compiler import INSTALL_HINT, compiler_version, find_compiler
 
 _THREAD_SETTINGS = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")
 ONE_THREAD = dict.fromkeys(_THREAD_SETTINGS, "1")

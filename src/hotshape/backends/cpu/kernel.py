@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from hotshape.backends.cpu.discovery import processor_features, processor_model
-from hotshape.native.compiler import CompileError, build_library, source_digest
-from hotshape.problem import Problem
+from hotshape.records.problem import Problem
+from hotshape.support.compiler import CompileError, build_library, source_digest
 
 _TEMPLATE = Path(__file__).with_name("gemm.c")
 _FLAGS = ("-O2", "-march=native", "-ffp-contract=fast")

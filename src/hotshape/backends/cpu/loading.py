@@ -11,11 +11,11 @@ from hotshape.backends.cpu.kernel import CpuKernel, plain_product, template_dige
 from hotshape.backends.cpu.numpy_table import NumpyTable
 from hotshape.backends.cpu.space import vector_unit
 from hotshape.errors import HotshapeError, InputError
-from hotshape.files import StrPath
-from hotshape.native.compiler import compiler_version
-from hotshape.problem import Problem
-from hotshape.result import Result
+from hotshape.records.problem import Problem
+from hotshape.records.result import Result
 from hotshape.store.result_files import read_results
+from hotshape.support.compiler import compiler_version
+from hotshape.support.files import StrPath
 from hotshape.workload.own_format import problem_from
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotshape.backends.cpu.kernel import CpuKernel
-from hotshape.problem import Matrix, Problem
+from hotshape.records.problem import Matrix, Problem
 
 Array = NDArray[Any]
 Axes = list[tuple[int, int]]  # the length of each, and its step in elements

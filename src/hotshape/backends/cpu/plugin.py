@@ -8,7 +8,7 @@ import msgspec
 from hotshape.backends.cpu import discovery
 from hotshape.backends.options import BackendOptions, Presence
 from hotshape.backends.plugin import Plugin
-from hotshape.job import WorkerSpec
+from hotshape.records.job import WorkerSpec
 
 
 class CpuPlugin(Plugin):

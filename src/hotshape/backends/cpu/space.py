@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from hotshape.backends.cpu.discovery import processor_features
-from hotshape.dtypes import size_bytes
-from hotshape.problem import Problem
-from hotshape.space import Family, Parameter, Space, Value
+from hotshape.records.dtypes import size_bytes
+from hotshape.records.problem import Problem
+from hotshape.records.space import Family, Parameter, Space, Value
 
 
 def vector_unit() -> tuple[int, int]:

@@ -1,1 +1,1 @@
-"""cuBLASLt's whole configuration space on NVIDIA GPUs, timed through the C runtime."""
+"""NVIDIA GPUs: capture, the GEMM search, and deployment through the preloaded runtime."""

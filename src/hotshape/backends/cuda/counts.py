@@ -1,13 +1,13 @@
-"""Read the counters that the preloaded runtime keeps for each host and user (native/preload/counts.c)."""
+"""Read the counters that the preloaded runtime keeps for each host and user (runtime/preload/counts.c)."""
 
 import struct
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from hotshape.backends.cuda.encoding import GEMM_WORDS, problem_from_words
+from hotshape.backends.cuda.gemm.encoding import GEMM_WORDS, problem_from_words
 from hotshape.backends.usage import Proof, Usage
-from hotshape.problem import Origin
+from hotshape.records.problem import Origin
 
 _FORMAT = 2
 _HEADER = struct.Struct("8sqqQQ")

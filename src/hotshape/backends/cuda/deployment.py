@@ -11,18 +11,19 @@ from pathlib import Path
 import msgspec
 
 from hotshape.backends.cuda.counts import read_counts
-from hotshape.backends.cuda.encoding import gemm_words, on_device
+from hotshape.backends.cuda.gemm.encoding import gemm_words, on_device
 from hotshape.backends.cuda.plan_table import plan_table
+from hotshape.backends.cuda.runtime.build import preload_library
 from hotshape.backends.plugin import RunOptions, Variables
 from hotshape.backends.usage import Proof
 from hotshape.errors import HotshapeError, InputError
-from hotshape.files import cache_dir, write_whole
-from hotshape.folders import held, make_folder
-from hotshape.native.runtime import preload_library
-from hotshape.problem import Problem
-from hotshape.result import Result, TaskResult, gemm_of
+from hotshape.records.problem import Problem
+from hotshape.records.result import Result, TaskResult, gemm_of
+from hotshape.records.task import Gemm
 from hotshape.store.result_files import read_results
-from hotshape.task import Gemm, digest
+from hotshape.support.digests import digest
+from hotshape.support.files import cache_dir, write_whole
+from hotshape.support.folders import held, make_folder
 from hotshape.workload.token_groups import with_tokens
 
 TABLE_NAME = "plans.bin"
@@ -41,7 +42,7 @@ def table_bytes(tables: Sequence[Result]) -> bytes:
 
 
 def rows_run_for(table: Result, call: Problem) -> list[TaskResult]:
-    """As the runtime chooses (native/preload/table.c): the call's own row, or else a token range's."""
+    """As the runtime chooses (runtime/preload/table.c): the call's own row, or else a token range's."""
     sm_count = int(table.devices[0].versions["sm_count"])
 
     def identity(problem: Problem) -> list[int]:

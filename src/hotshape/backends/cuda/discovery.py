@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
-from hotshape.backends.cuda import libraries
-from hotshape.backends.cuda.driver import NO_DEVICE, Driver, DriverError
+from hotshape.backends.cuda.device import libraries
+from hotshape.backends.cuda.device.driver import NO_DEVICE, Driver, DriverError
 from hotshape.backends.options import BackendOptions, Presence
-from hotshape.job import WorkerSpec
-from hotshape.native import compiler
+from hotshape.records.job import WorkerSpec
+from hotshape.support import compiler
 
 _DEVICE_FILES = Path("/dev")
 # The tuner's own calls must neither land in a captured log nor pay for logging. Nor may the defaults
@@ -50,7 +50,7 @@ def worker_spec(device: str, options: BackendOptions) -> WorkerSpec:
     software = presence(options).software
     recorded = options.recorded_library
     return WorkerSpec(
-        "hotshape.backends.cuda.backend:CudaBackend",
+        "hotshape.backends.cuda.gemm.backend:CudaBackend",
         device,
         options={
             "cublaslt": software["cuBLAS"],

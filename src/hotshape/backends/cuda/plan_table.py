@@ -1,19 +1,25 @@
-"""A result's CUDA winners as the table that the preloaded runtime reads (native/preload/table.c)."""
+"""A result's CUDA winners as the table that the preloaded runtime reads (runtime/preload/table.c)."""
 
 import struct
 from collections.abc import Iterator
 
 import msgspec
 
-from hotshape.backends.cuda.encoding import GEMM_WORDS, gemm_words, on_device
-from hotshape.backends.cuda.migration import migrated
-from hotshape.backends.cuda.plans import Plan, loses_precision, plan_bytes, rounds_partial_sums, with_binaries
-from hotshape.device import Device
-from hotshape.measure.backend import EAGER
-from hotshape.measure.probes import random_probe
-from hotshape.problem import Origin, Problem
-from hotshape.result import Result, TaskResult
-from hotshape.task import Gemm
+from hotshape.backends.cuda.gemm.encoding import GEMM_WORDS, gemm_words, on_device
+from hotshape.backends.cuda.gemm.migration import migrated
+from hotshape.backends.cuda.gemm.plans import (
+    Plan,
+    loses_precision,
+    plan_bytes,
+    rounds_partial_sums,
+    with_binaries,
+)
+from hotshape.engine.measure.backend import EAGER
+from hotshape.engine.measure.probes import random_probe
+from hotshape.records.device import Device
+from hotshape.records.problem import Origin, Problem
+from hotshape.records.result import Result, TaskResult
+from hotshape.records.task import Gemm
 from hotshape.workload.token_groups import with_tokens
 
 _FORMAT = 2

@@ -11,10 +11,10 @@ import msgspec
 
 from hotshape.backends.options import BackendOptions
 from hotshape.backends.plugin import Captured, Choices, Deployment, Plugin, RunOptions, Variables
-from hotshape.device import Device
 from hotshape.errors import InputError
-from hotshape.problem import Library, Problem
-from hotshape.result import Result, TaskResult
+from hotshape.records.device import Device
+from hotshape.records.problem import Library, Problem
+from hotshape.records.result import Result, TaskResult
 from hotshape.store.trust import known_program
 
 _PRINT_VERSION = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).cublasLtGetVersion())"
@@ -26,12 +26,12 @@ class CudaPlugin(Plugin):
     file_headers: ClassVar[Mapping[str, bytes]] = {"plans.bin": b"hotshape"}
 
     def may_serve_a_range(self, plan: dict[str, Any], problem: Problem, device: Device) -> bool:
-        from hotshape.backends.cuda.plans import may_serve_a_range
+        from hotshape.backends.cuda.gemm.plans import may_serve_a_range
 
         return may_serve_a_range(plan, problem, device)
 
     def without_binaries(self, plan: dict[str, Any]) -> dict[str, Any]:
-        from hotshape.backends.cuda.plans import without_binaries
+        from hotshape.backends.cuda.gemm.plans import without_binaries
 
         return without_binaries(plan)
 
@@ -40,7 +40,7 @@ class CudaPlugin(Plugin):
         return msgspec.structs.replace(super().options_of(device, choices), cublas=cublas)
 
     def stored_plans(self, table: Result) -> dict[str, dict[str, Any]]:
-        from hotshape.backends.cuda.plans import with_binaries
+        from hotshape.backends.cuda.gemm.plans import with_binaries
 
         plans = {row.key: row.winner.plan for row in table.problems if row.winner}
         try:

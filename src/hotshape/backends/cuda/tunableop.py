@@ -2,13 +2,13 @@
 
 import functools
 
-from hotshape.backends.cuda.algorithm import FAMILY, Algorithm
+from hotshape.backends.cuda.gemm.algorithm import FAMILY, Algorithm
 from hotshape.backends.tunableop import results_file
-from hotshape.device import Device
-from hotshape.dtypes import is_fp8, size_bytes
-from hotshape.problem import Problem
-from hotshape.result import Result, TaskResult, gemm_of
-from hotshape.space import Candidate
+from hotshape.records.device import Device
+from hotshape.records.dtypes import is_fp8, size_bytes
+from hotshape.records.problem import Problem
+from hotshape.records.result import Result, TaskResult, gemm_of
+from hotshape.records.space import Candidate
 
 _NAME = (
     "Gemm_Cublaslt_id_{id}_tile_{tile}_stages_{stages}_splitk_{split_k}_red_{reduction}_swizzle_{swizzle}"

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from hotshape.backends.replay.recording import Recording
-from hotshape.device import Device, Roofline
-from hotshape.job import Survey
-from hotshape.measure.bench import Bench, BenchBackend
-from hotshape.measure.watch import Watch
-from hotshape.space import DEFAULT, Candidate, Config, Family
-from hotshape.task import Task
-from hotshape.trial import CandidateError, Outcome, Verification
+from hotshape.engine.measure.bench import Bench, BenchBackend
+from hotshape.engine.measure.watch import Watch
+from hotshape.records.device import Device, Roofline
+from hotshape.records.job import Survey
+from hotshape.records.space import DEFAULT, Candidate, Config, Family
+from hotshape.records.task import Task
+from hotshape.records.trial import CandidateError, Outcome, Verification
 
 FAMILY = "recorded"
 

@@ -7,9 +7,9 @@ import math
 from collections.abc import Iterable
 from typing import Protocol
 
-from hotshape.job import Event, Job, Ready, Started
-from hotshape.measure.backend import Backend
-from hotshape.workers.execute import execute
+from hotshape.engine.measure.backend import Backend
+from hotshape.engine.workers.execute import execute
+from hotshape.records.job import Event, Job, Ready, Started
 
 
 class VirtualBackend(Backend, Protocol):

@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hotshape.errors import InputError
-from hotshape.space import Config, Parameter, Space, Value
-from hotshape.trial import Outcome
+from hotshape.records.space import Config, Parameter, Space, Value
+from hotshape.records.trial import Outcome
 
 _LARGEST_BYTES = 2**31
 _MOST_VALUES = 2**16

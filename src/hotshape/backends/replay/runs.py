@@ -11,10 +11,10 @@ from typing import Any
 import msgspec
 
 from hotshape.backends.replay.recording import Recording, read_recording
+from hotshape.engine.search.standings import pooled, standings
+from hotshape.engine.search.strategy import DEFAULT_STRATEGY, Strategy, check_strategy, make_strategy
 from hotshape.errors import InputError
-from hotshape.search.standings import pooled, standings
-from hotshape.search.strategy import DEFAULT_STRATEGY, Strategy, check_strategy, make_strategy
-from hotshape.space import Config, Value
+from hotshape.records.space import Config, Value
 
 SCHEMA = 1
 

@@ -1,1 +1,1 @@
-"""The back end for kernels that are compiled from source: C, CUDA, host templates and Triton."""
+"""Users' kernels: definitions, the built-in primitives, measuring, headers and cache files."""

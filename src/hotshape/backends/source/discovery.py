@@ -6,15 +6,15 @@ from typing import Any
 
 import msgspec
 
+from hotshape.backends.amd.hardware import installed_architectures
 from hotshape.backends.cpu.discovery import cores
 from hotshape.backends.cuda import discovery as cuda
-from hotshape.backends.hipblaslt.hardware import installed_architectures
 from hotshape.backends.options import BackendOptions, backend_named, choose_devices
+from hotshape.backends.source.bundle import TunerBundle
+from hotshape.backends.source.code import Code
+from hotshape.backends.source.definition import Kernel
 from hotshape.errors import UnavailableError
-from hotshape.job import WorkerSpec
-from hotshape.kernels.bundle import TunerBundle
-from hotshape.kernels.code import Code
-from hotshape.kernels.definition import Kernel
+from hotshape.records.job import WorkerSpec
 
 PLATFORMS = {"c": "cpu", "cuda": "cuda", "nvcc": "cuda", "triton": "cuda", "hipcc": "hip"}
 
@@ -66,7 +66,10 @@ def _options(code: Code, variant: int, iterations: int | None) -> dict[str, Any]
 
 def _specs(file: Path, devices: Sequence[str], options: dict[str, Any]) -> list[WorkerSpec]:
     options = {"file": str(file), "cores": max(1, len(cores()) // len(devices)), **options}
-    return [WorkerSpec("hotshape.backends.source.backend:SourceBackend", each, options) for each in devices]
+    return [
+        WorkerSpec("hotshape.backends.source.measuring.backend:SourceBackend", each, options)
+        for each in devices
+    ]
 
 
 def _chosen(language: str, devices: str | None) -> list[str]:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from hotshape.backends.plugin import Choices, Plugin
 from hotshape.errors import InputError
-from hotshape.job import WorkerSpec
-from hotshape.result import Result
+from hotshape.records.job import WorkerSpec
+from hotshape.records.result import Result
 from hotshape.store.trust import known_program
 
 
@@ -15,7 +15,7 @@ class SourcePlugin(Plugin):
 
     def reopen(self, table: Result, choices: Choices) -> list[WorkerSpec]:
         from hotshape.backends.source import discovery
-        from hotshape.kernels.tuners import load
+        from hotshape.backends.source.tuners import load
 
         file, iterations = _tuner(table, choices), table.devices[0].versions.get("iterations", "None")
         calls = None if iterations == "None" else max(1, int(iterations))
@@ -27,7 +27,7 @@ class SourcePlugin(Plugin):
 
 
 def _tuner(table: Result, choices: Choices) -> Path:
-    from hotshape.kernels.tuners import find_tuners
+    from hotshape.backends.source.tuners import find_tuners
 
     name, recorded = str(table.problems[0].problem.get("algorithm")), table.devices[0].details.get("tuner")
     if file := find_tuners(choices.tuners, built_in=False).get(name):

@@ -8,12 +8,12 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import NamedTuple
 
-from hotshape.backends.source.executor import Launch
-from hotshape.backends.source.operands import Operands
+from hotshape.backends.source.definition import Case, Params
+from hotshape.backends.source.measuring.executor import Launch
+from hotshape.backends.source.measuring.operands import Operands
+from hotshape.engine.measure.compile_pool import CompilePool
 from hotshape.errors import HotshapeError
-from hotshape.kernels.definition import Case, Params
-from hotshape.measure.compile_pool import CompilePool
-from hotshape.trial import CandidateError, Outcome
+from hotshape.records.trial import CandidateError, Outcome
 
 COMPILE_TIMEOUT_S = 240.0
 NICENESS = 10  # of compilers, so that the process that measures is never kept waiting

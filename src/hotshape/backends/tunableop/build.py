@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Protocol
 
-from hotshape.device import Device
-from hotshape.problem import Problem
-from hotshape.result import Result, TaskResult
-from hotshape.space import Candidate
+from hotshape.records.device import Device
+from hotshape.records.problem import Problem
+from hotshape.records.result import Result, TaskResult
+from hotshape.records.space import Candidate
 
 
 class TorchBuild(Protocol):

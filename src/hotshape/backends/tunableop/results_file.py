@@ -10,14 +10,14 @@ from pathlib import Path
 from hotshape.backends.exporting import Export, ExportOptions, foreign_file, present_lines
 from hotshape.backends.tunableop import rows, validators
 from hotshape.backends.tunableop.build import TorchBuild
-from hotshape.device import Device
 from hotshape.errors import InputError
-from hotshape.result import Result
-from hotshape.space import Candidate
+from hotshape.records.device import Device
+from hotshape.records.result import Result
+from hotshape.records.space import Candidate
+from hotshape.records.trial import Outcome, Trial
 from hotshape.store import database
 from hotshape.store.history import read_only
 from hotshape.store.retirements import read_retirements
-from hotshape.trial import Outcome, Trial
 
 _NAMED = 20  # of the winners that were left out
 _RISK = (

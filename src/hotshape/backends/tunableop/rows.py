@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from hotshape.backends.exporting import ExportOptions
 from hotshape.backends.tunableop.build import TorchBuild
-from hotshape.dtypes import is_fp8
-from hotshape.problem import Problem
-from hotshape.result import Result, TaskResult, gemm_of
+from hotshape.records.dtypes import is_fp8
+from hotshape.records.problem import Problem
+from hotshape.records.result import Result, TaskResult, gemm_of
 
 _SHARED = "its row would also serve another call, which has no such winner"
 _TYPES = {

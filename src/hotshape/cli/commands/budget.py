@@ -30,9 +30,9 @@ def allocate(
     Example:
       hotshape budget allocate --total-budget 8000 --active-ops gemm_universal,grouped_gemm --output-dir build
     """
-    from hotshape.budget import allocation, weights
-    from hotshape.folders import make_folder
-    from hotshape.text import plain
+    from hotshape.instances import allocation, weights
+    from hotshape.support.folders import make_folder
+    from hotshape.support.text import plain
 
     try:
         if not (ops := allocation.op_names(active_ops)):
@@ -74,10 +74,10 @@ def sample(
     import datetime
     import json
 
-    from hotshape.budget import manifest, sampling
-    from hotshape.files import write_whole
-    from hotshape.folders import make_folder
+    from hotshape.instances import manifest, sampling
     from hotshape.report.terminal import warn
+    from hotshape.support.files import write_whole
+    from hotshape.support.folders import make_folder
 
     build = manifest.Build(op, dtype, layout, arch, tier)
     if seed != "daily" and not (seed.isdecimal() and len(seed) < 40):

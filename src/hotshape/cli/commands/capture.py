@@ -16,7 +16,7 @@ def capture(
     Example:
       hotshape capture -o calls.json -- python serve.py
     """
-    from hotshape.deploy import capturing
+    from hotshape.commands import capture as capturing
     from hotshape.deploy.program import exit_as
     from hotshape.report.terminal import warn
 

@@ -44,10 +44,10 @@ def export(
       hotshape export tuned --format tunableop -o tunableop_results.csv
     """
     from hotshape.backends.exporting import ExportOptions
-    from hotshape.deploy.export import export
+    from hotshape.commands.export import export
+    from hotshape.records.settings import parse_size
     from hotshape.report.terminal import warn
-    from hotshape.settings import parse_size
-    from hotshape.text import plain
+    from hotshape.support.text import plain
 
     workspace_bytes = None if workspace is None else parse_size(workspace)
     options = ExportOptions(

@@ -21,8 +21,8 @@ def merge(
     Example:
       hotshape merge node1/tuned node2/tuned --out tuned
     """
-    from hotshape import merging
     from hotshape.cli.conclusion import show
+    from hotshape.commands import merge as merging
     from hotshape.report.page.writing import write_after_run
     from hotshape.report.terminal import warn
     from hotshape.store.result_files import REPORT_NAME, check_report

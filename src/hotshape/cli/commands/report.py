@@ -32,8 +32,8 @@ def report(
         raise InputError("--fail-on-regression needs a result to compare with; name it with --against.")
     import msgspec
 
-    from hotshape import reporting
     from hotshape.cli.conclusion import show
+    from hotshape.commands import report as reporting
     from hotshape.errors import HotshapeError
     from hotshape.report.comparison_view import print_comparison
     from hotshape.report.terminal import warn

@@ -33,7 +33,7 @@ def run(
     Example:
       hotshape run tuned -- python serve.py
     """
-    from hotshape.deploy import running
+    from hotshape.commands import run as running
     from hotshape.deploy.program import exit_as
     from hotshape.report.proof import print_comparison, print_proof
     from hotshape.report.terminal import warn

@@ -40,9 +40,9 @@ def configs(
     Example:
       hotshape tensile configs profile.yaml --architecture gfx942 --workdir work
     """
+    from hotshape.backends.amd.tensile.configs import TUNINGS, write_configs
     from hotshape.report.terminal import warn
-    from hotshape.tensile.configs import TUNINGS, write_configs
-    from hotshape.text import plain
+    from hotshape.support.text import plain
 
     hipblaslt, log = _library_and(paths, hipblaslt, "log")
     written = write_configs(
@@ -99,9 +99,9 @@ def run(
     Example:
       hotshape tensile run work --hipblaslt ~/hipblaslt --devices 0,1,2,3
     """
+    from hotshape.backends.amd.tensile.run import TensileOptions, run_folder
+    from hotshape.records.settings import parse_duration
     from hotshape.report.terminal import warn
-    from hotshape.settings import parse_duration
-    from hotshape.tensile.run import TensileOptions, run_folder
 
     hipblaslt, folder = _library_and([*(paths or ()), *filter(None, [workdir])], hipblaslt, "folder")
     options = TensileOptions(
@@ -144,9 +144,9 @@ def merge(
     Example:
       hotshape tensile merge work --hipblaslt ~/hipblaslt
     """
+    from hotshape.backends.amd.tensile.merge import MergeOptions, merge_folder
     from hotshape.report.terminal import warn
-    from hotshape.tensile.merge import MergeOptions, merge_folder
-    from hotshape.text import plain
+    from hotshape.support.text import plain
 
     hipblaslt, folder = _library_and([*(paths or ()), *filter(None, [workdir])], hipblaslt, "folder")
     judgements, merged = merge_folder(folder, MergeOptions(hipblaslt, out, logic, device, min_gain), warn)

@@ -53,8 +53,8 @@ def tune(
       hotshape tune calls.log --budget 2m --out tuned
     """
     started = time.monotonic()
-    from hotshape import tuning
     from hotshape.cli.conclusion import conclude
+    from hotshape.commands import tune as tuning
     from hotshape.store.result_files import check_inputs
 
     check_inputs(out, filter(None, [*(workload.files or ()), workload.input_file]))

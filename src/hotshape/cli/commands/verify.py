@@ -36,9 +36,9 @@ def verify(
     """
     import msgspec
 
+    from hotshape.commands import verify as run
     from hotshape.report.recheck import print_rechecked
     from hotshape.store.result_files import json_text
-    from hotshape.verifying import run
 
     results = run.verify(
         folder,

@@ -16,10 +16,10 @@ from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from hotshape.device import Roofline
+from hotshape.records.device import Roofline
 from hotshape.report.page.series import Bar, ParameterEffect, Point
 from hotshape.report.terminal import duration
-from hotshape.text import plain
+from hotshape.support.text import plain
 
 # Stand-ins for the style sheet's variables, which Matplotlib would not take for colours.
 _VARIABLES = {f"#00000{at}": name for at, name in enumerate(("ink", "soft", "rule", "before", "after"), 1)}

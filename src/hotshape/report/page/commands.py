@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hotshape.backends.registry import plugin_of
-from hotshape.result import Result
+from hotshape.records.result import Result
 
 
 class Command(NamedTuple):

@@ -13,15 +13,15 @@ from markupsafe import Markup
 import hotshape
 from hotshape.backends.registry import plugin_of
 from hotshape.errors import InputError
-from hotshape.measure.totals import total_speedup
+from hotshape.records.result import Result
+from hotshape.records.totals import total_speedup
 from hotshape.report import closing, comparison_view
 from hotshape.report.page import commands, facts, pictures, rows
 from hotshape.report.page.redaction import Redactor
 from hotshape.report.page.writing import Part
 from hotshape.report.terminal import duration
-from hotshape.result import Result
 from hotshape.store.trace import Trace, read_trace
-from hotshape.text import plain
+from hotshape.support.text import plain
 
 _HERE = Path(__file__).parent
 _NO_TIME = "The budget left no time to read the store; `hotshape report` on this folder does."

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from hotshape.records.result import Result, Status, TaskResult
 from hotshape.report.page.rows import spelt
-from hotshape.result import Result, Status, TaskResult
 from hotshape.store.trace import Trace
 
 _UNTUNED = (Status.FAILED, Status.UNSUPPORTED, Status.OUT_OF_BUDGET, Status.BELOW_THRESHOLD)

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from hotshape.records.result import Result, Status
 from hotshape.report.page import charts, series
-from hotshape.result import Result, Status
 from hotshape.store.trace import Trace
 
 _MOST_EFFECTS = 12

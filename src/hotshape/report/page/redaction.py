@@ -6,7 +6,7 @@ import socket
 from collections.abc import Iterable
 from pathlib import Path
 
-from hotshape.result import Result
+from hotshape.records.result import Result
 
 _NAME = r"""[^\s/'"`<>()\[\]{},;=*|]"""  # a character of a file's name
 _FOLDER = rf"(?:{_NAME}*|[\w-]+(?: [\w.-]+){{1,2}})/"  # the second form has spaces

@@ -5,12 +5,12 @@ from typing import Any
 
 import msgspec
 
-from hotshape.measure.backend import EAGER
+from hotshape.engine.measure.backend import EAGER
+from hotshape.records.result import Result, TaskResult, Winner
+from hotshape.records.trial import Trial
 from hotshape.report.page.commands import problem_flag
 from hotshape.report.terminal import microseconds
-from hotshape.result import Result, TaskResult, Winner
-from hotshape.text import plain
-from hotshape.trial import Trial
+from hotshape.support.text import plain
 
 _LONGEST_REASON = 600
 _IN_THE_LABEL = ("m", "n", "k", "trans_a", "trans_b", "a_type", "algorithm", "smaller")

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from hotshape.result import Result, TaskResult, gemm_of
-from hotshape.space import Value
+from hotshape.records.result import Result, TaskResult, gemm_of
+from hotshape.records.space import Value
 from hotshape.store.trace import Trace
 from hotshape.workload.token_groups import group_key
 

@@ -13,14 +13,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
+from hotshape.engine.workers.signals import uninterrupted
 from hotshape.errors import UnavailableError
-from hotshape.files import write_whole
+from hotshape.records.result import Result
+from hotshape.records.settings import leeway_s
 from hotshape.report.comparison import TableComparison
 from hotshape.report.terminal import warn
-from hotshape.result import Result
-from hotshape.settings import leeway_s
 from hotshape.store.result_files import REPORT_NAME
-from hotshape.workers.signals import uninterrupted
+from hotshape.support.files import write_whole
 
 # A run may last 1.1 times its budget. Reading the store stops at this multiple, which leaves time to draw.
 _READING_LIMIT = 1.07

@@ -4,7 +4,7 @@ import functools
 import re
 from typing import Any
 
-from hotshape.problem import Origin, Problem
+from hotshape.records.problem import Origin, Problem
 from hotshape.workload import values
 from hotshape.workload.readers.cublaslt import COMPUTE_TYPES
 from hotshape.workload.readers.log import CUT_OFF, LogReader

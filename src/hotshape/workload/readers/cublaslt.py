@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from hotshape.dtypes import is_fp8
-from hotshape.problem import Origin, Problem
+from hotshape.records.dtypes import is_fp8
+from hotshape.records.problem import Origin, Problem
 from hotshape.workload import values
 from hotshape.workload.readers.log import CUT_OFF, RepeatedLines
 from hotshape.workload.source import Block

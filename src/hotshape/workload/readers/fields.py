@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from hotshape.problem import Origin, Problem
+from hotshape.records.problem import Origin, Problem
 from hotshape.workload import limits, values
 from hotshape.workload.tally import Call
 

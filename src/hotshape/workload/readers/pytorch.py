@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from hotshape.problem import Origin, Problem
+from hotshape.records.problem import Origin, Problem
 from hotshape.workload import values
 from hotshape.workload.tally import Call
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hotshape.errors import InputError
-from hotshape.problem import SIZE_LIMIT
+from hotshape.records.problem import SIZE_LIMIT
 from hotshape.workload import values
 from hotshape.workload.readers.fields import call_from, field_name
 from hotshape.workload.readers.log import CUT_OFF

@@ -25,9 +25,9 @@ def export(
     Example:
       hotshape kernel export output -o include/tuned
     """
-    from hotshape.kernel_tuning.export import export_kernels
+    from hotshape.commands.kernel_export import export_kernels
     from hotshape.report.terminal import warn
-    from hotshape.text import plain
+    from hotshape.support.text import plain
 
     for path in export_kernels(inputs, output, format=format, existing=existing, gpu=gpu, warn=warn):
         print(plain(str(path)))

@@ -15,7 +15,7 @@ def list_tuners(tuners: Tuners = None) -> None:
     Example:
       hotshape kernel list examples/kernels
     """
-    from hotshape.kernels.tuners import find_tuners, listing
+    from hotshape.backends.source.tuners import find_tuners, listing
 
     print(listing(find_tuners(tuners or ())))
 

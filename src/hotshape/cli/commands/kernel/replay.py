@@ -33,7 +33,7 @@ def replay(
       hotshape kernel replay A100.json.gz --max-fevals 50 --seeds 10 --warm-start A4000.json.gz
     """
     from hotshape.backends.replay.runs import replay_file
-    from hotshape.settings import parse_duration
+    from hotshape.records.settings import parse_duration
     from hotshape.store.result_files import json_text
 
     result = replay_file(
@@ -50,7 +50,7 @@ def replay(
 
 def _table(result: "Replay") -> str:
     from hotshape.report.terminal import microseconds
-    from hotshape.text import plain
+    from hotshape.support.text import plain
 
     lines = ["seed  evaluations       best µs  of optimum  configuration"]
     for run in result.runs:

@@ -10,7 +10,7 @@ from hotshape.cli.commands.kernel.listing import Tuners, list_tuners
 from hotshape.cli.inputs import EXAMPLES
 
 if TYPE_CHECKING:
-    from hotshape.kernel_tuning.tuning import TunerRun
+    from hotshape.commands.kernel_tune import TunerRun
 
 
 @flags.grouped
@@ -61,7 +61,7 @@ def tune(
     if only_list:
         list_tuners(tuners)
         return
-    from hotshape.kernel_tuning.tuning import tune_kernels
+    from hotshape.commands.kernel_tune import tune_kernels
 
     runs = tune_kernels(
         tuners,
@@ -92,7 +92,7 @@ def _show(runs: "list[TunerRun]", as_json: bool) -> None:
     from hotshape.report.closing import print_result
     from hotshape.report.terminal import warn
     from hotshape.store.result_files import json_text
-    from hotshape.text import plain
+    from hotshape.support.text import plain
 
     tuners = {}
     for run in runs:
@@ -118,7 +118,7 @@ def _show(runs: "list[TunerRun]", as_json: bool) -> None:
 
 def _status(runs: "list[TunerRun]") -> int:
     from hotshape.errors import UnavailableError
-    from hotshape.result import Status
+    from hotshape.records.result import Status
 
     results = [table for run in runs if run.result for table in run.result.tables]
     if any(result.interrupted for result in results):

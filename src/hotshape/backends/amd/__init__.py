@@ -1,0 +1,1 @@
+"""AMD GPUs: hipBLASLt's solutions, its override file, and TensileLite."""

@@ -1,0 +1,1 @@
+"""Measuring through hipblaslt-bench, and settling the rows of the override file."""

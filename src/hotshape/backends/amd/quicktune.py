@@ -1,0 +1,138 @@
+"""A result as the files that QuickTune and its analysis script write."""
+
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from hotshape.backends.amd import hardware
+from hotshape.backends.amd.hipblaslt import override, spelling
+from hotshape.backends.amd.hipblaslt.program import NAME
+from hotshape.backends.amd.hipblaslt.requests import BenchSettings, Request
+from hotshape.backends.exporting import Export, ExportOptions, foreign_file, present_lines
+from hotshape.backends.options import AmdOptions
+from hotshape.errors import InputError
+from hotshape.records.result import Result, Status, TaskResult, gemm_of
+from hotshape.store.result_files import JSON_NAME
+from hotshape.support.text import csv_text
+from hotshape.workload.readers.bench_lines import bare_command
+
+_COMMAND = re.compile(f"(?<!#)(?<!# ){NAME}[ \t].*")
+_RESULT_NAME = "tuning_result.csv"
+_OUTCOME = (
+    "count,baseline_latency(us),baseline_solution_idx,tuned_latency(us),tuned_solution_idx,baseline/tuned"
+)
+_RESULT_HEADER = f"m,n,k,lda,ldb,ldc,ldd,a_type,b_type,c_type,d_type,{_OUTCOME},status"
+_ANALYSIS_HEADER = (
+    f"m,n,k,{_OUTCOME},total_baseline_time(us),total_tuned_time(us),baseline_time_percent,tuned_time_percent"
+)
+
+
+def export(folder: Path, table: Result, path: Path, options: ExportOptions) -> Export:
+    contents = files(table, options.input_file)
+    # An empty file takes the place of an earlier export's, whose winners may have been dropped since.
+    if (overrides := override.override_text(table)) or (path / override.FILE_NAME).exists():
+        contents[override.FILE_NAME] = overrides or ""
+    for name, content in contents.items():
+        if not _is_replaceable(path / name, content):
+            raise foreign_file(path / name, "is not an output of QuickTune or of this export")
+    summary = [f"Wrote {', '.join(contents)} in {path}.", f"Gemm Speedup: {table.speedup:.4f}x"]
+    return Export({path / name: content for name, content in contents.items()}, summary, [])
+
+
+def _is_replaceable(path: Path, content: str) -> bool:
+    present, new = present_lines(path), content.splitlines()
+    if not present or present == new:
+        return True
+    if path.name == override.FILE_NAME:
+        # Users' own override files look the same, and a result folder's follows that folder's store.
+        in_an_export = path.with_name(_RESULT_NAME).exists() and not path.with_name(JSON_NAME).exists()
+        return in_an_export and override.revision_of(present[0]) is not None
+    if path.suffix == ".csv":
+        return present[0] == new[0]
+    return all(NAME in line for line in present)
+
+
+def files(result: Result, log: Path | None) -> dict[str, str]:
+    """Contents by name. Without the `log` that was tuned, its lines are rebuilt from the problems."""
+    device = result.devices[0]
+    options = AmdOptions(cold_iters=int(device.versions["cold_iters"]), iters=int(device.versions["iters"]))
+    roofline = hardware.roofline(device.versions["architecture"])
+    settings = BenchSettings(roofline, options, int(device.versions["workspace_bytes"]))
+    timed = [(problem, gemm_of(problem)) for problem in result.problems if problem.default_us]
+    if log:
+        unique = {f"unique_{log.name}": _distinct_lines(log)}
+    else:
+        known = [g for g in map(gemm_of, result.problems) if not spelling.obstacle(g.problem, ["swizzle_a"])]
+        calls = (
+            ["--api_method", g.origin.api if g.origin.api == "cpp" else "c", *spelling.arguments(g.problem)]
+            for g in known
+        )
+        unique = {"unique_workload.log": _commands(calls)}
+    return unique | {
+        "baseline_reproduce_commands.log": _commands(settings.arguments(Request(gemm)) for _, gemm in timed),
+        "tuning_reproduce_commands.log": _commands(
+            settings.arguments(Request(gemm, int(p.winner.params["index"]) if p.winner else None))
+            for p, gemm in timed
+        ),
+        _RESULT_NAME: _table(_RESULT_HEADER, map(_result_row, result.problems)),
+        "analysis.csv": _table(_ANALYSIS_HEADER, _analysis_rows([problem for problem, _ in timed])),
+    }
+
+
+def _distinct_lines(log: Path) -> str:
+    try:
+        with log.open(encoding="utf-8", errors="replace") as lines:
+            distinct = dict.fromkeys(found[0] for line in lines if (found := _COMMAND.search(line)))
+    except OSError as error:
+        raise InputError(f"Cannot read {log}: {error.strerror}; check the path.") from error
+    commands = dict.fromkeys(filter(None, map(bare_command, distinct)))
+    if not commands:
+        raise InputError(f"{log} has no {NAME} lines; leave out --input_file to have them rebuilt.")
+    return "".join(f"{line}\n" for line in commands)
+
+
+def _commands(argument_lists: Iterable[list[str]]) -> str:
+    return "".join(f"{shlex.join([NAME, *arguments])}\n" for arguments in argument_lists)
+
+
+def _table(header: str, rows: Iterable[Sequence[object]]) -> str:
+    return csv_text([header.split(","), *rows], "\r\n")
+
+
+def _times_us(problem: TaskResult) -> tuple[float, float]:
+    assert problem.default_us
+    return problem.default_us, problem.tuned_us or problem.default_us
+
+
+def _outcome(problem: TaskResult) -> list[object]:
+    if not problem.default_us:
+        why = "NO_SOLUTION" if problem.status is Status.UNSUPPORTED else "NOT_TIMED"
+        return [problem.calls, -1, why, -1, why, "N/A"]
+    before, after = _times_us(problem)
+    default = (problem.default or "").removeprefix("solution ")
+    tuned = problem.winner.params["index"] if problem.winner else default
+    return [problem.calls, f"{before:.6g}", default, f"{after:.6g}", tuned, f"{100 * before / after:.2f}%"]
+
+
+def _result_row(result: TaskResult) -> list[object]:
+    p = gemm_of(result).problem
+    types = (spelling.TYPES.get(t, t) for t in (p.a_type, p.b_type, p.c_type, p.d_type))
+    searched = result.status in (Status.IMPROVED, Status.DEFAULT_KEPT, Status.BELOW_THRESHOLD)
+    status = "SUCCESS" if searched else "TUNING_FAILED" if result.default_us else "BOTH_FAILED"
+    return [p.m, p.n, p.k, p.lda, p.ldb, p.ldc, p.ldd, *types, *_outcome(result), status]
+
+
+def _analysis_rows(timed: Sequence[TaskResult]) -> list[list[object]]:
+    """A row for each problem. QuickTune has one for each (m, n, k), and so loses all types but the last."""
+    totals = [(p, p.calls * _times_us(p)[0], p.calls * _times_us(p)[1]) for p in timed]
+    all_before, all_after = sum(row[1] for row in totals), sum(row[2] for row in totals)
+
+    def shares(before: float, after: float) -> list[str]:
+        return [f"{before:.2f}", f"{after:.2f}", f"{before / all_before:.2%}", f"{after / all_after:.2%}"]
+
+    rows: list[list[object]] = [
+        [*(problem.problem[size] for size in "mnk"), *_outcome(problem), *shares(before, after)]
+        for problem, before, after in sorted(totals, key=lambda row: -row[1])
+    ]
+    return [*rows, [*"-" * 9, *shares(all_before, all_after)]] if rows else []

@@ -1,0 +1,150 @@
+"""`tensile configs`: from a workload to the ranked tables and the configs for its heavy sizes."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from hotshape.backends.amd import hardware
+from hotshape.backends.amd.hipblaslt import spelling
+from hotshape.backends.amd.hipblaslt.runner import open_runner
+from hotshape.backends.amd.tensile import documents, ranking
+from hotshape.backends.amd.tensile.memo import Memo
+from hotshape.backends.amd.tensile.outputs import check_replaceable
+from hotshape.backends.amd.tensile.problem_type import ProblemType
+from hotshape.backends.amd.tensile.ranking import RankedProblem
+from hotshape.backends.amd.tensile.tiles import ARCHITECTURES, Architecture
+from hotshape.errors import InputError
+from hotshape.records.problem import Problem
+from hotshape.support.digests import digest
+from hotshape.support.files import write_whole
+from hotshape.support.folders import held, make_folder
+from hotshape.support.text import csv_text
+from hotshape.workload.reading import read_workload
+
+TUNINGS = "tunings"
+_WRITTEN = ".written.json"
+_TYPE_COLUMNS = ("a_type", "b_type", "c_type", "d_type", "compute_type")
+_UNIQUE_COLUMNS = ("transA", "transB", "batch_count", "m", "n", "k", *_TYPE_COLUMNS)
+_TOTAL_COLUMNS = ("call_count", "total (us)", "% of total", "source")
+
+
+class Written(NamedTuple):
+    ranked_csv: Path
+    problems: int
+    kept: int
+    kept_percent: float  # of the time
+    configs: int
+    broken: int  # problems on which the bench crashed or hung
+
+
+def write_configs(
+    log: Path,
+    folder: Path,
+    *,
+    architecture: str,
+    threshold_percent: float,
+    device: int | None,
+    hipblaslt: str | None,
+    notice: Callable[[str], None],
+) -> Written:
+    """With no `device`, times are estimated."""
+    if architecture not in ARCHITECTURES:
+        raise InputError(f"There are no configs for {architecture!r}; choose {' or '.join(ARCHITECTURES)}.")
+    if not 0 <= threshold_percent <= 100:
+        raise InputError(f"--thr is {threshold_percent:g}, but it is a percentage from 0 to 100.")
+    workload = read_workload(log)
+    for note in workload.notes:
+        notice(note)
+    runner = (
+        None if device is None else open_runner(hipblaslt, device, " To rank without a GPU, pass --estimate.")
+    )
+    if runner and (found := hardware.architecture(runner.installation.target)) != architecture:
+        notice(f"The times come from a {found}, but the configs are for {architecture}; see --architecture.")
+    ranked_csv, unique_csv = folder / f"{log.stem}.csv", folder / "unique_gemms.csv"
+    if ranked_csv.resolve() == log.resolve() or ranked_csv == unique_csv:
+        ranked_csv = folder / f"{log.stem}_ranked.csv"
+    if log.resolve() in (ranked_csv.resolve(), unique_csv.resolve()):
+        raise InputError(f"{log} would be overwritten by the output; choose another --workdir.")
+    with held(folder):
+        check_replaceable(ranked_csv, ",".join(_TOTAL_COLUMNS).encode())
+        # AMD's own script writes the same columns, so they make the file ours only where we have worked.
+        written_here = (folder / TUNINGS / _WRITTEN).exists()
+        check_replaceable(unique_csv, ",".join(_UNIQUE_COLUMNS).encode() if written_here else None)
+        rows, broken = ranking.measure(workload.entries, runner, folder, notice) if runner else ({}, 0)
+        ranked = ranking.rank(workload.entries, rows, hardware.roofline(architecture))
+        total_us = sum(item.total_us for item in ranked)
+        # Calls that differ only in beta, epilogue or leading dimensions are one size to TensileLite.
+        sizes: dict[tuple[str, ...], list[RankedProblem]] = {}
+        for item in ranked:
+            cells = spelling.cells(item.problem)
+            sizes.setdefault(tuple(cells[name] for name in _UNIQUE_COLUMNS), []).append(item)
+        shares = {key: 100 * sum(item.total_us for item in items) / total_us for key, items in sizes.items()}
+        kept = sorted(
+            (key for key in sizes if shares[key] >= threshold_percent), key=lambda key: -shares[key]
+        )
+        configs = _configs([sizes[key] for key in kept], ARCHITECTURES[architecture], notice)
+        _write_unless_edited(folder / TUNINGS, configs, notice)
+        write_whole(ranked_csv, _ranked_table(ranked, total_us))
+        write_whole(unique_csv, csv_text([_UNIQUE_COLUMNS, *kept]))
+    runnable = sum(not name.startswith("config_") for name in configs)
+    return Written(ranked_csv, len(sizes), len(kept), sum(shares[key] for key in kept), runnable, broken)
+
+
+def _configs(
+    sizes: Sequence[list[RankedProblem]], architecture: Architecture, notice: Callable[[str], None]
+) -> dict[str, str]:
+    """Contents by name. A config is named for its size, so that another threshold does not rename it."""
+    groups: dict[ProblemType, list[Problem]] = {}
+    files = {}
+    for items in sizes:
+        usable, causes = [], []
+        for item in items:
+            try:
+                usable.append((ProblemType.of(item.problem), item))
+            except ValueError as error:
+                causes.append(error)
+        if not usable:
+            notice(f"{items[0].problem.label} gets no config: {causes[0]}.")
+            continue
+        kind, problem = usable[0][0], usable[0][1].problem
+        name = f"{kind.name}_{'x'.join(map(str, documents.exact_size(problem)))}.yaml"
+        if name not in files:
+            groups.setdefault(kind, []).append(problem)
+            files[name] = documents.tensile_config(
+                problem, sum(item.calls for _, item in usable), architecture
+            )
+    lists = {
+        f"config_{k.name}.yaml": documents.generator_config(k, p, architecture) for k, p in groups.items()
+    }
+    return lists | files
+
+
+def _write_unless_edited(folder: Path, files: Mapping[str, str], notice: Callable[[str], None]) -> None:
+    make_folder(folder)
+    written = Memo(folder / _WRITTEN, str)
+    for name, text in files.items():
+        path = folder / name
+        found = digest(path.read_text(encoding="utf-8", errors="replace")) if path.is_file() else ""
+        if os.path.lexists(path) and found not in (written.values.get(name), digest(text)):
+            notice(f"{path} was edited or is not ours, so it is left alone; delete it to have it written.")
+            continue
+        write_whole(path, text)
+        written.values[name] = digest(text)
+    written.save()
+    if earlier := [name for name in written.values if name not in files and (folder / name).exists()]:
+        notice(f"{folder} also holds configs from an earlier run ({len(earlier)}), such as {earlier[0]}.")
+
+
+def _ranked_table(ranked: Sequence[RankedProblem], total_us: float) -> str:
+    widest_first = sorted(ranked, key=lambda item: not item.measured)
+    columns = list(dict.fromkeys(name for item in widest_first for name in item.cells))
+    rows = [
+        [
+            *(item.cells.get(name, "") for name in columns),
+            *(item.calls, f"{item.total_us:.10g}", f"{100 * item.total_us / total_us:.6g}"),
+            "measured" if item.measured else "estimated",
+        ]
+        for item in ranked
+    ]
+    return csv_text([[*columns, *_TOTAL_COLUMNS], *rows])

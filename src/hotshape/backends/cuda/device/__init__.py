@@ -1,0 +1,1 @@
+"""One GPU, whatever runs on it: the driver, NVRTC, and the one timer."""

@@ -1,0 +1,1 @@
+"""cuBLASLt's whole configuration space and our own kernel families, as plans."""

@@ -1,0 +1,113 @@
+/* The library in LD_PRELOAD. The intercept files turn a call into a request, and dispatch.c answers it with a plan
+ * or leaves it to the original function. In any doubt the original runs.
+ */
+#ifndef HS_PRELOAD_H
+#define HS_PRELOAD_H
+
+#include <stdatomic.h>
+
+#include "../plan.h"
+
+enum { GEMM_WORDS = sizeof(hs_gemm) / 8, FULL_ALIGNMENT = 16 };
+enum { API_LT, API_CLASSIC };
+
+static inline uint64_t hs_hash(const int64_t *words, size_t count) {
+    uint64_t hash = 0xcbf29ce484222325;
+    for (size_t i = 0; i < count; i++) hash = (hash ^ (uint64_t)words[i]) * 0x100000001b3;
+    return hash;
+}
+
+static inline size_t hs_slot(uint64_t hash, int bits) { return hash * 0x9e3779b97f4a7c15 >> (64 - bits); }
+
+/* sites.c: the function that a caller would have reached without us. */
+typedef struct {
+    _Atomic(void *) caller;
+    const char *name;
+    void *original;
+    int ours; /* its library is the one in `hs_api` and `hs_classic`, beyond doubt */
+} hs_site;
+
+typedef struct {
+    int (*get_stream)(void *, void **);
+    int (*get_pointer_mode)(void *, int *), (*get_math_mode)(void *, int *), (*get_sm_count_target)(void *, int *);
+} hs_classic_functions;
+
+extern hs_classic_functions hs_classic;
+hs_site hs_find_site(const char *name, void *caller);
+void *hs_sibling(void *function, const char *name); /* another function of the same library */
+void hs_warn(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* table.c: the winners, as plan_table.py writes them. */
+enum { EAGER_TOO = 1, ROUNDS_PARTIAL_SUMS = 2, ROUNDING_ALLOWED = 4 /* by the user, when tuning */ };
+typedef struct {
+    int64_t model;                                /* a position in the table's list of GPU models */
+    int64_t base[GEMM_WORDS], slope[GEMM_WORDS];  /* it serves base + slope × tokens */
+    int64_t tokens_are_k, low, high;
+    int64_t alignment[OPERANDS], flags;
+    double tolerance;
+    int64_t plan_word_count, plan_words[];
+} hs_record;
+
+typedef struct hs_entry {
+    const hs_record *record;
+    struct hs_entry *next;
+    _Atomic(hs_plan *) plan;
+    atomic_int met, checks, distrusted, unloadable;
+} hs_entry;
+
+void hs_table_open(void);
+int hs_table_knows_sizes(int64_t m, int64_t n, int64_t k);
+/* The table's number for this GPU's model, or -1. */
+int hs_table_model(int device);
+/* Prefers an entry with this alignment, and among those an exact one. */
+hs_entry *hs_table_find(int model, const hs_gemm *gemm, const int64_t alignment[OPERANDS]);
+
+/* counts.c: a file in shared memory, which outlives a killed process. counts.py reads it. */
+typedef enum { HIT, MISS, MISALIGNED, ONLY_IN_GRAPHS, FULL_PRECISION, NO_SCRATCH, REFUSED, DISTRUSTED, FAILED,
+               BATCH_INVARIANT, NO_SPLIT_K, PART_OF_THE_GPU, CHECKED, DISAGREED, EVENTS } hs_event;
+typedef struct {
+    hs_gemm gemm;
+    int64_t alignment[OPERANDS], api, workspace_bytes;
+} hs_identity;
+
+typedef struct {
+    _Atomic uint64_t key, ready, events[EVENTS], worst_error; /* the last holds the bits of a double */
+    hs_identity identity;
+} hs_counter;
+
+hs_counter *hs_counter_find(uint64_t key);
+hs_counter *hs_counter_add(uint64_t key, const hs_identity *identity);
+void hs_count(hs_counter *counter, hs_event event); /* without a counter, as a call that has no description */
+
+/* scratch.c: NULL if there is no safe memory to be had. */
+typedef struct {
+    unsigned long long context;
+    int device;
+    uint64_t capture; /* 0 outside a capture */
+} hs_place;
+char *hs_scratch(const hs_place *place, void *stream, size_t bytes);
+
+/* dispatch.c */
+typedef struct hs_request {
+    hs_identity identity;
+    hs_call call; /* with the caller's workspace as its scratch */
+    const lt_algo *algo; /* the caller's own, if it names one */
+    int full_precision, batch_invariant;
+    int (*original)(const void *arguments);
+    const void *arguments;
+} hs_request;
+
+void hs_measure_alignment(hs_request *request);
+int hs_dispatch(hs_request *request);
+
+/* guarantees.c */
+void hs_read_environment(void);
+hs_event hs_guarantee(const hs_request *request, const hs_place *place); /* what rules every plan out, or HIT */
+int hs_excluded_reductions(const hs_request *request);
+int hs_may_round(const hs_request *request, const hs_record *record);
+void hs_explain_once(hs_event guarantee);
+
+/* crosscheck.c: the status of the original call, which it runs too; or -1 if nothing has run. */
+int hs_crosscheck(const hs_request *request, const hs_call *call, hs_entry *entry, hs_counter *counter);
+
+#endif

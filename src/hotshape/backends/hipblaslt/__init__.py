@@ -1,1 +1,0 @@
-"""AMD GPUs, through the program hipblaslt-bench."""

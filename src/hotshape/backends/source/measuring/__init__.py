@@ -1,0 +1,1 @@
+"""Building, checking and timing a user's kernel, in a worker."""

@@ -1,0 +1,163 @@
+"""Keep a folder's earlier winners deployed until a run judges them again."""
+
+import contextlib
+from collections.abc import Hashable, Iterable, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from hotshape.backends.registry import plugin, plugin_of
+from hotshape.deploy.publishing import entry_of, problem_of, publish, retire_faulty
+from hotshape.errors import InputError
+from hotshape.records.device import Device
+from hotshape.records.result import Result, Status, TaskResult, gemm_of
+from hotshape.records.totals import totalled
+from hotshape.records.trial import Trial
+from hotshape.store.database import Store
+from hotshape.store.result_files import read_results
+from hotshape.workload.model import Entry, Workload
+
+_UNJUDGED = (Status.OUT_OF_BUDGET, Status.BELOW_THRESHOLD)
+_KEPT = "measured by an earlier run, and not yet judged again"
+_DROPPED = "its winner was deployed as one with another that no longer holds"
+
+
+def earlier_tables(folder: Path) -> list[Result]:
+    """None if results.json is absent or damaged."""
+    with contextlib.suppress(InputError):
+        return [table for table in read_results(folder).tables if table.devices]
+    return []
+
+
+def with_shared_entries(workload: Workload, earlier: Sequence[Result], backend: str) -> Workload:
+    """Adds the earlier problems that deployment cannot tell from one of its own, to be settled together."""
+    problems = {entry.problem for entry in workload.entries}
+    added = []
+    for table in earlier:
+        device, shared_entry = table.devices[0], plugin(backend).shared_entry
+        if device.backend == backend and (ours := {shared_entry(device, p) for p in problems} - {None}):
+            for row in table.problems:
+                if (old := problem_of(row)) and old not in problems and shared_entry(device, old) in ours:
+                    problems.add(old)
+                    added.append(Entry(old, int(row.calls), gemm_of(row).origin))
+    return replace(workload, entries=(*workload.entries, *added))
+
+
+def publish_run(
+    store: Store, result: Result, earlier: Sequence[Result], min_gain: float, *, other_problems: bool = True
+) -> tuple[Result, Result | None]:
+    """Publish a run together with what still holds of the folder's `earlier_tables`.
+
+    Returns the run's own problems as they are now deployed, and the whole folder, or None if that is
+    unchanged. `min_gain` is a fraction. Without `other_problems`, only the run's problems stay in the folder.
+    """
+    devices = [table.devices[0] for table in result.tables if table.devices]
+    keys = dict.fromkeys(row.key for row in result.problems)
+    if not other_problems:
+        earlier = [_only(table, keys) for table in earlier if any(row.key in keys for row in table.problems)]
+    allowed = [table for table in earlier if not any(_forbids(device, table) for device in devices)]
+    if earlier and len(allowed) == len(earlier) and not any(table.measured for table in result.tables):
+        return result, None  # a run that measured nothing must not replace one that did
+    notices = [
+        f"The folder's earlier winners for {table.devices[0].model} were tuned under looser limits "
+        "(--workspace, --allow-reduced-precision or --same-bits), so they are no longer deployed."
+        for table in earlier
+        if table not in allowed and any(row.winner for row in table.problems)
+    ]
+    tables, others = list(result.tables), []
+    platforms = [device.platform for device in devices]
+    for old in allowed:
+        if old.devices[0].platform in platforms:
+            place = platforms.index(old.devices[0].platform)
+            tables[place] = _joined(store, tables[place], old, min_gain)
+        else:
+            others.append(replace(old, interrupted=False, error=None))
+            notices.append(f"The folder also keeps its earlier results for {old.devices[0].model}.")
+    notices += [text for table in tables for text in _kept_notices(table, keys)]
+    tables[0] = replace(tables[0], notices=tuple(dict.fromkeys((*result.notices, *notices))))
+    whole = publish(store, Result.of([*tables, *others]))
+    return Result.of(_only(table, keys) for table in whole.tables[: len(tables)]), whole
+
+
+def with_whole_plans(rows: Iterable[TaskResult], source: Result) -> list[TaskResult]:
+    """For rows taken from `source`. Only one row of a token range holds its kernel, and may be left out."""
+    rows, plans = list(rows), {}
+    if any(row.token_range for row in rows):
+        with contextlib.suppress(ValueError):  # `run` says that the folder is damaged
+            plans = plugin_of(source).stored_plans(source)
+    ranges: dict[Hashable, list[int]] = {}
+    for place, row in enumerate(rows):
+        if row.token_range and row.key in plans:
+            ranges.setdefault(entry_of(source.devices[0], row), []).append(place)
+    for places in ranges.values():
+        winners = [(place, winner) for place in places if (winner := rows[place].winner)]
+        if not any(winner.plan == plans[rows[place].key] for place, winner in winners):
+            place, winner = winners[0]
+            rows[place] = replace(rows[place], winner=replace(winner, plan=plans[rows[place].key]))
+    return rows
+
+
+def _only(table: Result, keys: dict[str, None]) -> Result:
+    rows = [row for row in table.problems if row.key in keys]
+    if len(rows) == len(table.problems):
+        return table
+    return totalled(replace(table, problems=tuple(with_whole_plans(rows, table))))
+
+
+def _forbids(device: Device, table: Result) -> bool:
+    old = table.devices[0]
+    return (old.backend, old.model) == (device.backend, device.model) and not device.allows_winners_of(old)
+
+
+def _joined(store: Store, table: Result, old: Result, min_gain: float) -> Result:
+    """The table with the earlier winners that it has not judged, after which come the earlier problems."""
+    device, rows = table.devices[0], {row.key: row for row in table.problems}
+    winners = [row for row in old.problems if row.winner]
+    if all(row.key in rows and rows[row.key].winner for row in winners):
+        return table
+    lost = {entry_of(device, row) for row in winners if _has_lost(store, device, row, rows, min_gain)}
+    # Where problems share an entry, what this run decided for one of them holds for all.
+    decided = (row for row in table.problems if row.status not in _UNJUDGED and not row.token_range)
+    lost |= {entry for row in decided if (entry := entry_of(device, row)) != row.key}
+    kept = []
+    for row in old.problems:
+        holds = row.winner and entry_of(device, row) not in lost
+        if (new := rows.get(row.key)) is None:
+            kept.append(row if holds or not row.winner else row.withdrawn(_DROPPED))
+        elif holds and not new.winner:
+            kept.append(replace(row, calls=new.calls, reason=row.reason or _KEPT))
+    if not any(row.winner for row in kept):
+        return table
+    rows |= {row.key: row for row in with_whole_plans(kept, old)}
+    absent = {row.winner.device for row in kept if row.winner} - {each.id for each in table.devices}
+    devices = (*table.devices, *(replace(device, id=name) for name in sorted(absent)))
+    retire_faulty(store, replace(table, problems=tuple(kept)), [device, old.devices[0]])
+    return totalled(replace(table, devices=devices, merged=old.merged, problems=tuple(rows.values())))
+
+
+def _has_lost(
+    store: Store, device: Device, old: TaskResult, rows: dict[str, TaskResult], min_gain: float
+) -> bool:
+    assert old.winner
+    if (new := rows.get(old.key)) is None:
+        return False
+    if old.status is Status.IMPROVED and old.speedup and old.speedup < 1 + min_gain:
+        return True
+    if new.winner or new.status in _UNJUDGED:
+        return False
+    if new.status is Status.DEFAULT_KEPT and old.winner.family in device.families and not old.token_range:
+        # Its family's source may have changed, so that only the other families' trials speak in the row.
+        trials = (record for record in store.records(device.key, old.key) if isinstance(record, Trial))
+        return any(trial.candidate.family == old.winner.family for trial in trials)
+    return True
+
+
+def _kept_notices(table: Result, keys: dict[str, None]) -> Iterable[str]:
+    if count := sum(row.reason == _KEPT and row.key in keys for row in table.problems):
+        yield f"Winners that count with an earlier run's timings, until one judges them again: {count:,}."
+    if others := [row for row in table.problems if row.key not in keys]:
+        winners = sum(bool(row.winner) for row in others)
+        yield (
+            f"The folder also keeps earlier problems: {len(others):,}, of which {winners:,} with a winner. "
+            f"With them, at their earlier call counts, its total is {table.speedup:.3f}×."
+        )

@@ -1,0 +1,192 @@
+"""The one place where a folder's files are derived from its store, and where wrong winners leave them."""
+
+import os
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from hotshape.backends.plugin import Plugin
+from hotshape.backends.registry import plugin, tables_by_plugin
+from hotshape.engine.workers.signals import uninterrupted
+from hotshape.errors import HotshapeError, InputError
+from hotshape.records.device import Device
+from hotshape.records.problem import Problem
+from hotshape.records.result import Result, TaskResult, gemm_of
+from hotshape.records.space import Candidate
+from hotshape.records.task import Task
+from hotshape.records.trial import Outcome, Trial
+from hotshape.store import result_files
+from hotshape.store.database import Store
+from hotshape.store.retirements import Retirement, read_retirements, without_retired, write_retirements
+from hotshape.support.files import write_whole
+from hotshape.workload.token_groups import group_key
+
+
+class _Fault(NamedTuple):
+    trial: Trial
+    problem: Problem | None
+
+
+def check_folder(folder: Path, backends: Iterable[str]) -> None:
+    """Raises InputError if publishing these back ends' results would replace a file of the user's."""
+    result_files.check_replaceable(folder)
+    for each in map(plugin, backends):
+        for name in each.file_headers:
+            if not _is_replaceable(folder, each, name):
+                raise result_files.not_ours(folder / name)
+
+
+def _is_replaceable(folder: Path, backend: Plugin, name: str) -> bool:
+    start, header = result_files.head(folder / name), backend.file_headers[name]
+    if start is None or not start.startswith(header):
+        return start == b""
+    if b"hotshape" in header:
+        return True
+    # A library's own tools write such files too, so it is ours only if the folder's results derive it.
+    try:
+        tables = tables_by_plugin(result_files.read_results(folder)).get(backend)
+        return bool(tables and name in backend.derived_files(tables))
+    except InputError:
+        return os.path.lexists(folder / result_files.STORE_NAME)
+
+
+def publish(store: Store, result: Result) -> Result:
+    """Write all the folder's files, without the winners that the store has retired. Returns what it wrote."""
+    with uninterrupted():
+        store.retire(read_retirements(store.folder))
+        result = Result.of(standing(store, table) for table in result.tables)
+        grouped = tables_by_plugin(result)
+        # These go first, since programs read them without hotshape, and a later write may fail.
+        for each in {*grouped, *(plugin(device.backend) for device in store.all_devices())}:
+            contents = each.derived_files(grouped[each]) if each in grouped else {}
+            for name in each.file_headers:
+                start = result_files.head(path := store.folder / name)
+                if name in contents and (start == b"" or (start or b"").startswith(each.file_headers[name])):
+                    write_whole(path, contents[name])
+                elif start and _is_replaceable(store.folder, each, name):
+                    path.unlink()
+        result_files.write_results(store.folder, result)
+    return result
+
+
+def retire(folder: Path, device: Device, wrong: Sequence[TaskResult], reason: str) -> str:
+    """Record that these rows' winners were wrong on a device like their table's `device`, and publish.
+
+    Each takes along the rows that are deployed with it. `reason` is a clause, such as "verify found it
+    wrong". Returns a sentence for the user. Raises HotshapeError if the verdict can be kept nowhere.
+    """
+    reason = f"its winner was retired: {reason}"
+    retirements = [_retirement(device, row, reason) for row in wrong]
+    faults = [
+        _Fault(Trial(row.key, each.candidate, Outcome.WRONG, reason=reason), problem_of(row))
+        for row, each in zip(wrong, retirements, strict=True)
+    ]
+    for table in result_files.read_results(folder).tables:
+        if table.devices and table.devices[0].platform == device.platform:
+            retirements += _condemned(table, faults)
+    retirements = list({(each.task.key, each.candidate): each for each in retirements}.values())
+    done = f"Winners that were retired: {len(retirements):,}"
+    if not write_retirements(folder, retirements):
+        return (
+            f"{done}, but only for this user's hotshape commands on this machine, since {folder} cannot be "
+            "written. Its files still hold them: `merge` it into a new folder, and use that."
+        )
+    try:
+        with Store(folder) as store:
+            publish(store, result_files.read_results(folder))
+    except HotshapeError as error:
+        return (
+            f"{done}. `run` no longer uses them, but {folder} is rewritten only by the next `tune`: {error}"
+        )
+    return f"{done}. They no longer run, and `tune` into {folder} looks for others."
+
+
+def retire_faulty(store: Store, table: Result, devices: Iterable[Device]) -> None:
+    """Retire the table's winners that failed on an equal device among these, at any problem they serve."""
+    reason = "its winner failed on an equal device"
+    keys = sorted({device.key for device in devices if table.devices[0].shares_faults_of(device)})
+    trials = [msgspec.structs.replace(t, reason=reason) for key in keys for t in store.faults(key)]
+    store.retire(_condemned(table, _faults(store, table, trials)))
+
+
+def standing(store: Store, table: Result) -> Result:
+    """The table without the winners that the store has retired."""
+    if not table.devices or not (trials := store.faults(table.devices[0].platform)):
+        return table
+    retirements = _condemned(table, _faults(store, table, trials))
+    store.retire(retirements)  # with those that go along, so that the next search looks for others
+    return without_retired(table, retirements)
+
+
+def entry_of(device: Device, row: TaskResult) -> Hashable:
+    """Equal for the rows that are deployed as one: a winner's token ranges, or an entry that they share."""
+    if (problem := problem_of(row)) is None:
+        return row.key
+    if row.token_range and row.winner:
+        return group_key(problem), row.winner.candidate
+    return plugin(device.backend).shared_entry(device, problem) or row.key
+
+
+def problem_of(row: TaskResult) -> Problem | None:
+    """None for a case of a user's kernel."""
+    return _problem(row.problem)
+
+
+def _problem(fields: object) -> Problem | None:
+    try:
+        return msgspec.convert(fields, Problem)
+    except msgspec.ValidationError:
+        return None
+
+
+def _serves(device: Device, row: TaskResult, problem: Problem) -> bool:
+    if (own := problem_of(row)) is None:
+        return False
+    if span := row.token_range:
+        return group_key(own) == group_key(problem) and span.low <= getattr(problem, span.axis) <= span.high
+    shared_entry = plugin(device.backend).shared_entry
+    return (shared_entry(device, own) or own) == (shared_entry(device, problem) or problem)
+
+
+def _retirement(device: Device, row: TaskResult, reason: str) -> Retirement:
+    assert row.winner
+    if problem_of(row):
+        task = msgspec.structs.replace(gemm_of(row).task(row.calls), key=row.key)
+    else:
+        task = Task(key=row.key, label=row.label, calls=row.calls, subject=row.problem)
+    return Retirement(device.platform, task, row.winner.candidate, reason)
+
+
+def _faults(store: Store, table: Result, trials: Iterable[Trial]) -> Iterator[_Fault]:
+    """Those of the failed trials whose candidate is a winner somewhere in the table."""
+    winners = {row.winner.candidate for row in table.problems if row.winner}
+    for trial in trials:
+        if trial.candidate in winners:
+            task = store.task(trial.task)
+            yield _Fault(trial, _problem(task.subject.get("problem")) if task else None)
+
+
+def _condemned(table: Result, faults: Iterable[_Fault]) -> list[Retirement]:
+    """One for each row whose winner has one of the faults, or is deployed as one with a winner that has."""
+    device = table.devices[0]
+    by_candidate: dict[Candidate, list[_Fault]] = defaultdict(list)
+    for fault in faults:
+        by_candidate[fault.trial.candidate].append(fault)
+    entries: dict[tuple[Candidate, Hashable], list[TaskResult]] = defaultdict(list)
+    for row in table.problems:
+        if row.winner and row.winner.candidate in by_candidate:
+            entries[row.winner.candidate, entry_of(device, row)].append(row)
+    condemned = []
+    for (candidate, entry), rows in entries.items():
+        keys, spans = {row.key for row in rows}, {row.token_range: row for row in rows}.values()
+        for trial, problem in by_candidate[candidate]:
+            served = problem and any(_serves(device, row, problem) for row in spans)
+            # A range rests on a few checks, so a wrong result at any other token count ends it too.
+            nearby = problem and trial.outcome is Outcome.WRONG and entry == (group_key(problem), candidate)
+            if trial.task in keys or served or nearby:
+                condemned += [_retirement(device, row, trial.reason) for row in rows]
+                break
+    return condemned

@@ -1,0 +1,114 @@
+"""What is known of a representative's winner at other token counts, and where to check it next."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from hotshape.engine.ranges.bands import Band, weighted_median
+from hotshape.records.result import Status, TaskResult
+from hotshape.records.task import Gemm, Task
+from hotshape.records.trial import Outcome
+from hotshape.support.digests import digest
+from hotshape.workload.token_groups import group_key
+
+_ALIGNED = 16  # a count that is a multiple of this is aligned for every type
+_ENOUGH_POINTS, _MOST_POINTS = 7, 16  # of a band: while all pass, and while an end is being looked for
+_LEAST_GAP = 0.02  # of a band's time, for a gap to be worth a check
+_REFINING_WORTH = 0.05  # what a further check inside a range is worth, as a share of one that opens a range
+_FAULTS = (Outcome.WRONG, Outcome.CRASHED, Outcome.TIMED_OUT)
+
+
+class Evidence:
+    def __init__(self, band: Band, row: TaskResult) -> None:
+        """`row` is the representative's, and has a winner."""
+        assert row.winner and row.speedup
+        self.band = band
+        self.winner = row.winner
+        self.candidate = row.winner.candidate
+        self.points = {band.representative: row}  # the counts that have been judged
+        self._gain = 1 - 1 / row.speedup
+        problem = band.gemm.problem
+        self._name = digest([group_key(problem), self.candidate])
+        # In these cases the count is a length in memory, whose alignment decides which kernels may run.
+        self._alignment_matters = band.axis == "k" or problem.trans_b == "T"
+
+    def check_task(self, tokens: int) -> Task:
+        """Its key names the candidate, so a new winner is checked anew. With no kind, it gives no advice."""
+        task = self.band.task_at(tokens)
+        return replace(task, key=f"{self._name} {tokens} {task.key}", kind="")
+
+    def own_checks(self, tasks: Iterable[Task]) -> dict[int, Task]:
+        """By token count, those of the tasks that check this winner in this band."""
+        low, high = min(self.band.members), max(self.band.members)
+        counts = ((getattr(Gemm.of(task).problem, self.band.axis), task.key) for task in tasks)
+        inside = ((t, key) for t, key in counts if low <= t <= high and t not in self.points)
+        return {t: task for t, key in inside if (task := self.check_task(t)).key == key}
+
+    def add(self, tokens: int, row: TaskResult) -> bool:
+        """Whether the row judges the winner; a check that the budget cut short does not."""
+        judged = row.status not in (Status.OUT_OF_BUDGET, Status.BELOW_THRESHOLD)
+        if judged:
+            self.points[tokens] = row
+        return judged
+
+    @property
+    def faulty(self) -> bool:
+        """A winner that is wrong at one count may be wrong at any that was not verified."""
+        failures = (self.points[t].failures for t in self.points if t != self.band.representative)
+        return any(fault in each for each in failures for fault in _FAULTS)
+
+    def ranges(self) -> list[list[int]]:
+        """The checked counts of each range that the winner may serve."""
+        return [] if self.faulty else [run for run in self._runs() if run[1:] and not self._lacking(run)]
+
+    def wanted(self) -> tuple[float, list[int]]:
+        """The time that the next checks may save, and their counts."""
+        if self.faulty:
+            return 0.0, []
+        members, worth = self.band.members, self._gain * self.band.weight
+        ends = [t for t in (min(members), max(members)) if t not in self.points]
+        needed = list(ends)
+        for run in self._runs(ends):
+            if len(self.points) < _MOST_POINTS and self._between(run[0], run[-1]):
+                needed += self._lacking(run)
+        if needed:
+            return worth, needed
+        weight, counts = max(self._gaps(), default=(0.0, []))
+        return self._gain * weight, counts
+
+    def _won(self, tokens: int) -> bool:
+        return self.points[tokens].status is Status.IMPROVED
+
+    def _runs(self, hoped: Sequence[int] = ()) -> list[list[int]]:
+        """Checked counts in a row at which the winner won."""
+        runs = itertools.groupby(sorted({*self.points, *hoped}), lambda t: t in hoped or self._won(t))
+        return [list(run) for won, run in runs if won]
+
+    def _between(self, low: int, high: int) -> dict[int, float]:
+        """The unchecked members' weights."""
+        return {
+            t: weight for t, weight in self.band.weights.items() if low < t < high and t not in self.points
+        }
+
+    def _lacking(self, run: list[int]) -> list[int]:
+        """What must still be checked before a run of wins is a range."""
+        low, high = run[0], run[-1]
+        margin = max(1, (high - low) // 4)
+        kinds = [range(low + margin, high - margin + 1)]
+        if self._alignment_matters:  # an odd count, and a multiple of _ALIGNED
+            kinds += [range(low | 1, high + 1, 2), range(low + -low % _ALIGNED, high + 1, _ALIGNED)]
+        lacking: list[int] = []
+        for kind in kinds:
+            if kind and not any(t in kind for t in (*run, *lacking)):
+                logged = {t: weight for t, weight in self.band.weights.items() if t in kind}
+                lacking.append(weighted_median(logged) if logged else kind[len(kind) // 2])
+        return lacking
+
+    def _gaps(self) -> Iterator[tuple[float, list[int]]]:
+        """Halve the gap between a win and a loss to find the range's end, or between two wins to test it."""
+        for low, high in itertools.pairwise(sorted(self.points)):
+            inside, wins = self._between(low, high), self._won(low) + self._won(high)
+            weight, limit = sum(inside.values()), _ENOUGH_POINTS if wins == 2 else _MOST_POINTS
+            if wins and len(self.points) < limit and weight >= _LEAST_GAP * self.band.weight:
+                yield weight * (_REFINING_WORTH if wins == 2 else 0.5), [weighted_median(inside)]

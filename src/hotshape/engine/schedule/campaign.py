@@ -1,0 +1,399 @@
+"""The schedule for one kind of device: time the defaults, search, and finish while there is still time."""
+
+import functools
+import itertools
+import operator
+import statistics
+from collections import deque
+from collections.abc import Iterable, Sequence
+
+from hotshape.engine.schedule.effort import FEWEST_CALLS, Effort, affordable_effort, fitting_effort
+from hotshape.engine.schedule.priority import Priority, Tier, best_first, priority_of
+from hotshape.engine.schedule.ranking import worth_tuning
+from hotshape.engine.schedule.search_cache import SearchCache
+from hotshape.engine.schedule.spread_race import SpreadRace, worth_spreading
+from hotshape.engine.schedule.task_state import TaskState
+from hotshape.engine.schedule.transfer import Transfer
+from hotshape.engine.search.task_search import TaskSearch
+from hotshape.records.device import Device
+from hotshape.records.job import (
+    BaselineJob,
+    Batch,
+    CheckJob,
+    Done,
+    Finding,
+    FinishJob,
+    Job,
+    ScreenJob,
+    Survey,
+    SurveyJob,
+    Timing,
+    tasks_of,
+)
+from hotshape.records.settings import Settings
+from hotshape.records.task import Task
+from hotshape.records.trial import Drift, Outcome, Trial
+from hotshape.store.database import Store
+from hotshape.support.digests import digest
+
+_BASELINE_SHARE = 0.3  # of the time that is left, before searching starts with the tasks measured so far
+_FINISH_SHARE = 0.3  # of the budget, spread over the tasks by weight
+_RESERVE_FACTOR = 1.2  # finishing costs are estimates
+_BASELINES_A_JOB = 64
+_BATCH_S = 0.12
+_BATCH_OVER_STARTUP = 10  # so that starting a batch costs at most a tenth of it
+_LONG_BATCH_S = 1.0  # from which queuing the next batch hides too little to risk idle devices at the end
+_FIRST_BATCH, _LARGEST_BATCH = 4, 32
+_AFTER_SURVEY = 0.3  # the time that a task's trials get at once, as a share of what its survey took
+_AFTER_LOADING = 32  # trials that a task gets at once, while others wait for its memory
+MOST_ERRORS = 3  # that no candidate explains, before a task is given up
+
+
+class Campaign:
+    def __init__(
+        self,
+        device: Device,
+        tasks: Sequence[Task],
+        settings: Settings,
+        transfer: Transfer,
+        store: Store,
+    ) -> None:
+        """It goes on from what earlier runs measured."""
+        self.device = device
+        self._transfer = transfer
+        self.settings = settings
+        recall = functools.partial(store.records, device.key)
+        self._min_gain = settings.min_gain_percent / 100
+        self.states = {
+            task.key: TaskState(
+                task, device.floor_us(task), functools.partial(recall, task.key), self._min_gain
+            )
+            for task in tasks
+        }
+        self._cache = SearchCache()
+        self._jobs_out = 0  # other than for baselines
+        self.drift: list[Drift] = []
+        self.phase = "ranking"
+        self._unmeasured: dict[str, TaskState] = {}
+        self._baseline_jobs_out = 0
+        self._baseline_spent_s = 0.0
+        self._ranking_s = 0.0  # what the defaults may take
+        self._total_us = 0.0
+        self._surveys: list[float] = []  # the seconds that each of the latest took
+        self._screen_s = 0.0  # how long a batch has lately taken
+        self._out_s: dict[int, float] = {}  # the likely length of each search job that is out, by its id
+        self._postponed: set[str] = set()  # tasks whose next batch did not fit in the time
+        self._at_limit = False  # whether the limit on trials has stopped a search
+        self._priorities: dict[str, Priority] = {}  # of the tasks that can take a batch now
+        self._finish_costs_s: dict[str, float] = {}  # of the tasks that still need a verdict
+        self._heats: deque[CheckJob] = deque()  # parts of races that wait for a device
+        self._resume(store)
+
+    def record(self, record: Finding) -> None:
+        if isinstance(record, Drift):
+            self.drift.append(record)
+        elif isinstance(record, Survey):
+            self._surveyed(record)
+        elif isinstance(record, Timing):
+            if race := self.states[record.task].race:
+                race.timings[record.candidate] = record
+        elif state := self.states.get(record.task):
+            state.add(record)
+            if isinstance(record, Trial):
+                self._transfer.notice(state)
+
+    def _resume(self, store: Store) -> None:
+        device_key = self.device.key
+        for key, state in self.states.items():
+            if outlines := store.outlines(device_key, key):
+                state.resume(outlines)
+                self.drift += [record for record in outlines if type(record) is Drift]
+                self._transfer.notice(state)
+        for state in sorted(self.states.values(), key=lambda s: -s.task.calls * (s.floor_us or 1.0)):
+            # A default that failed gets another try in each run, since the cause may have passed.
+            if state.default_us is None and self.fits_budget(state):
+                self._unmeasured[state.task.key] = state
+
+    def fits_budget(self, state: TaskState) -> bool:
+        roofline = self.device.roofline
+        if roofline and state.task.arithmetic not in roofline.flops_per_s:
+            return True  # there is no estimate to go by, and the back end will say why it cannot run it
+        return state.floor_us * 1e-6 * FEWEST_CALLS <= self.settings.budget_s
+
+    def lightest_working_task(self) -> Task | None:
+        timed = [state for state in self.states.values() if state.default_us]
+        return min(timed, key=lambda state: state.default_us or 0.0).task if timed else None
+
+    def forgive(self, keys: Iterable[str]) -> None:
+        """These tasks failed on a device that turned out to be at fault itself."""
+        for key in filter(self.states.__contains__, keys):
+            state = self.states[key]
+            state.errors.clear()
+            if state.baseline and state.default_us is None:
+                self._unmeasured = {key: state} | self._unmeasured
+                self.phase = "ranking" if self.phase == "searching" else self.phase
+            elif state.selected and not state.jobs_out:
+                self._update(state)
+
+    def _surveyed(self, survey: Survey) -> None:
+        state = self.states[survey.task]
+        state.trials_at_survey = len(state.trials)
+        state.search = TaskSearch(survey, self.settings.strategy, self._seed(state))
+        for trial in state.trials.values():
+            state.search.tell(trial)
+
+    def next_job(self, remaining_s: float, devices: int, queued: bool = False) -> Job | None:
+        """None if there is nothing to do until a job that is out has ended, or nothing at all.
+
+        A job that would be `queued` behind another is not made while other devices might want it sooner.
+        """
+        if queued and devices > 1 and (self.phase != "searching" or self._screen_s > _LONG_BATCH_S):
+            return None
+        if self.phase == "ranking":
+            self._ranking_s = self._ranking_s or _BASELINE_SHARE * remaining_s
+            allowance_s = self._ranking_s - self._baseline_spent_s / devices
+            if self._unmeasured and allowance_s > 0:
+                return self._baseline_job(min(allowance_s, remaining_s), devices)
+            if self._baseline_jobs_out:
+                return None
+            self._select()
+        # A finish may have only one device, so the reserve is at least the longest one.
+        costs_s = self._finish_costs_s.values()
+        spare_s = remaining_s - _RESERVE_FACTOR * max(sum(costs_s) / devices, max(costs_s, default=0.0))
+        if self.phase == "searching":
+            if job := self._search_job(spare_s - sum(self._out_s.values()) / devices):
+                return job
+            if spare_s > self._batch_s and self._busy:
+                return None
+            self.phase = "confirming"
+        if job := self._heats.popleft() if self._heats else self._finish_job(remaining_s, devices):
+            return job
+        if not self._finish_costs_s and (job := self._start_postponed(spare_s)):
+            return job
+        if self._unmeasured and remaining_s > self._batch_s and not self._finish_costs_s:
+            self.phase, self._baseline_spent_s = "ranking", 0.0
+            return self._baseline_job(_BASELINE_SHARE * remaining_s, devices)
+        return None
+
+    def job_done(self, job: Job, done: Done) -> None:
+        if isinstance(job, BaselineJob):
+            self._baseline_jobs_out -= 1
+            self._baseline_spent_s += done.cost_s
+            states = [self.states[task.key] for task in job.tasks if not self.states[task.key].baseline]
+            if done.error and states:
+                states[0].errors.append(done.error)
+            left = {state.task.key: state for state in states if len(state.errors) < MOST_ERRORS}
+            self._unmeasured = left | self._unmeasured
+            return
+        self._out_s.pop(id(job), None)
+        if isinstance(job, ScreenJob):
+            self._screen_s += (done.cost_s - self._screen_s) / 8
+        elif isinstance(job, SurveyJob):
+            self.states[job.task.key].survey_s = done.cost_s
+            self._surveys = [*self._surveys[-8:], done.cost_s]
+        for batch in job.batches if isinstance(job, ScreenJob) else [Batch(tasks_of(job)[0], (), 0.0)]:
+            state = self.states[batch.task.key]
+            state.jobs_out -= 1
+            self._jobs_out -= 1
+            state.candidates_out -= len(batch.candidates)
+            if state.search:
+                state.search.give_back(c for c in batch.candidates if c not in state.trials)
+            if done.error:
+                state.errors.append(done.error)
+            if isinstance(job, FinishJob):
+                state.race = None
+                state.finished = bool(state.verdicts) and not state.finalist_count and not done.error
+            self._update(state)
+            for idle in self._cache.used(state):
+                idle.unload()
+                self._transfer.forget(idle)
+
+    @property
+    def ranked(self) -> bool:
+        """Whether the tasks worth tuning have been chosen from those measured."""
+        return self.phase != "ranking"
+
+    @property
+    def nothing_left(self) -> bool:
+        """Whether all that was worth trying has been tried and judged."""
+        unfinished = (
+            self._at_limit or self._postponed or self._unmeasured or self._priorities or self._finish_costs_s
+        )
+        searched = any(state.selected and not self.given_up(state) for state in self.states.values())
+        return searched and not unfinished and not self._busy
+
+    def is_postponed(self, state: TaskState) -> bool:
+        return state.task.key in self._postponed
+
+    def given_up(self, state: TaskState) -> bool:
+        return len(state.errors) >= MOST_ERRORS
+
+    @property
+    def _busy(self) -> bool:
+        return self._jobs_out > 0
+
+    @property
+    def _batch_s(self) -> float:
+        return _BATCH_S + max(self.device.batch_s, _BATCH_OVER_STARTUP * self.device.startup_s)
+
+    def _seed(self, state: TaskState) -> int:
+        return int(digest([self.settings.seed, state.task.key, len(state.verdicts)])[:8], 16)
+
+    def _baseline_job(self, limit_s: float, devices: int) -> BaselineJob:
+        count = min(_BASELINES_A_JOB, -(-len(self._unmeasured) // devices))
+        states = [self._unmeasured.pop(key) for key in list(itertools.islice(self._unmeasured, count))]
+        for state in states:
+            state.baseline = None
+        self._baseline_jobs_out += 1
+        return BaselineJob(tuple(state.task for state in states), min(limit_s, 5 * self._batch_s))
+
+    def _select(self) -> None:
+        self.phase = "searching"
+        self._total_us = sum(state.weight_us for state in self.states.values())
+        for state in worth_tuning(self.states.values(), self.settings.min_share_percent / 100):
+            state.selected = True
+            self._update(state)
+
+    def _effort(self, state: TaskState) -> Effort:
+        assert state.baseline
+        share = max(state.weight_us / self._total_us, 0.02)
+        return affordable_effort(state.baseline, _FINISH_SHARE * share * self.settings.budget_s)
+
+    def _fitting_effort(self, state: TaskState, remaining_s: float) -> Effort | None:
+        assert state.baseline
+        left_s = remaining_s - self.device.startup_s
+        return fitting_effort(self._effort(state), state.baseline, state.to_race, left_s)
+
+    def _finish_cost_s(self, state: TaskState, finalists: int) -> float:
+        assert state.baseline
+        return self._effort(state).cost_s(state.baseline, finalists) + self.device.startup_s
+
+    def _update(self, state: TaskState) -> None:
+        key = state.task.key
+        self._priorities.pop(key, None)
+        self._finish_costs_s.pop(key, None)
+        if state.finished or self.given_up(state):
+            return
+        # A task that was surveyed and never screened has not had its turn, so there is nothing to judge.
+        had_turn = state.trials or state.exhausted
+        if state.finalist_count or (had_turn and not state.verdicts):
+            self._finish_costs_s[key] = self._finish_cost_s(state, state.to_race)
+            state.gain_us = state.weight_us * (1 - state.best_relative_time)
+        awaits_survey = state.search is None and state.jobs_out
+        opening_s = self._survey_s(state) + (0 if state.trials else self._finish_cost_s(state, 1))
+        exhaustive = self.settings.strategy == "brute_force"
+        if not awaits_survey and (priority := priority_of(state, opening_s, exhaustive)):
+            since_survey = len(state.trials) + state.candidates_out - state.trials_at_survey
+            if state.search and since_survey < _AFTER_LOADING and self._cache.full:
+                priority = priority._replace(tier=Tier.JUST_LOADED)
+            elif state.spent_s + state.candidates_out * priority.trial_s < _AFTER_SURVEY * state.survey_s:
+                priority = priority._replace(tier=Tier.JUST_SURVEYED)
+            if self._trials_left(state):
+                self._priorities[key] = priority
+            else:
+                self._at_limit = True
+
+    def _survey_s(self, state: TaskState) -> float:
+        return statistics.median(self._surveys) if self._surveys and state.search is None else 0.0
+
+    def _trials_left(self, state: TaskState) -> int:
+        if self.settings.max_trials is None:
+            return _LARGEST_BATCH
+        return max(0, self.settings.max_trials - len(state.trials) - state.candidates_out)
+
+    def _search_job(self, spare_s: float) -> Job | None:
+        for key in best_first(self._priorities):
+            # A family may turn out to be spent, and the task then turns to another.
+            while priority := self._priorities.pop(key, None):
+                if job := self._place(self.states[key], priority, spare_s):
+                    return job
+        return None
+
+    def _place(self, state: TaskState, priority: Priority, spare_s: float) -> Job | None:
+        # Searching is wasted unless there would be time to confirm what it finds.
+        reserved_s = self._finish_costs_s.get(state.task.key, 0)
+        further_s = self._finish_cost_s(state, state.finalist_count + 2) - reserved_s
+        limit_s = spare_s - _RESERVE_FACTOR * further_s - self._batch_s - self._survey_s(state)
+        if limit_s <= priority.trial_s:
+            self._postponed.add(state.task.key)
+            return None
+        state.load()
+        job = self._screen_job(state, priority, limit_s) if state.search else SurveyJob(state.task)
+        if job:
+            trials = len(job.batches[0].candidates) if isinstance(job, ScreenJob) else 0
+            self._out_s[id(job)] = trials * priority.trial_s + self._survey_s(state)
+            state.jobs_out += 1
+            self._jobs_out += 1
+        self._update(state)
+        return job
+
+    def _start_postponed(self, spare_s: float) -> Job | None:
+        """Finishing often takes less than was kept for it, which leaves time for tasks that had no turn."""
+        if self._busy:
+            return None
+        for key in sorted(self._postponed):
+            if not (state := self.states[key]).trials:
+                self._postponed.remove(key)
+                self._update(state)
+        if job := self._search_job(spare_s):
+            self.phase = "searching"
+        return job
+
+    def _screen_job(self, state: TaskState, priority: Priority, limit_s: float) -> ScreenJob | None:
+        assert state.search and state.default_us
+        count = min(max(2, round(self._batch_s / priority.trial_s)), _LARGEST_BATCH, self._trials_left(state))
+        if priority.family:
+            self._transfer.advise(state)
+            # While little is known, each answer changes what is best tried next.
+            if self._batch_s == _BATCH_S:
+                count = min(count, max(_FIRST_BATCH, priority.family.progress.trials // 2))
+        else:
+            count = min(count, state.search.suggestions_left)
+        if not (candidates := state.search.ask(count, priority.family)):
+            return None
+        state.candidates_out += len(candidates)
+        batch = Batch(state.task, tuple(candidates), state.default_us, state.best_relative_time)
+        return ScreenJob((batch,), min(limit_s, 2 * self._batch_s))
+
+    def _finish_job(self, remaining_s: float, devices: int) -> FinishJob | CheckJob | None:
+        """For the task with the most to gain, among those whose finish still fits."""
+        ready = [
+            state
+            for key, cost_s in self._finish_costs_s.items()
+            if not (state := self.states[key]).jobs_out
+            and (cost_s <= remaining_s or self._fitting_effort(state, remaining_s))
+        ]
+        if not ready:
+            return None
+        state = max(ready, key=operator.attrgetter("gain_us"))
+        self._priorities.pop(state.task.key, None)
+        effort = self._fitting_effort(state, remaining_s) or self._effort(state)
+        finalists = state.finalists(effort.finalists)
+        incumbent = state.incumbent.candidate if state.incumbent else None
+        field = [*finalists, incumbent] if incumbent else finalists
+        idle = (devices - self._jobs_out) // len(ready)
+        if not state.race and worth_spreading(len(field), idle):
+            state.race = SpreadRace(state.task, field)
+            self._heats += state.race.heats(idle, effort.race_rounds, self._seed(state))
+            state.jobs_out += len(self._heats)
+            self._jobs_out += len(self._heats)
+            return self._heats.popleft()
+        raced: list[Timing] = []
+        if state.race:
+            failed = {c for c, trial in state.trials.items() if trial.outcome is not Outcome.OK}
+            raced = state.race.ranking(failed)
+        state.jobs_out += 1
+        self._jobs_out += 1
+        del self._finish_costs_s[state.task.key]
+        return FinishJob(
+            task=state.task,
+            finalists=tuple(t.candidate for t in raced if t.candidate != incumbent)
+            if raced
+            else tuple(finalists),
+            incumbent=incumbent,
+            race_rounds=effort.race_rounds,
+            confirm_rounds=effort.confirm_rounds,
+            min_gain=self._min_gain,
+            seed=self._seed(state),
+            raced=tuple(raced),
+        )

@@ -1,1 +1,0 @@
-"""C that ships as source and is compiled once into the user's cache."""

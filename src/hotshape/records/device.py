@@ -1,0 +1,87 @@
+"""A device as its worker found it."""
+
+import msgspec
+
+from hotshape.records.task import Task
+from hotshape.support.digests import digest
+
+# Entries of `Device.versions` that say how winners were built and timed, and against what default.
+# A stored winner stays right, and deployed, when they change.
+_MEASURING = frozenset(
+    {"method", "kernels", "driver", "nvrtc", "numpy", "blas"}
+    | {"iterations", "iters", "cold_iters", "rotating_mib", "clock_cap_mhz"}
+)
+# And those that say what the user allows a winner to do. All others name what it runs on.
+_LIMITS = frozenset({"workspace_bytes", "reduced_precision", "same_bits"})
+
+
+class Roofline(msgspec.Struct, frozen=True):
+    """Rates that no kernel on the device will pass by much."""
+
+    bytes_per_s: float
+    flops_per_s: dict[str, float]  # by `Task.arithmetic`
+    launch_us: float = 0.0
+
+    def memory_us(self, task: Task) -> float:
+        return task.data_bytes / self.bytes_per_s * 1e6
+
+    def arithmetic_us(self, task: Task) -> float:
+        rate = self.flops_per_s.get(task.arithmetic) or max(self.flops_per_s.values())
+        return task.flops / rate * 1e6
+
+    def floor_us(self, task: Task) -> float:
+        return max(self.memory_us(task), self.arithmetic_us(task)) + self.launch_us
+
+
+class Device(msgspec.Struct, frozen=True, kw_only=True):
+    id: str  # as `--devices` names it, such as cuda:0
+    backend: str
+    model: str
+    # Libraries, compilers, source hashes and measuring settings: a change in any retires old timings.
+    versions: dict[str, str]
+    # A digest of each family's kernel source. A change retires only that family's timings.
+    families: dict[str, str] = {}
+    details: dict[str, str | int] = {}  # for people and for deployment; no part of the key
+    roofline: Roofline | None = None
+    startup_s: float = 0.0  # what each batch costs before it measures anything
+    batch_s: float = 0.0  # how long a batch of trials must last to keep the compilers' cores busy
+    verification: str = "exact probes and random inputs"
+
+    @property
+    def key(self) -> str:
+        """Equal for devices whose timings may be pooled."""
+        return digest([self.backend, self.model, self.versions])
+
+    @property
+    def platform(self) -> str:
+        """Equal for devices of one model and library, on which the same winners are right or wrong."""
+        libraries = {name: value for name, value in self.versions.items() if name not in _MEASURING | _LIMITS}
+        return digest(["platform", self.backend, self.model, libraries])
+
+    def allows_winners_of(self, other: "Device") -> bool:
+        """Whether the other was tuned under limits at least as strict as this one's."""
+        return all(theirs <= ours for theirs, ours in zip(other.limits, self.limits, strict=True))
+
+    def shares_faults_of(self, other: "Device") -> bool:
+        """Whether what failed on the other fails here too. Under stricter limits, right results may fail."""
+        limits = zip(self.limits[1:], other.limits[1:], strict=True)
+        return self.platform == other.platform and all(ours <= theirs for ours, theirs in limits)
+
+    @property
+    def limits(self) -> tuple[int, bool, bool]:
+        """What a winner may do: bytes of workspace, round partial sums, and change the output's bits."""
+        workspace = self.versions.get("workspace_bytes", "")
+        return (
+            int(workspace) if workspace.isdecimal() else 0,
+            self.versions.get("reduced_precision") == "true",
+            self.versions.get("same_bits") != "true",
+        )
+
+    def differences_from(self, other: "Device") -> dict[str, tuple[str, str]]:
+        """Of the model and the versions, each as the other's and then this one's."""
+        theirs, ours = ({"model": each.model, **each.versions} for each in (other, self))
+        pairs = {name: (theirs.get(name, "none"), ours.get(name, "none")) for name in theirs | ours}
+        return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+    def floor_us(self, task: Task) -> float:
+        return self.roofline.floor_us(task) if self.roofline else 0.0

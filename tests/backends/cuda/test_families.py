@@ -1,0 +1,179 @@
+"""The generated kernels on a GPU: ragged sizes, every layout and epilogue, and the sanitizer."""
+
+import functools
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from hotshape.records.problem import Problem
+from hotshape.records.space import Candidate
+from tests.backends.cuda.machines import compute_capability, open_backend
+from tests.support.cli import environment
+
+pytestmark = pytest.mark.gpu
+
+
+def streamed(tile_m, tile_n, split, stages):
+    return Candidate.of(
+        "streamed", {"tile_m": tile_m, "tile_n": tile_n, "split": split, "stages": stages, "fetch_bytes": 128}
+    )
+
+
+def staged(tile_m, tile_n, band):
+    return Candidate.of("staged", {"tile_m": tile_m, "tile_n": tile_n, "band": band, "fetch_bytes": 256})
+
+
+def direct(tile_m, tile_n, warps, ahead):
+    return Candidate.of("direct", {"tile_m": tile_m, "tile_n": tile_n, "warps": warps, "ahead": ahead})
+
+
+DIRECT = [direct(16, 8, 32, 2), direct(32, 24, 6, 3), direct(64, 8, 4, 1), direct(16, 48, 10, 2)]
+NARROW = [streamed(64, 8, 1, 2), streamed(64, 8, 7, 4), streamed(128, 24, 16, 2), streamed(192, 80, 3, 3)]
+WIDE = [streamed(128, 64, 5, 3), streamed(64, 128, 1, 4), staged(256, 128, 2), staged(128, 256, 64)]
+OVERLAID = [streamed(192, 128, 3, 5), streamed(128, 192, 5, 2)]
+SMALL_TILES = [staged(128, 64, 4), staged(128, 128, 2)]
+TN = {"trans_a": "T"}
+CASES = {
+    **{
+        f"{a}{b} ragged": (
+            Problem.of(523, 301, 1099, dtype, trans_a=a, trans_b=b),
+            WIDE + OVERLAID + NARROW * (b == "N"),
+        )
+        for a, b, dtype in (("T", "N", "bf16"), ("N", "N", "f16"), ("N", "T", "bf16"), ("T", "T", "f16"))
+    },
+    "one token": (Problem.of(1000, 1, 1096, "f16"), NARROW + DIRECT),
+    "few tokens": (Problem.of(523, 19, 4104, "bf16", **TN, lda=4112, ldb=4120), DIRECT),
+    "few tokens, whole tiles": (Problem.of(256, 48, 3072, "bf16", lda=264), DIRECT),
+    "eight terms": (Problem.of(1, 1, 8, "f16", **TN), DIRECT[:2]),
+    "one of each": (Problem.of(1, 1, 1, "f16"), [NARROW[0]]),
+    "padded": (Problem.of(520, 77, 1099, "bf16", **TN, lda=1112, ldb=1104, ldc=528), NARROW + SMALL_TILES),
+    "odd pointers": (Problem.of(264, 72, 1032, "bf16", **TN, align_a=2, align_b=4, align_d=8), WIDE[::2]),
+    "many tiles a block": (Problem.of(3002, 2500, 200, "bf16", **TN), [*SMALL_TILES, staged(128, 96, 8)]),
+    "bias and beta": (
+        Problem.of(523, 77, 1096, "f16", **TN, bias_type="f16", beta_zero=False),
+        WIDE[:3] + DIRECT,
+    ),
+    "beta apart": (Problem.of(523, 77, 1096, "bf16", beta_zero=False, ldc=523, ldd=530), WIDE[::2]),
+    "four phases": (
+        Problem.of(520, 2103, 1098, "bf16", bias_type="bf16", beta_zero=False),
+        SMALL_TILES + WIDE[:2],
+    ),
+    "eight phases": (Problem.of(200, 1027, 2049, "f16", ldc=203), WIDE[:3] + OVERLAID),
+    "one phase": (Problem.of(520, 101, 1096, "f16", align_b=4), SMALL_TILES + WIDE[:2]),
+    "edge only": (Problem.of(523, 77, 1096, "f16", **TN, ldc=528, bias_type="f16", beta_zero=False), []),
+    "relu": (
+        Problem.of(264, 77, 520, "bf16", **TN, bias_type="bf16", activation="relu"),
+        WIDE[::2] + DIRECT[:1],
+    ),
+    "gelu": (
+        Problem.of(264, 77, 520, "f16", **TN, bias_type="f16", activation="gelu"),
+        WIDE[::2] + DIRECT[1:2],
+    ),
+    "batched": (Problem.of(200, 77, 520, "bf16", **TN, batch=3), WIDE + NARROW[:2] + DIRECT[:2]),
+    "ragged batch": (Problem.of(201, 77, 521, "bf16", **TN, batch=3, stride_b=0), WIDE[::2]),
+    "small split": (Problem.of(59, 13, 379, "f16", **TN), [streamed(64, 16, 1, 2), streamed(64, 16, 2, 2)]),
+    "small overlaid": (Problem.of(120, 13, 379, "f16", **TN), [streamed(128, 128, 2, 2)]),
+    "shared weights": (
+        Problem.of(200, 5, 520, "f16", batch=3, stride_a=0, beta_zero=False, ldc=203),
+        DIRECT[1:3],
+    ),
+    "small direct": (Problem.of(40, 11, 264, "f16"), DIRECT[1:3]),
+    "small, one block": (Problem.of(131, 49, 299, "f16", **TN, sm_count_target=1), SMALL_TILES[:1]),
+    "tf32": (Problem.of(523, 301, 1099, "tf32", beta_zero=False), []),
+    "f64": (Problem.of(123, 31, 99, "f64", trans_b="T"), []),
+}
+
+
+def benches(backend, names):
+    """Each case's bench and candidates, with the library's first choice on repacked operands."""
+    from hotshape.backends.cuda.gemm.families.repacked import RepackedFamily
+    from hotshape.records.task import Gemm
+
+    opened = {name: backend.open(Gemm(CASES[name][0]).task(1), None) for name in names}
+    for name, bench in opened.items():
+        for candidate in CASES[name][1]:
+            backend.resources.binaries.prepare(bench.families[candidate.family].recipes(candidate))
+    for name, bench in opened.items():
+        repacked = bench.families[RepackedFamily.name]
+        yield name, bench, [*CASES[name][1], *repacked.heuristic_list()[: repacked.applies]]
+
+
+def faults(cublaslt, names):
+    """For each case and candidate, why it failed or an empty string."""
+    from hotshape.backends.cuda.gemm.check import DeviceCheck
+    from hotshape.engine.measure.probes import random_probe
+
+    backend, found = open_backend(cublaslt), {}
+    context = backend.resources.library.context
+
+    def repeats(bench, problem, candidate):
+        outputs = set()
+
+        def launch(call):
+            bench.launch(candidate, call)
+            outputs.add(context.read(call.matrix[3], problem.d.extent_bytes))
+
+        check = DeviceCheck(context, problem, launch, seed=1)
+        for _ in range(3):
+            check(random_probe(problem))
+        return len(outputs) == 1
+
+    for name, bench, candidates in benches(backend, names):
+        for candidate in candidates:
+            bench.build(candidate)
+            fault = bench.verify(candidate).reason
+            fault = fault or "its results vary" * (not repeats(bench, CASES[name][0], candidate))
+            found.setdefault(name, {})[candidate.label] = fault
+    return found
+
+
+def wrong_after_one_launch(cublaslt, names, with_library):
+    from hotshape.backends.cuda.gemm.check import DeviceCheck
+    from hotshape.engine.measure.probes import random_probe
+
+    backend, wrong = open_backend(cublaslt), []
+    for name, bench, candidates in benches(backend, names):
+        for candidate in candidates if with_library else CASES[name][1]:
+            print(name, candidate.label, file=sys.stderr)
+            bench.build(candidate)
+            problem, launch = CASES[name][0], functools.partial(bench.launch, candidate)
+            check = DeviceCheck(backend.resources.library.context, problem, launch, seed=1)
+            wrong.append(check(random_probe(problem)).wrong)
+    return wrong
+
+
+@pytest.fixture(scope="module")
+def hopper(gpu):
+    if gpu.scenario(compute_capability) != "9.0":
+        pytest.skip("the generated GEMM kernels need a Hopper GPU")
+    return gpu
+
+
+@pytest.fixture(scope="module")
+def found(hopper):
+    return hopper.scenario(faults, names=list(CASES))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_kernels_are_right_and_repeat_bit_for_bit(found, name):
+    assert found[name]
+    assert {label: fault for label, fault in found[name].items() if fault} == {}
+
+
+@pytest.mark.parametrize(("tool", "clean"), [("memcheck", "0 errors"), ("racecheck", "0 hazards displayed")])
+def test_the_sanitizer_finds_nothing(hopper, tool, clean):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("compute-sanitizer is not installed")
+    # racecheck follows each byte that each thread gives the tensor cores, so it gets the least work that
+    # still goes round every ring and reuses every buffer. It breaks down on some of cuBLAS's own kernels.
+    names = [name for name in CASES if tool == "memcheck" or name.startswith("small")]
+    arguments = (hopper.cublaslt, names, tool == "memcheck")
+    script = f"import {__name__} as m; print(m.wrong_after_one_launch{arguments})"
+    options = ["--tool", tool, "--kernel-name", "kns=hotshape_gemm", "--print-limit", "4"]
+    command = ["compute-sanitizer", *options, sys.executable, "-c", script]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment())
+    assert f"SUMMARY: {clean}" in done.stdout, done.stdout + done.stderr
+    assert set(json.loads(next(line for line in done.stdout.splitlines() if line.startswith("[")))) == {0}

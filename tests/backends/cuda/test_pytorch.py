@@ -1,0 +1,185 @@
+"""The preloaded runtime under a real PyTorch: every way in, threads, and many graphs on a nearly full GPU."""
+
+import importlib.util
+import json
+import sys
+
+import msgspec
+import pytest
+
+from hotshape.records.device import Device
+from hotshape.records.problem import Problem
+from tests.backends.cuda.machines import compute_capability, open_backend
+from tests.backends.cuda.test_families import direct, staged, streamed
+from tests.backends.cuda.winners import write_winners
+from tests.support.cli import hotshape
+
+pytestmark = pytest.mark.gpu
+M, N, K = 256, 32, 4096
+PROBLEMS = [
+    *(Problem.of(M, N, K, dtype, trans_a="T") for dtype in ("bf16", "f32", "tf32")),
+    Problem.of(M, N, K, "f16", trans_a="T", bias_type="f16"),
+    Problem.of(M, N, K, "f64", trans_a="T", batch=2),
+]
+PROGRAM = f"""
+import threading, torch
+def operands(dtype, *batch):
+    return (torch.randint(-1, 2, (*batch, rows, {K}), device="cuda").to(dtype) for rows in ({N}, {M}))
+def right(y, x, w):  # small integers, so every order of addition is exact
+    return torch.equal(y.cpu().double(), (x.cpu().double() @ w.cpu().double().mT).to(y.dtype).double())
+
+x, w = operands(torch.float16)
+assert right(torch.nn.functional.linear(x, w, torch.zeros({M}, device="cuda").half()), x, w)
+x, w = operands(torch.float64, 2)
+assert right(x @ w.mT, x, w)
+for torch.backends.cuda.matmul.allow_tf32 in (True, False):
+    x, w = operands(torch.float32)
+    assert right(x @ w.T, x, w)
+
+pairs = [tuple(operands(torch.bfloat16)) for _ in range(64)]
+outputs = [torch.empty({N}, {M}, device="cuda", dtype=torch.bfloat16) for _ in pairs]
+streams = [torch.cuda.Stream() for _ in range(4)]
+def work(index):
+    with torch.cuda.stream(streams[index]):
+        for (x, w), y in list(zip(pairs, outputs))[index::4]:
+            torch.mm(x, w.T, out=y)
+torch.cuda.synchronize()
+threads = [threading.Thread(target=work, args=(index,)) for index in range(4)]
+[thread.start() for thread in threads], [thread.join() for thread in threads], torch.cuda.synchronize()
+assert all(right(y, *pair) for y, pair in zip(outputs, pairs))
+
+graphs = [torch.cuda.CUDAGraph() for _ in pairs]
+with torch.cuda.stream(streams[0]):
+    torch.mm(pairs[0][0], pairs[0][1].T, out=outputs[0])
+    ballast = torch.empty(torch.cuda.mem_get_info()[0] - 340 * 2**20, dtype=torch.uint8, device="cuda")
+    for graph, (x, w), y in zip(graphs, pairs, outputs):
+        graph.capture_begin()
+        torch.mm(x, w.T, out=y)
+        graph.capture_end()
+[y.zero_() for y in outputs], torch.cuda.synchronize()
+# The first graphs got scratch of their own, so they may run side by side. The rest share PyTorch's.
+for index, graph in enumerate(graphs):
+    with torch.cuda.stream(streams[index % 4 if index < 8 else 0]):
+        graph.replay()
+torch.cuda.synchronize()
+assert all(right(y, *pair) for y, pair in zip(outputs, pairs))
+"""
+GENERATED = {
+    Problem.of(520, 5, 2048, "bf16", trans_a="T"): streamed(64, 8, 12, 4),
+    Problem.of(523, 3, 2048, "bf16", trans_a="T"): direct(16, 8, 8, 4),
+    Problem.of(1001, 300, 523, "bf16", trans_a="T"): staged(128, 128, 4),
+    Problem.of(1003, 200, 523, "bf16", trans_a="T"): None,  # the library on repacked operands
+}
+GENERATED_PROGRAM = f"""
+import torch
+stream = torch.cuda.Stream()
+with torch.cuda.stream(stream):
+    torch.ones(8, 8, device="cuda").bfloat16() @ torch.ones(8, 8, device="cuda").bfloat16()
+    for m, n, k in {[(p.m, p.n, p.k) for p in GENERATED]}:
+        x, w = (torch.empty(rows, k, device="cuda", dtype=torch.bfloat16) for rows in (n, m))
+        graph = torch.cuda.CUDAGraph()
+        graph.capture_begin()
+        x.neg_()
+        y = x @ w.T
+        graph.capture_end()
+        for _ in range(4):
+            x.random_(-1, 2), w.random_(-1, 2)
+            graph.replay()
+            expected = (x.cpu().double() @ w.cpu().double().T).bfloat16()
+            assert torch.equal(y.cpu(), expected) and torch.equal((x @ w.T).cpu(), expected)
+"""
+
+
+def split_plans(cublaslt):
+    """For each problem a verified plan whatever its speed; all but f64's need scratch memory."""
+    from hotshape.engine.measure.watch import Watch
+    from hotshape.engine.search.task_search import TaskSearch
+    from hotshape.records.task import Gemm
+    from hotshape.records.trial import CandidateError
+
+    backend, watch = open_backend(cublaslt), Watch(lambda event: None)
+    backend.resources = backend.resources._replace(generated=())
+
+    def plan(task):
+        for candidate in TaskSearch(backend.survey(task, watch), "random_sample", 0).ask(3000):
+            try:
+                splits = 1 < candidate.values["split_k"] <= 4 or task.arithmetic == "f64"
+                if splits and backend.verify(task, candidate, watch).passed:
+                    return backend.plan(task, candidate)
+            except CandidateError:
+                pass
+        raise AssertionError(f"{task.label} has no split")
+
+    return msgspec.to_builtins(backend.device), [plan(Gemm(problem).task(1)) for problem in PROBLEMS]
+
+
+def generated_plans(cublaslt):
+    from hotshape.records.task import Gemm
+
+    backend, plans = open_backend(cublaslt), []
+    for problem, chosen in GENERATED.items():
+        bench = backend.open(Gemm(problem).task(1), None)
+        candidate = chosen or bench.families["repacked"].heuristic_list()[0]
+        bench.build(candidate)
+        plans.append(bench.plan(candidate))
+    return msgspec.to_builtins(backend.device), plans
+
+
+def proof_of(gpu, tmp_path, problems, planner, program):
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("PyTorch is not installed")
+    device, plans = gpu.scenario(planner)
+    folder = write_winners(
+        tmp_path / "tuned", msgspec.convert(device, Device), dict(zip(problems, plans, strict=True))
+    )
+    done = hotshape(
+        "run", folder, "--check", "--report", tmp_path / "proof.json", "--", sys.executable, "-c", program
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads((tmp_path / "proof.json").read_text())["problems"], done
+
+
+def test_generated_kernels_load_during_a_capture_and_give_right_answers(gpu, tmp_path):
+    if gpu.scenario(compute_capability) != "9.0":
+        pytest.skip("the generated GEMM kernels need a Hopper GPU")
+    rows, done = proof_of(gpu, tmp_path, GENERATED, generated_plans, GENERATED_PROGRAM)
+    counts = [(row["hits"], row["checked"], row["disagreed"]) for row in rows if row["hits"]]
+    assert counts == [(5, 3, 0)] * len(GENERATED), done.stderr
+
+
+def test_pytorch_gets_right_answers_from_the_winners(gpu, tmp_path):
+    rows, done = proof_of(gpu, tmp_path, PROBLEMS, split_plans, PROGRAM)
+    assert len(rows) == len(PROBLEMS), done.stderr
+    assert all(
+        row["hits"] and row["checked"] and not row["misses"] and not row["disagreed"] for row in rows
+    ), done.stderr
+    graphed = rows[0]
+    assert graphed["calls"] == 129
+    assert graphed["hits"] >= 65 + 8
+    assert list(graphed["fallbacks"]) == ["no scratch memory"], done.stderr
+
+
+RANGE_PROGRAM = """
+import sys, torch
+def operand(rows):
+    return torch.randint(-1, 2, (rows, 1024), device="cuda").half()
+w = operand(20011)  # misaligned, so that there is a winner at every count
+for tokens in range(int(sys.argv[1]), 65, 2):
+    x = operand(tokens)
+    assert torch.equal((x @ w.T).cpu().float(), x.cpu().float() @ w.cpu().float().T)
+"""
+
+
+def test_a_range_serves_token_counts_that_the_capture_lacks(gpu, tmp_path):
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("PyTorch is not installed")
+    calls, tuned, proof = (tmp_path / name for name in ("calls.json", "tuned", "proof.json"))
+    program = ["--", sys.executable, "-c", RANGE_PROGRAM]
+    assert hotshape("capture", "-o", calls, *program, 18).returncode == 0
+    assert hotshape("tune", calls, "--budget", "12s", "--out", tuned).returncode == 0
+    done = hotshape("run", tuned, "--check", "--report", proof, *program, 19)
+    assert done.returncode == 0, done.stderr
+    rows = json.loads(proof.read_text())["problems"]
+    assert sum(row["hits"] for row in rows) >= 12, done.stderr
+    assert any(row["checked"] for row in rows)
+    assert not any(row["disagreed"] for row in rows)

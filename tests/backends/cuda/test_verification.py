@@ -1,0 +1,135 @@
+"""The check on the device passes the library's kernels for every kind of problem, and refuses faults."""
+
+import msgspec
+import pytest
+
+from hotshape.records.problem import Origin, Problem
+from tests.backends.cuda.machines import open_backend
+
+TN = {"trans_a": "T"}
+FP8 = {**TN, "scale_a": "scalar", "scale_b": "scalar"}
+TYPES = {
+    "f16": Problem.of(96, 32, 2304, "f16", **TN, bias_type="f16"),
+    "bf16": Problem.of(96, 32, 1040, "bf16", **TN, bias_type="bf16"),
+    "f32": Problem.of(96, 32, 1040, "f32", **TN, bias_type="f32"),
+    "tf32": Problem.of(96, 32, 1040, "tf32", **TN, bias_type="f32"),
+    "f64": Problem.of(96, 32, 1040, "f64", **TN, bias_type="f64"),
+    "e4m3": Problem.of(96, 32, 1040, "f8e4m3", **FP8, bias_type="bf16"),
+    "e5m2": Problem.of(96, 32, 1040, "f8e5m2", **FP8, b_type="f8e4m3", bias_type="bf16"),
+    "e4m3 out": Problem.of(
+        96, 32, 272, "f8e4m3", **FP8, c_type="bf16", d_type="f8e4m3", scale_d=True, bias_type="bf16"
+    ),
+    "i8": Problem.of(96, 32, 1040, "i8", **TN),
+}
+SHAPES = {
+    **{f"{a}{b} ragged": Problem.of(67, 29, 301, "bf16", trans_a=a, trans_b=b) for a in "NT" for b in "NT"},
+    "padded": Problem.of(64, 24, 264, "f16", lda=72, ldb=288, ldc=80),
+    "batched": Problem.of(40, 24, 136, "f16", batch=3, trans_b="T"),
+    "shared operand": Problem.of(40, 24, 136, "bf16", batch=3, stride_a=0),
+    "interleaved batch": Problem.of(32, 24, 64, "f16", batch=3, ldc=96, stride_c=32),
+    "beta": Problem.of(64, 24, 520, "bf16", beta_zero=False),
+    "beta apart": Problem.of(64, 24, 520, "f16", beta_zero=False, ldc=64, ldd=72),
+    "f32 output": Problem.of(64, 24, 520, "f16", d_type="f32", beta_zero=False),
+    "f16 sums": Problem.of(64, 24, 520, "f16", compute_type="f16"),
+    "relu": Problem.of(64, 24, 520, "bf16", **TN, bias_type="bf16", activation="relu"),
+    "gelu": Problem.of(64, 24, 520, "f16", **TN, bias_type="f16", activation="gelu"),
+    "gelu f32": Problem.of(64, 24, 520, "f32", activation="gelu"),
+    "row scales": Problem.of(64, 32, 528, "f8e4m3", **TN, scale_a="vector", scale_b="vector"),
+    "fast fp8": Problem.of(64, 32, 2048, "f8e4m3", **FP8, fast_accumulation=True),
+    "odd pointers": Problem.of(64, 24, 264, "f16", align_a=2, align_b=4, align_d=8),
+    "one column": Problem.of(264, 1, 520, "bf16"),
+    "one of each": Problem.of(1, 1, 1, "f32"),
+    "large output": Problem.of(1031, 1021, 2, "f32"),
+}
+FAULTS = ("a lost tail of k", "a lost bias", "one wrong tile", "nothing written", "a write past the end")
+
+
+def verdicts_on_the_library(cublaslt):
+    """For each problem: the default through both interfaces, then candidates that add in other orders."""
+    from hotshape.engine.measure.watch import Watch
+    from hotshape.engine.search.task_search import TaskSearch
+    from hotshape.records.space import DEFAULT
+    from hotshape.records.task import Gemm
+    from hotshape.records.trial import CandidateError, Outcome
+
+    backend, watch, found = open_backend(cublaslt), Watch(lambda event: None), {}
+    backend.resources = backend.resources._replace(generated=())
+    for name, problem in (TYPES | SHAPES).items():
+        task = Gemm(problem).task(1)
+        try:
+            verdicts = {"default": backend.verify(task, DEFAULT, watch)}
+            if not problem.a_type.startswith("f8"):
+                verdicts["classic"] = backend.verify(
+                    Gemm(problem, Origin(api="classic")).task(1), DEFAULT, watch
+                )
+            survey = backend.survey(task, watch)
+        except CandidateError as error:
+            found[name] = {"default": {"passed": False, "reason": str(error)}}
+            continue
+        by_kind = {}
+        for candidate in TaskSearch(survey, "random_sample", 0).ask(400):
+            by_kind.setdefault((candidate.values["id"], min(candidate.values["split_k"], 3)), candidate)
+        for candidate in list(by_kind.values())[:8]:
+            try:
+                verdicts[candidate.label] = backend.verify(task, candidate, watch)
+            except CandidateError as error:
+                assert error.outcome is Outcome.UNSUPPORTED
+        found[name] = msgspec.to_builtins(verdicts)
+    return found
+
+
+def verdicts_on_faults(cublaslt):
+    from hotshape.backends.cuda.gemm.check import DeviceCheck
+    from hotshape.engine.measure.probes import verify_gemm
+    from hotshape.engine.measure.watch import Watch
+    from hotshape.records.space import DEFAULT
+    from hotshape.records.task import Gemm
+
+    backend = open_backend(cublaslt)
+    context = backend.resources.library.context
+
+    def verdict(problem, fault):
+        # Sixteen terms, since the narrow types' kernels take no other k.
+        changes = {"a lost tail of k": {"k": problem.k - 16}, "a lost bias": {"bias_type": None}}.get(
+            fault, {}
+        )
+        bench = backend.open(Gemm(msgspec.structs.replace(problem, **changes)).task(1), Watch(print))
+
+        def launch(call):
+            if fault != "nothing written":
+                bench.launch(DEFAULT, call)
+            if fault == "one wrong tile":
+                context.set_bytes(call.matrix[3] + problem.d.extent_bytes // 2, 0, 64)
+            if fault == "a write past the end":
+                context.set_bytes(call.matrix[3] + problem.d.extent_bytes, 0xFF, 1)  # as a NaN would
+
+        return msgspec.to_builtins(verify_gemm(problem, DeviceCheck(context, problem, launch, seed=1)))
+
+    return {
+        name: {fault: verdict(problem, fault) for fault in (*FAULTS, "none")}
+        for name, problem in TYPES.items()
+    }
+
+
+@pytest.fixture(scope="module")
+def on_the_library(machine):
+    return machine.scenario(verdicts_on_the_library)
+
+
+@pytest.fixture(scope="module")
+def on_faults(machine):
+    return machine.scenario(verdicts_on_faults)
+
+
+@pytest.mark.parametrize("name", TYPES | SHAPES)
+def test_correct_kernels_pass_in_any_order_of_addition(on_the_library, name):
+    verdicts = on_the_library[name]
+    assert {label: verdict["reason"] for label, verdict in verdicts.items() if not verdict["passed"]} == {}
+    assert any(label.startswith("cublaslt") for label in verdicts)
+
+
+@pytest.mark.parametrize("name", TYPES)
+def test_planted_faults_are_refused(on_faults, name):
+    passed = {fault for fault, verdict in on_faults[name].items() if verdict["passed"]}
+    assert passed == ({"none"} if TYPES[name].bias_type else {"none", "a lost bias"})
+    assert "outside its output" in on_faults[name]["a write past the end"]["reason"]
