@@ -20,7 +20,8 @@ from hotshape.backends.registry import worker_specs
 from hotshape.engine import session as engine
 from hotshape.engine.workers.pool import LocalPool
 from hotshape.records.settings import Settings
-from hotshape.records.task import Gemm
+from hotshape.records.subject import Gemm
+from hotshape.records.task import Task
 from hotshape.store.database import Store
 
 SUITE = Path(__file__).with_name("suite.csv")
@@ -49,7 +50,7 @@ def tune(folds, budget_s):
     problems = [entry.problem for entry in hotshape.read_workload(SUITE).entries]
     aligned = [p for p in problems if all(ld % 8 == 0 for ld in (p.lda, p.ldb, p.ldd))]
     # A geometric mean counts the shapes alike, so each gets the calls that fill about the same time.
-    tasks = [Gemm(p).task(round(1e4 / (2 + max(p.data_bytes / 3e6, p.flops / 8e8)))) for p in aligned]
+    tasks = [Task.of(Gemm(p), round(1e4 / (2 + max(p.data_bytes / 3e6, p.flops / 8e8)))) for p in aligned]
     (spec,) = worker_specs("cuda", None, BackendOptions())
     options = spec.options | {"folds": str(folds)}
     spec = msgspec.structs.replace(spec, factory="benchmarks.gpu_search:HeldOutBackend", options=options)

@@ -13,7 +13,8 @@ from hotshape.backends.cuda.device import libraries
 from hotshape.engine.measure.watch import Watch
 from hotshape.records.problem import Problem
 from hotshape.records.space import DEFAULT
-from hotshape.records.task import Gemm
+from hotshape.records.subject import Gemm
+from hotshape.records.task import Task
 from tests.backends.cuda.machines import loaded_driver, open_backend
 from tests.backends.cuda.winners import write_winners
 
@@ -21,7 +22,7 @@ from tests.backends.cuda.winners import write_winners
 def main():
     cublaslt = libraries.find_library("cublasLt", 99)
     backend, problem = open_backend(str(cublaslt)), Problem.of(256, 16, 256, "bf16")
-    plan = backend.open(Gemm(problem).task(1), Watch(print)).plan(DEFAULT) | {"scratch_bytes": 2**20}
+    plan = backend.open(Task.of(Gemm(problem)), Watch(print)).plan(DEFAULT) | {"scratch_bytes": 2**20}
     with tempfile.TemporaryDirectory() as name:
         folder, classic = Path(name), libraries.classic_beside(cublaslt)
         write_winners(folder, backend.device, {problem: plan})

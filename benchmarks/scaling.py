@@ -30,7 +30,8 @@ from hotshape.engine.search.strategy import make_strategy
 from hotshape.records.job import Event, Job
 from hotshape.records.problem import Problem
 from hotshape.records.settings import Settings
-from hotshape.records.task import Gemm, Task
+from hotshape.records.subject import Gemm, Opaque
+from hotshape.records.task import Task
 from hotshape.records.trial import Baseline, Outcome, Trial
 from hotshape.store.database import Store
 from hotshape.workload.reading import read_workload
@@ -63,7 +64,9 @@ class ChargingPool(VirtualPool):
 
 def devices(arguments: argparse.Namespace) -> None:
     recordings = {str(path): (r := read_recording(path), median_config(r)) for path in arguments.recordings}
-    tasks = [Task(key=key, label=key, calls=1 / n, subject={}) for n, key in enumerate(recordings, start=1)]
+    tasks = [
+        Task(key=key, label=key, calls=1 / n, subject=Opaque()) for n, key in enumerate(recordings, start=1)
+    ]
     settings = Settings(
         budget_s=1e7, min_share_percent=0, strategy=arguments.strategy, max_trials=arguments.trials
     )
@@ -104,7 +107,7 @@ def store(arguments: argparse.Namespace) -> None:
         flags = (shapes, "--backend", "cpu", "--min-share", 0)
         device = footprint.tune(*flags, "--budget", "8s", out=Path(name, "probe"))[0].devices[0]
         gemms = [Gemm(entry.problem, entry.origin) for entry in read_workload(shapes).entries]
-        tasks, rng = [gemm.task(1) for gemm in gemms], random.Random(0)
+        tasks, rng = [Task.of(gemm) for gemm in gemms], random.Random(0)
         family = max(space.families(gemms[-1].problem), key=lambda family: family.space.size_bound)
         candidates = list(
             map(family.candidate, make_strategy("random_sample", family.space, 0).ask(TRIALS_EACH))

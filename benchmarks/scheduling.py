@@ -25,7 +25,8 @@ from hotshape.records.device import Roofline
 from hotshape.records.problem import Problem
 from hotshape.records.settings import Settings
 from hotshape.records.space import Config
-from hotshape.records.task import Gemm, Task
+from hotshape.records.subject import Gemm
+from hotshape.records.task import Task
 from hotshape.store.database import Store
 
 TARGET = 0.2
@@ -83,13 +84,13 @@ def main() -> None:
     parser.add_argument("--strategy")
     arguments = parser.parse_args()
     shapes = [(gemm(path), read_recording(path)) for path in sorted(arguments.spaces.glob("*.csv"))]
-    recordings = {shape.task(1).key: (recording, median_config(recording)) for shape, recording in shapes}
+    recordings = {shape.key: (recording, median_config(recording)) for shape, recording in shapes}
     rows = []
     print("seed  hotshape  equal split  ratio")
     for seed in range(arguments.first_seed, arguments.first_seed + arguments.seeds):
         rng = random.Random(seed)
         ranks = rng.sample(range(1, len(shapes) + 1), len(shapes))
-        tasks = [shape.task(1000 / rank) for (shape, _), rank in zip(shapes, ranks, strict=True)]
+        tasks = [Task.of(shape, 1000 / rank) for (shape, _), rank in zip(shapes, ranks, strict=True)]
         ours = needed(scheduled(tasks, recordings, seed, arguments.strategy), tasks, recordings)
         theirs = needed(equal_split(recordings, rng), tasks, recordings)
         rows.append((ours, theirs, ours / theirs))

@@ -14,7 +14,8 @@ from hotshape.backends.cuda.gemm.backend import CudaBackend
 from hotshape.backends.cuda.gemm.operands import HeldCall
 from hotshape.engine.measure.watch import Watch
 from hotshape.records.space import DEFAULT, Candidate
-from hotshape.records.task import Gemm
+from hotshape.records.subject import Gemm
+from hotshape.records.task import Task
 
 ROTATION_BYTES, FLUSH_BYTES = 300e6, 2**27
 SETTLING_MS, TURN_MS = 100, 1000  # the power controller swings with a period of one second
@@ -40,7 +41,7 @@ class Contest:
     def __init__(self, backend, problem):
         self.problem = problem
         self._backend = backend
-        self._bench = backend.open(Gemm(problem).task(1), Watch(print))
+        self._bench = backend.open(Task.of(Gemm(problem)), Watch(print))
         copies = min(128, max(4, math.ceil(ROTATION_BYTES / problem.data_bytes)))
         dtype = TORCH_TYPES[problem.a_type]
         self.operands = [

@@ -21,6 +21,7 @@ from hotshape.deploy.publishing import publish, retire
 from hotshape.engine import session as engine
 from hotshape.records.result import Result, Status, Winner
 from hotshape.records.settings import Settings
+from hotshape.records.subject import Opaque
 from hotshape.records.task import Task
 from hotshape.store.database import Store
 from hotshape.store.result_files import read_results, write_results
@@ -97,7 +98,7 @@ def tune_source(home):
 def tune_replay(home):
     (home / "space.csv").write_text("block,us\n1,30\n2,10\n4,20\n")
     backend = ReplayBackend({"key": (read_recording(home / "space.csv"), (1,))}, noise=0.01)
-    task = Task(key="key", label="recorded", calls=1, subject={})
+    task = Task(key="key", label="recorded", calls=1, subject=Opaque())
     with Store(home / "out") as store:
         publish(store, engine.run([task], VirtualPool([backend]), store, Settings(budget_s=600), started=0))
     return Tuned(home / "out")

@@ -17,7 +17,7 @@ class OneFastCandidate(SimulatedBackend):
 
     def true_us(self, task, candidate, regime):
         factor = 1.0 if candidate == DEFAULT else self.fast if candidate.values["x"] == 7 else 1.1
-        return task.subject["us"] * factor
+        return task.subject.fields["us"] * factor
 
 
 class Unsteady(SimulatedBackend):
@@ -159,7 +159,7 @@ def test_time_is_reserved_to_confirm_winners(tmp_path, budget_s):
         size = 60_000
 
         def true_us(self, task, candidate, regime):
-            return task.subject["us"] * (
+            return task.subject.fields["us"] * (
                 1.0 if candidate == DEFAULT else 0.7 + candidate.values["x"] % 5 / 10
             )
 

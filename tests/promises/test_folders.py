@@ -12,7 +12,6 @@ import hotshape as package
 from hotshape.backends.cpu.discovery import processor_model
 from hotshape.backends.cpu.space import vector_unit
 from hotshape.backends.registry import plugin_of
-from hotshape.records.task import Gemm
 from hotshape.store.result_files import read_results
 from hotshape.support.compiler import compiler_version
 from tests.backends.amd.support import Bench, path_with
@@ -38,7 +37,7 @@ def succeeds(*arguments, **options):
 
 
 def tasks_of(path):
-    return [Gemm(each.problem, each.origin).task(each.calls) for each in package.read_workload(path).entries]
+    return package.read_workload(path).tasks()
 
 
 @pytest.mark.parametrize("name", FOLDERS)

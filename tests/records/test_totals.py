@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from hotshape.engine.measure.statistics import PairedRounds
 from hotshape.records.result import Result, Status, TaskResult, Winner
+from hotshape.records.subject import Opaque
 from hotshape.records.totals import total_speedup, totalled
 
 WINNER = Winner(family="f", params={}, plan={}, device="d", rounds=8)
@@ -13,7 +14,7 @@ WINNER = Winner(family="f", params={}, plan={}, device="d", rounds=8)
 
 def row(**fields):
     return TaskResult(
-        **{"problem": {}, "key": "", "label": "", "calls": 1, "status": Status.IMPROVED} | fields
+        **{"subject": Opaque(), "key": "", "label": "", "calls": 1, "status": Status.IMPROVED} | fields
     )
 
 

@@ -2,13 +2,12 @@
 
 import random
 
-import msgspec
-
 from hotshape.records.device import Device, Roofline
 from hotshape.records.problem import Problem
 from hotshape.records.result import Result, Status, TaskResult, Winner
 from hotshape.records.space import Candidate
-from hotshape.records.task import Gemm
+from hotshape.records.subject import Gemm
+from hotshape.records.task import Task
 from hotshape.records.totals import totalled
 from hotshape.records.trial import Outcome, Trial
 from hotshape.store.database import Store
@@ -48,8 +47,8 @@ def row(problem, default_us, tuned_us=None, calls=1, margin=0.005, **fields):
             "speedup_ci": (speedup / (1 + margin), speedup * (1 + margin)),
         }
     usual = {
-        "problem": msgspec.to_builtins(problem),
-        "key": Gemm(problem).task(1).key,
+        "subject": Gemm(problem),
+        "key": Task.of(Gemm(problem)).key,
         "label": problem.label,
         "calls": calls,
         "status": Status.IMPROVED if tuned_us else Status.DEFAULT_KEPT,
@@ -81,7 +80,7 @@ def crowd(count, trials_each):
     for at in range(count):
         sizes = (64 + 8 * at, int(2 ** rng.uniform(0, 13)), 2 ** rng.randint(8, 13))
         problem = Problem.of(*sizes, rng.choice(["bf16", "bf16", "f8e4m3"]), trans_a="T")
-        us = GPU.floor_us(Gemm(problem).task(1)) * rng.uniform(1.3, 2.5)
+        us = GPU.floor_us(Task.of(Gemm(problem))) * rng.uniform(1.3, 2.5)
         tuned_us, calls = at % 2 and us / rng.uniform(1.02, 1.3), int(rng.paretovariate(0.8))
         rows.append(row(problem, us, tuned_us, calls, trials=trials_each, failures={"wrong": 1}))
         key = rows[-1].key

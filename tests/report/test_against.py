@@ -7,7 +7,9 @@ from msgspec.structs import replace
 
 from hotshape.commands.report import read_report
 from hotshape.errors import InputError
+from hotshape.records.problem import Origin
 from hotshape.records.result import Status
+from hotshape.records.subject import Gemm
 from hotshape.report.comparison import compare_tables, counterpart
 from tests.report.made_up import GPU, row, save, table
 from tests.support.cli import hotshape
@@ -55,9 +57,8 @@ def test_many_light_problems_regress_through_the_total():
 
 
 def test_a_problem_is_found_again_when_the_library_logs_another_algorithm():
-    comparison = compared(
-        row(100, 100.0, 70.0, key="other", origin={"algorithm": [["algoId", "7"]]}), row(500, 1.0)
-    )
+    logged = Gemm(row(100, 1.0).gemm.problem, Origin(algorithm=(("algoId", "7"),)))
+    comparison = compared(row(100, 100.0, 70.0, key="other", subject=logged), row(500, 1.0))
     assert (comparison.only_here, comparison.only_in_other) == (1, 0)
     assert next(each.time_ratio for each in comparison.problems if each.key == "other") == 70 / 50
 

@@ -20,6 +20,7 @@ from hotshape.errors import InputError
 from hotshape.records.problem import Problem
 from hotshape.records.result import Status, Winner
 from hotshape.records.space import Candidate
+from hotshape.records.subject import KernelCase, Opaque
 from hotshape.records.trial import Drift, Outcome, Trial
 from hotshape.report import closing, comparison_view, recheck
 from hotshape.report.comparison import compare_tables
@@ -71,7 +72,9 @@ def saturated(text, backend="cuda"):
         row(problem, 9.0, 3.0, winner=winner, key=text, label=text, default=text, failures={text: 1}),
         row(100, 9.0, label=text, status=Status.FAILED, reason=text),
     ]
-    rows[1] = replace(rows[1], problem=rows[1].problem | {text: text})
+    rows[1] = replace(rows[1], subject=Opaque({text: text}))
+    if backend == "source":
+        rows = [replace(each, subject=KernelCase(text, {text: text}, {text: 1})) for each in rows]
     trials = [
         Trial(text, winner.candidate, Outcome.OK, 3.0, 9.0, 1.0),
         Trial(text, Candidate.of(text, {text: 1}), Outcome.OK, 5.0, 9.0, 1.0),

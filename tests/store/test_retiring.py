@@ -13,6 +13,7 @@ from hotshape.commands.merge import merge
 from hotshape.deploy.publishing import retire
 from hotshape.records.result import TokenRange
 from hotshape.records.space import DEFAULT
+from hotshape.records.subject import Gemm
 from hotshape.store.database import Store
 from hotshape.store.result_files import read_results, write_results
 from tests.backends.amd import support as amd
@@ -169,7 +170,7 @@ def test_a_range_keeps_its_kernel_when_another_folder_wins_the_row_that_held_it(
     holder = replace(holder, token_range=TokenRange(axis="n", low=7, high=8, measured=(7, 8)))
     bare = replace(holder.winner, plan=plugin_of(table).without_binaries(holder.winner.plan))
     assert bare != holder.winner
-    member = replace(holder, key="seven", problem=holder.problem | {"n": 7}, winner=bare)
+    member = replace(holder, key="seven", subject=Gemm(replace(holder.gemm.problem, n=7)), winner=bare)
     better = replace(holder, winner=library, token_range=None, speedup=2.0, speedup_ci=(1.9, 2.1))
     for name, rows in (("a", (member, holder)), ("b", (better,))):
         (tmp_path / name).mkdir()

@@ -12,6 +12,7 @@ from hotshape.records.device import Device, Roofline
 from hotshape.records.job import Survey
 from hotshape.records.settings import Settings
 from hotshape.records.space import DEFAULT, Family, Parameter, Space
+from hotshape.records.subject import Opaque
 from hotshape.records.task import Task
 from hotshape.records.trial import Verification
 from hotshape.store.database import Store
@@ -19,7 +20,7 @@ from hotshape.store.database import Store
 
 def task(name, us=100.0, calls=1, **subject):
     """A task whose default takes `us`, and whose roofline is half of that."""
-    subject = {"name": name, "us": us, **subject}
+    subject = Opaque({"name": name, "us": us, **subject})
     return Task(key=name, label=name, calls=calls, subject=subject, data_bytes=us / 2, kind="simulated")
 
 
@@ -51,7 +52,7 @@ class SimulatedBackend(BenchBackend):
         return (line_family(self.size),)
 
     def true_us(self, task, candidate, regime):
-        return task.subject["us"]
+        return task.subject.fields["us"]
 
     def disturbance(self, slot):
         return math.exp(self.rng.gauss(0, self.noise))

@@ -6,7 +6,7 @@ import pytest
 from hotshape import read_workload
 from hotshape.records.problem import Problem
 from hotshape.records.result import Result, Status, TaskResult
-from hotshape.records.task import Gemm
+from hotshape.records.subject import Gemm
 from hotshape.store.result_files import write_results
 from hotshape.workload.inspection import Misalignment, misalignments
 from tests.support.cli import hotshape
@@ -26,7 +26,7 @@ def tuned(tmp_path):
     }
     rows = tuple(
         TaskResult(
-            problem=Gemm(p).task(1).subject["problem"],
+            subject=Gemm(p),
             key="",
             label=p.label,
             calls=3,

@@ -4,7 +4,7 @@ import pytest
 
 from hotshape.errors import InputError
 from hotshape.records.problem import Problem
-from hotshape.workload.token_groups import group_key, token_axis, token_groups, with_tokens
+from hotshape.workload.token_groups import group_key, token_groups, with_tokens
 from tests.workload.writers import random_problem
 
 
@@ -31,7 +31,7 @@ def test_a_problem_at_another_token_count_is_in_the_same_group():
     rng = random.Random(5)
     for _ in range(300):
         problem = random_problem(rng, {"batch", "padding", "ldd", "strides", "beta", "epilogue"})
-        tokens = getattr(problem, token_axis(problem))
+        tokens = problem.tokens
         fewer = with_tokens(problem, max(1, tokens // 2))
         assert (group_key(fewer), with_tokens(fewer, tokens)) == (group_key(problem), problem)
 

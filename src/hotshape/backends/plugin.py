@@ -88,7 +88,6 @@ class Deployment(Protocol):
 
 
 class Plugin:
-    tunes_kernels = False  # its subjects are cases of users' kernels, not GEMMs
     last_resort = False  # `auto` takes it only for want of a GPU, which the user should be told
     token_ranges = False  # one winner may serve a range of token counts
     export_formats: tuple[str, ...] = ()

@@ -19,6 +19,7 @@ from hotshape.backends.source.outputs.cache_files import FIELD, SCHEMA, SUFFIX, 
 from hotshape.backends.source.outputs.tuned_config import TunedConfig
 from hotshape.errors import InputError
 from hotshape.records.result import Status
+from hotshape.records.subject import KernelCase
 from hotshape.store.retirements import read_retirements
 from hotshape.support.files import StrPath, as_paths, write_whole
 from hotshape.support.folders import make_folder
@@ -103,8 +104,9 @@ def _vetted(choice: TunedConfig, warn: Callable[[str], None]) -> TunedConfig:
     if choice.times or not verdict.winner:
         return choice
     for each in read_retirements(choice.path.parent / choice.algorithm):
-        subject = each.task.subject
-        same_case = (subject.get("types"), subject.get("sizes")) == (verdict.types, verdict.sizes)
+        if not isinstance(subject := each.task.subject, KernelCase):
+            continue
+        same_case = (subject.types, subject.sizes) == (verdict.types, verdict.sizes)
         same_code = each.task.key == task_key(subject, verdict.fingerprint, verdict.default)
         if same_case and same_code and each.candidate.values == verdict.winner:
             warn(f"{choice.path} gets the default, since {each.reason}; tune it again.")

@@ -15,7 +15,6 @@ from hotshape.deploy.publishing import check_folder, publish, retire_faulty, sta
 from hotshape.errors import InputError
 from hotshape.records.device import Device
 from hotshape.records.result import Result, Status, TaskResult
-from hotshape.records.task import Task
 from hotshape.records.totals import totalled
 from hotshape.records.trial import Baseline, Outcome, Record, Trial, Verdict
 from hotshape.store import database
@@ -109,8 +108,8 @@ def _merged(sources: Sequence[_Source], store: database.Store) -> Result:
 
 
 def _copy(db: sqlite3.Connection, store: database.Store) -> None:
-    tasks = list(database.stored(db, "tasks", Task))
-    for device in list(database.stored(db, "devices", Device)):
+    tasks = list(database.stored_tasks(db))
+    for device in database.stored_devices(db):
         store.register(replace(device, families=database.families(db, device.key)), tasks)
         tasks = []
     for device_key, task_key in db.execute("SELECT DISTINCT device, task FROM records").fetchall():

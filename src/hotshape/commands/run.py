@@ -20,6 +20,7 @@ from hotshape.engine.measure.statistics import PairedRounds
 from hotshape.errors import HotshapeError, InputError
 from hotshape.records.result import Result
 from hotshape.records.settings import parse_size
+from hotshape.records.subject import Gemm
 from hotshape.records.trial import Comparison
 from hotshape.store.result_files import JSON_NAME, json_text, read_results
 from hotshape.support.digests import digest
@@ -209,7 +210,7 @@ def _save_report(path: Path, proof: Proof, comparison: Comparison | None) -> lis
 
 def _save_misses(path: Path, proof: Proof) -> list[str]:
     """Write the problems that had no winner as a workload, or delete an earlier run's list of them."""
-    missed = [Entry(usage.problem, usage.misses, usage.origin) for usage in proof.problems if usage.misses]
+    missed = [Entry(Gemm(each.problem, each.origin), each.misses) for each in proof.problems if each.misses]
     try:
         if path.is_symlink() or is_stream(path):  # the folder may be someone else's
             raise InputError(f"{path} is not a plain file, so it is left alone.")

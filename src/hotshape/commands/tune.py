@@ -20,7 +20,6 @@ from hotshape.engine.workers.cluster_link import Cluster, resolve_cluster
 from hotshape.engine.workers.pool import LocalPool, Pool
 from hotshape.records.result import Result
 from hotshape.records.settings import Settings, parse_duration, parse_size
-from hotshape.records.task import Gemm
 from hotshape.report.page import writing
 from hotshape.report.progress import show_progress
 from hotshape.store.database import Store
@@ -114,9 +113,8 @@ def tune(
             )
 
         def search(workload: Workload, settings: Settings) -> Result:
-            tasks = [Gemm(entry.problem, entry.origin).task(entry.calls) for entry in workload.entries]
             with open_session(workload, settings) as session:
-                return tune_with_ranges(session, tasks, plugin)
+                return tune_with_ranges(session, workload.tasks(), plugin)
 
         kept_s = writing.reserve_s(len(workload.entries), settings.budget_s) if report else 0.0
         shorter = msgspec.structs.replace(settings, budget_s=settings.budget_s - kept_s)

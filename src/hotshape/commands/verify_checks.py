@@ -9,13 +9,14 @@ from hotshape.backends.registry import plugin_of
 from hotshape.engine.measure.backend import EAGER
 from hotshape.engine.schedule.checks import Answer, Answers
 from hotshape.records.job import Check, Timing
-from hotshape.records.result import Result, Status, TaskResult, gemm_of
+from hotshape.records.result import Result, Status, TaskResult
 from hotshape.records.space import DEFAULT
-from hotshape.records.task import Gemm, Task
+from hotshape.records.subject import Gemm
+from hotshape.records.task import Task
 from hotshape.records.totals import total_speedup
 from hotshape.records.trial import Outcome, Trial, Verdict
 from hotshape.report.recheck import Recheck, RecheckState
-from hotshape.workload.token_groups import group_key, token_axis, with_tokens
+from hotshape.workload.token_groups import group_key, with_tokens
 
 _BEST_FIRST = (
     RecheckState.HOLDS,
@@ -34,9 +35,8 @@ class Checklist:
         """`problems` that are named by key or label are each measured themselves; none means all winners."""
         named = set(problems)
         rows = [row for row in table.problems if ({row.key, row.label} & named if named else row.winner)]
-        self._of_kernel = plugin_of(table).tunes_kernels
         self._plans = plugin_of(table).stored_plans(table)
-        self._members = {_place(row, _tokens(row)): row for row in table.problems if row.token_range}
+        self._members = {_place(row, row.gemm.tokens): row for row in table.problems if row.token_range}
         self._ranges: dict[object, dict[int, Check]] = {}
         self._rows = rows
         self._own = {row.key: self._check(row) for row in rows if named or not row.interpolated}
@@ -56,7 +56,7 @@ class Checklist:
                 yield _finding(row, answers.get(own.key))
                 continue
             at = {t: _finding(row, answers.get(each.key)) for t, each in self._spans[row.key].items()}
-            above = bisect.bisect(counts := sorted(at), _tokens(row))
+            above = bisect.bisect(counts := sorted(at), row.gemm.tokens)
             # A winner that fails at one count may fail at any that was not measured.
             faults = [t for t in counts if at[t].state in (RecheckState.WRONG, RecheckState.FAILED)]
             worst = max(
@@ -70,20 +70,19 @@ class Checklist:
 
     def _check(self, row: TaskResult) -> Check:
         candidate = row.winner.candidate if row.winner else DEFAULT
-        if self._of_kernel:
-            return Check(Task(key=row.key, label=row.label, calls=1, subject=row.problem), candidate)
-        return Check(gemm_of(row).task(1), candidate, self._plans.get(row.key))
+        task = replace(Task.of(row.subject), key=row.key)
+        return Check(task, candidate, self._plans.get(row.key))
 
     def _range_checks(self, row: TaskResult) -> dict[int, Check]:
         if not (row.token_range and row.token_range.measured and row.winner):
             raise ValueError(f"{row.label} is interpolated, but has no range")
         if (name := (_place(row, 0), row.token_range)) not in self._ranges:
-            gemm, checks = gemm_of(row), {}
+            gemm, checks = row.gemm, {}
             for tokens in row.token_range.measured:
                 # At a count that the workload lacks, the default is the library's own choice.
                 member = self._members.get(_place(row, tokens))
                 made = Gemm(with_tokens(gemm.problem, tokens), replace(gemm.origin, algorithm=()))
-                task = (gemm_of(member) if member else made).task(1)
+                task = Task.of(member.subject if member else made)
                 checks[tokens] = Check(task, row.winner.candidate, self._plans.get(row.key))
             self._ranges[name] = checks
         return self._ranges[name]
@@ -102,13 +101,8 @@ def workload_speedup(table: Result, findings: Sequence[Recheck]) -> tuple[float,
     )
 
 
-def _tokens(row: TaskResult) -> int:
-    problem = gemm_of(row).problem
-    return int(getattr(problem, token_axis(problem)))
-
-
 def _place(row: TaskResult, tokens: int) -> object:
-    return group_key(gemm_of(row).problem), row.winner and row.winner.candidate, tokens
+    return group_key(row.gemm.problem), row.winner and row.winner.candidate, tokens
 
 
 def _finding(row: TaskResult, answer: Answer | None) -> Recheck:

@@ -10,7 +10,7 @@ from hotshape.backends.registry import plugin, plugin_of
 from hotshape.deploy.publishing import entry_of, problem_of, publish, retire_faulty
 from hotshape.errors import InputError
 from hotshape.records.device import Device
-from hotshape.records.result import Result, Status, TaskResult, gemm_of
+from hotshape.records.result import Result, Status, TaskResult
 from hotshape.records.totals import totalled
 from hotshape.records.trial import Trial
 from hotshape.store.database import Store
@@ -31,7 +31,7 @@ def earlier_tables(folder: Path) -> list[Result]:
 
 def with_shared_entries(workload: Workload, earlier: Sequence[Result], backend: str) -> Workload:
     """Adds the earlier problems that deployment cannot tell from one of its own, to be settled together."""
-    problems = {entry.problem for entry in workload.entries}
+    problems = {entry.problem for entry in workload.gemm_entries}
     added = []
     for table in earlier:
         device, shared_entry = table.devices[0], plugin(backend).shared_entry
@@ -39,7 +39,7 @@ def with_shared_entries(workload: Workload, earlier: Sequence[Result], backend: 
             for row in table.problems:
                 if (old := problem_of(row)) and old not in problems and shared_entry(device, old) in ours:
                     problems.add(old)
-                    added.append(Entry(old, int(row.calls), gemm_of(row).origin))
+                    added.append(Entry(row.subject, int(row.calls)))
     return replace(workload, entries=(*workload.entries, *added))
 
 

@@ -14,8 +14,9 @@ from hotshape.engine.workers.signals import uninterrupted
 from hotshape.errors import HotshapeError, InputError
 from hotshape.records.device import Device
 from hotshape.records.problem import Problem
-from hotshape.records.result import Result, TaskResult, gemm_of
+from hotshape.records.result import Result, TaskResult
 from hotshape.records.space import Candidate
+from hotshape.records.subject import Gemm
 from hotshape.records.task import Task
 from hotshape.records.trial import Outcome, Trial
 from hotshape.store import result_files
@@ -130,16 +131,9 @@ def entry_of(device: Device, row: TaskResult) -> Hashable:
     return plugin(device.backend).shared_entry(device, problem) or row.key
 
 
-def problem_of(row: TaskResult) -> Problem | None:
-    """None for a case of a user's kernel."""
-    return _problem(row.problem)
-
-
-def _problem(fields: object) -> Problem | None:
-    try:
-        return msgspec.convert(fields, Problem)
-    except msgspec.ValidationError:
-        return None
+def problem_of(holder: Task | TaskResult) -> Problem | None:
+    """None unless its subject is a GEMM."""
+    return holder.subject.problem if isinstance(holder.subject, Gemm) else None
 
 
 def _serves(device: Device, row: TaskResult, problem: Problem) -> bool:
@@ -153,10 +147,7 @@ def _serves(device: Device, row: TaskResult, problem: Problem) -> bool:
 
 def _retirement(device: Device, row: TaskResult, reason: str) -> Retirement:
     assert row.winner
-    if problem_of(row):
-        task = msgspec.structs.replace(gemm_of(row).task(row.calls), key=row.key)
-    else:
-        task = Task(key=row.key, label=row.label, calls=row.calls, subject=row.problem)
+    task = msgspec.structs.replace(Task.of(row.subject, row.calls), key=row.key)
     return Retirement(device.platform, task, row.winner.candidate, reason)
 
 
@@ -166,7 +157,7 @@ def _faults(store: Store, table: Result, trials: Iterable[Trial]) -> Iterator[_F
     for trial in trials:
         if trial.candidate in winners:
             task = store.task(trial.task)
-            yield _Fault(trial, _problem(task.subject.get("problem")) if task else None)
+            yield _Fault(trial, problem_of(task) if task else None)
 
 
 def _condemned(table: Result, faults: Iterable[_Fault]) -> list[Retirement]:

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from hotshape.records.subject import Subject
 from hotshape.records.task import Task
 from hotshape.support.digests import digest
 
@@ -22,15 +23,15 @@ class Roofline(msgspec.Struct, frozen=True):
     flops_per_s: dict[str, float]  # by `Task.arithmetic`
     launch_us: float = 0.0
 
-    def memory_us(self, task: Task) -> float:
-        return task.data_bytes / self.bytes_per_s * 1e6
+    def memory_us(self, work: Task | Subject) -> float:
+        return work.data_bytes / self.bytes_per_s * 1e6
 
-    def arithmetic_us(self, task: Task) -> float:
-        rate = self.flops_per_s.get(task.arithmetic) or max(self.flops_per_s.values())
-        return task.flops / rate * 1e6
+    def arithmetic_us(self, work: Task | Subject) -> float:
+        rate = self.flops_per_s.get(work.arithmetic) or max(self.flops_per_s.values())
+        return work.flops / rate * 1e6
 
-    def floor_us(self, task: Task) -> float:
-        return max(self.memory_us(task), self.arithmetic_us(task)) + self.launch_us
+    def floor_us(self, work: Task | Subject) -> float:
+        return max(self.memory_us(work), self.arithmetic_us(work)) + self.launch_us
 
 
 class Device(msgspec.Struct, frozen=True, kw_only=True):

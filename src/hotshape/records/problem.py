@@ -140,6 +140,15 @@ class Problem(msgspec.Struct, frozen=True, kw_only=True):
         return Matrix(self.d_type, self.m, self.n, self.ldd, self.stride_d, self.batch, self.align_d)
 
     @property
+    def token_axis(self) -> Literal["n", "k"]:
+        """A weight gradient, the NT call of a layer, sums over the tokens. Others have a column for each."""
+        return "k" if (self.trans_a, self.trans_b) == ("N", "T") else "n"
+
+    @property
+    def tokens(self) -> int:
+        return self.k if self.token_axis == "k" else self.n
+
+    @property
     def flops(self) -> float:
         return 2.0 * self.m * self.n * self.k * self.batch
 

@@ -8,7 +8,7 @@ import msgspec
 
 from hotshape.records.device import Device
 from hotshape.records.space import Candidate, Value
-from hotshape.records.task import Gemm
+from hotshape.records.subject import Gemm, Subject, as_gemm, subject_of_row
 from hotshape.records.trial import Drift
 
 SCHEMA = 1
@@ -49,7 +49,7 @@ class TokenRange(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class TaskResult(msgspec.Struct, frozen=True, kw_only=True):
-    problem: dict[str, Any]  # in JSON, these fields stand beside the others
+    subject: Subject  # in JSON, its fields stand beside the others
     key: str
     label: str
     calls: Annotated[int, msgspec.Meta(ge=0)] | _Amount
@@ -68,9 +68,21 @@ class TaskResult(msgspec.Struct, frozen=True, kw_only=True):
     error: float | None = None  # its largest error as a share of the tolerance
     default: str | None = None
     winner: Winner | None = None
-    origin: dict[str, Any] = {}
     token_range: TokenRange | None = None  # where this problem's winner also serves other token counts
     interpolated: bool = False  # its times come from its range's measured points, not from samples of its own
+
+    @property
+    def gemm(self) -> Gemm:
+        return as_gemm(self.subject)
+
+    @property
+    def problem(self) -> dict[str, Any]:
+        """The subject's sizes and types, as results.json has them."""
+        return {name: value for name, value in self.subject.to_row().items() if name != "origin"}
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        return msgspec.to_builtins(self.subject.origin) if isinstance(self.subject, Gemm) else {}
 
     @property
     def before_us(self) -> float:
@@ -98,17 +110,19 @@ class TaskResult(msgspec.Struct, frozen=True, kw_only=True):
 
     def to_json(self) -> dict[str, Any]:
         fields: dict[str, Any] = msgspec.to_builtins(self)
-        return {**fields.pop("problem"), **fields}
+        del fields["subject"]
+        row = self.subject.to_row() | fields
+        row["origin"] = row.pop("origin", {})
+        return row
 
     @classmethod
     def from_json(cls, row: dict[str, Any]) -> "TaskResult":
-        problem = {name: value for name, value in row.items() if name not in cls.__struct_fields__}
-        return msgspec.convert({**row, "problem": problem}, cls)
+        """Raises ValueError for a damaged row."""
+        fields = {name: value for name, value in row.items() if name not in _ROW_FIELDS}
+        return msgspec.convert(row | {"subject": subject_of_row(fields)}, cls)
 
 
-def gemm_of(row: TaskResult) -> Gemm:
-    """The call that a row is about. Raises msgspec.ValidationError for a row that is not a GEMM's."""
-    return msgspec.convert({"problem": row.problem, "origin": row.origin}, Gemm)
+_ROW_FIELDS = frozenset(TaskResult.__struct_fields__)
 
 
 class Result(msgspec.Struct, frozen=True, kw_only=True):
@@ -138,6 +152,10 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     def tables(self) -> tuple["Result", ...]:
         """One for each kind of device, starting with this one's own."""
         return (msgspec.structs.replace(self, other_models=()), *self.other_models)
+
+    @property
+    def gemm_rows(self) -> list[TaskResult]:
+        return [row for row in self.problems if isinstance(row.subject, Gemm)]
 
     @property
     def measured(self) -> bool:

@@ -1,18 +1,17 @@
-"""The engine's unit of work. The engine never looks inside `subject`; only back ends do."""
+"""The engine's unit of work. Scheduling and search never look inside `subject`; back ends do."""
 
 from typing import Any
 
 import msgspec
 
-from hotshape.records.problem import Origin, Problem
-from hotshape.support.digests import digest
+from hotshape.records.subject import Gemm, Subject, as_gemm, stored_subject
 
 
 class Task(msgspec.Struct, frozen=True, kw_only=True):
     key: str  # covers all that could change a timing, and not the weight
     label: str
     calls: float
-    subject: dict[str, Any]
+    subject: Subject
     # Tasks of one kind share winners, the more so the nearer their sizes are.
     kind: str = ""
     sizes: tuple[int, ...] = ()
@@ -21,27 +20,27 @@ class Task(msgspec.Struct, frozen=True, kw_only=True):
     data_bytes: float = 0.0
     arithmetic: str = ""
 
-
-class Gemm(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The subject of a GEMM task."""
-
-    problem: Problem
-    origin: Origin = Origin()
-
     @classmethod
-    def of(cls, task: Task) -> "Gemm":
-        return msgspec.convert(task.subject, cls)
-
-    def task(self, calls: float) -> Task:
-        problem, subject = self.problem, msgspec.to_builtins(self)
-        return Task(
-            key=digest(subject),
-            label=problem.label,
+    def of(cls, subject: Subject, calls: float = 1) -> "Task":
+        return cls(
+            key=subject.key,
+            label=subject.label,
             calls=calls,
             subject=subject,
-            kind=f"gemm {problem.trans_a}{problem.trans_b} {problem.arithmetic}",
-            sizes=(problem.m, problem.n, problem.k, problem.batch),
-            flops=problem.flops,
-            data_bytes=problem.data_bytes,
-            arithmetic=problem.arithmetic,
+            kind=subject.kind,
+            sizes=subject.dimensions,
+            flops=subject.flops,
+            data_bytes=subject.data_bytes,
+            arithmetic=subject.arithmetic,
         )
+
+    @classmethod
+    def from_stored(cls, stored: object) -> "Task":
+        """From the decoded JSON of any release. Raises ValueError."""
+        fields = msgspec.convert(stored, dict[str, Any])
+        subject = stored_subject(msgspec.convert(fields.get("subject"), dict[str, Any]))
+        return msgspec.convert(fields | {"subject": subject}, cls)
+
+    @property
+    def gemm(self) -> Gemm:
+        return as_gemm(self.subject)

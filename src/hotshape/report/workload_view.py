@@ -7,7 +7,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from hotshape.records.problem import FULL_ALIGNMENT
+from hotshape.records.problem import FULL_ALIGNMENT, Problem
+from hotshape.records.subject import Gemm
 from hotshape.report.terminal import console, microseconds
 from hotshape.support.text import plain
 from hotshape.workload import inspection
@@ -38,9 +39,10 @@ def print_workload(workload: Workload, top: int, coverage: Coverage | None = Non
         len(rows),
         first=True,
     )
-    _print_token_groups(out, rows)
-    _print_misaligned(out, rows)
-    _print_untunable(out, rows, workload)
+    gemms = [row for row in rows if isinstance(row.entry.subject, Gemm)]
+    _print_token_groups(out, gemms)
+    _print_misaligned(out, gemms)
+    _print_untunable(out, gemms, workload)
     if workload.gpu_time:
         _print_reach(out, workload.gpu_time)
     if coverage:
@@ -82,8 +84,14 @@ def _share(rows: Iterable[RankedEntry]) -> str:
 
 
 def _problem_cells(row: RankedEntry) -> list[str]:
-    """The details are what tells problems with one label apart."""
-    problem = row.entry.problem
+    subject = row.entry.subject
+    time_us = ("" if row.entry.measured_us else "~") + microseconds(row.time_us)
+    details = _details(subject.problem) if isinstance(subject, Gemm) else []
+    return [subject.label, f"{row.entry.calls:,}", time_us, _share([row]), ", ".join(details)]
+
+
+def _details(problem: Problem) -> list[str]:
+    """What tells problems with one label apart."""
     details = [f"to {problem.d_type}"] if problem.d_type != problem.a_type else []
     for operand in "abd":
         matrix = getattr(problem, operand)
@@ -100,9 +108,7 @@ def _problem_cells(row: RankedEntry) -> list[str]:
         f"{problem.sm_count_target} SMs": problem.sm_count_target > 0,
         "cannot be tuned": inspection.obstacle(problem) is not None,
     }
-    details += [text for text, holds in unusual.items() if holds]
-    time_us = ("" if row.entry.measured_us else "~") + microseconds(row.time_us)
-    return [problem.label, f"{row.entry.calls:,}", time_us, _share([row]), ", ".join(details)]
+    return details + [text for text, holds in unusual.items() if holds]
 
 
 def _print_token_groups(out: Console, rows: list[RankedEntry]) -> None:

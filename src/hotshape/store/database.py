@@ -5,7 +5,7 @@ import itertools
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from types import TracebackType
 from typing import Any, TypeVar
@@ -42,8 +42,8 @@ COMMIT;
 _TABLES = {b"devices", b"tasks", b"records"}
 _RECORDS: "msgspec.json.Decoder[Record]" = msgspec.json.Decoder(Record)
 _OUTLINES: "msgspec.json.Decoder[Outline]" = msgspec.json.Decoder(Outline)
-_TASKS = msgspec.json.Decoder(Task)
-_UNREADABLE = (msgspec.DecodeError, UnicodeError)
+_DEVICES = msgspec.json.Decoder(Device)
+_UNREADABLE = (msgspec.DecodeError, ValueError)
 
 
 def _text(record: object) -> str:
@@ -69,11 +69,11 @@ def explained(path: Path, kind: type[HotshapeError] = HotshapeError) -> Iterator
         raise kind(f"Cannot use {path}: {error}. {remedy}.") from error
 
 
-def decoded(decoder: "msgspec.json.Decoder[T]", bodies: Iterable[bytes]) -> Iterator[T]:
+def decoded(decode: Callable[[bytes], T], bodies: Iterable[bytes]) -> Iterator[T]:
     """A damaged row is passed over, and so measured again."""
     for body in bodies:
         try:
-            value = decoder.decode(body)
+            value = decode(body)
         except _UNREADABLE:
             continue
         yield value
@@ -83,8 +83,14 @@ def bodies(db: sqlite3.Connection, rows: str, *arguments: Any) -> Iterator[bytes
     return (body or b"" for (body,) in db.execute(f"SELECT CAST(body AS BLOB) FROM {rows}", arguments))
 
 
-def stored(db: sqlite3.Connection, table: str, kind: type[T]) -> Iterator[T]:
-    return decoded(msgspec.json.Decoder(kind), bodies(db, table))
+def stored_devices(db: sqlite3.Connection) -> list[Device]:
+    return list(decoded(_DEVICES.decode, bodies(db, "devices")))
+
+
+def stored_tasks(db: sqlite3.Connection, key: str | None = None) -> Iterator[Task]:
+    """All, or the one with this key."""
+    rows = bodies(db, "tasks") if key is None else bodies(db, "tasks WHERE key = ?", key)
+    return decoded(lambda body: Task.from_stored(msgspec.json.decode(body)), rows)
 
 
 def _tables(db: sqlite3.Connection) -> set[bytes]:
@@ -97,13 +103,13 @@ def is_whole(db: sqlite3.Connection) -> bool:
 
 def families(db: sqlite3.Connection, device_key: str) -> dict[str, str]:
     """The digests of the sources that the key's records were measured with."""
-    found = decoded(msgspec.json.Decoder(Device), bodies(db, "devices WHERE key = ?", device_key))
+    found = decoded(_DEVICES.decode, bodies(db, "devices WHERE key = ?", device_key))
     return next((device.families for device in found), {})
 
 
 def task_records(db: sqlite3.Connection, device_key: str, task_key: str) -> list[Record]:
     rows = bodies(db, "records WHERE device = ? AND task = ? ORDER BY id", device_key, task_key)
-    return list(decoded(_RECORDS, rows))
+    return list(decoded(_RECORDS.decode, rows))
 
 
 class Store:
@@ -144,7 +150,7 @@ class Store:
 
     def all_devices(self) -> list[Device]:
         with explained(self.path, InputError):
-            return list(stored(self.connection, "devices", Device))
+            return stored_devices(self.connection)
 
     def devices(self, device_key: str) -> dict[str, Device]:
         """By id, all of that kind that have worked on this folder."""
@@ -152,7 +158,7 @@ class Store:
 
     def task(self, key: str) -> Task | None:
         with explained(self.path, InputError):
-            return next(decoded(_TASKS, bodies(self.connection, "tasks WHERE key = ?", key)), None)
+            return next(stored_tasks(self.connection, key), None)
 
     def append(self, device_key: str, records: Iterable[Record]) -> None:
         """Once this returns, the records outlive the process."""
@@ -184,7 +190,7 @@ class Store:
                 yield from task_records(self.connection, device_key, task_key)
                 return
             rows = bodies(self.connection, "records WHERE device = ? ORDER BY id", device_key)
-            yield from decoded(_RECORDS, rows)
+            yield from decoded(_RECORDS.decode, rows)
 
     def outlines(self, device_key: str, task_key: str) -> list[Outline]:
         """A task's records, read several times faster by leaving its trials' candidates undecoded."""
@@ -196,7 +202,7 @@ class Store:
         try:
             return [_OUTLINES.decode(body) for (body,) in rows]
         except _UNREADABLE:
-            return list(decoded(_OUTLINES, (body for (body,) in rows)))
+            return list(decoded(_OUTLINES.decode, (body for (body,) in rows)))
 
     def _add_device(self, device: Device) -> None:
         db, known = self.connection, {each.key: each for each in self.all_devices()}
@@ -222,7 +228,7 @@ class Store:
         """Far faster than decoding all records."""
         with explained(self.path, InputError):
             rows = bodies(self.connection, "records WHERE device = ? AND instr(body, ?)", device_key, text)
-            return list(decoded(_RECORDS, rows))
+            return list(decoded(_RECORDS.decode, rows))
 
     def _wrong_winners(self, device_key: str) -> list[Trial]:
         verdicts = self._containing(device_key, '"accepted":true')

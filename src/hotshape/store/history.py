@@ -8,8 +8,6 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
-
 from hotshape.errors import InputError
 from hotshape.records.space import Candidate, Value
 from hotshape.records.task import Task
@@ -75,10 +73,10 @@ def _experiences(db: sqlite3.Connection, tasks: Sequence[Task], resumed: str = "
     groups = db.execute(
         "SELECT device, task, max(id), count(*) AS size FROM records GROUP BY device, task ORDER BY size DESC"
     )
-    chosen, room, decoder = [], _MOST_TRIALS, msgspec.json.Decoder(Task)
+    chosen, room = [], _MOST_TRIALS
     for device, key, last, size in groups.fetchall():
         if room > 0 and not (key in keys and device == resumed):
-            for task in database.decoded(decoder, database.bodies(db, "tasks WHERE key = ?", key)):
+            for task in database.stored_tasks(db, key):
                 if key in keys or task.kind in kinds:
                     chosen.append((last, device, task))
                     room -= size

@@ -7,6 +7,7 @@ import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -46,8 +47,10 @@ def read_retirements(folder: Path) -> list[Retirement]:
     for place in (folder, _in_cache(folder)):
         with contextlib.suppress(OSError):
             for path in sorted(place.glob("retired-*.json")):
-                with contextlib.suppress(OSError, UnicodeError, msgspec.DecodeError):
-                    found += msgspec.json.decode(path.read_bytes(), type=list[Retirement])
+                with contextlib.suppress(OSError, ValueError, msgspec.DecodeError):
+                    for each in msgspec.json.decode(path.read_bytes(), type=list[dict[str, Any]]):
+                        task = Task.from_stored(each.get("task"))
+                        found.append(msgspec.convert(each | {"task": task}, Retirement))
     return found
 
 

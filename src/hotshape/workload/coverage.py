@@ -1,6 +1,5 @@
 """How much of a new workload an earlier result covers."""
 
-import contextlib
 import math
 import re
 from collections import defaultdict
@@ -9,10 +8,10 @@ import msgspec
 
 from hotshape.records.problem import Problem
 from hotshape.records.result import Result, Status, TokenRange
+from hotshape.records.subject import Gemm, Subject
 from hotshape.workload.inspection import RankedEntry, ranked
 from hotshape.workload.model import Workload
-from hotshape.workload.own_format import problem_from
-from hotshape.workload.token_groups import group_key, token_axis
+from hotshape.workload.token_groups import group_key
 
 _LISTED_MISSES = 10
 _SIZES = ("m", "n", "k", "batch")
@@ -44,25 +43,22 @@ class Coverage(msgspec.Struct, frozen=True):
 
 
 def coverage(workload: Workload, result: Result) -> Coverage:
-    statuses: dict[Problem, Status] = {}
+    statuses: dict[Problem | str, Status] = {}
     ranges: dict[Problem, set[TokenRange]] = defaultdict(set)
     for task in result.problems:
-        with contextlib.suppress(ValueError):  # a task that is no GEMM
-            problem = problem_from(task.problem)
-            # A default that was kept on the evidence of another token count was not tuned itself.
-            followed = task.status is Status.DEFAULT_KEPT and task.estimated_us
-            statuses[problem] = Status.BELOW_THRESHOLD if followed else task.status
-            if task.winner and task.token_range:
-                ranges[group_key(problem)].add(task.token_range)
-    tuned = [problem for problem, status in statuses.items() if status in _TUNED]
+        # A default that was kept on the evidence of another token count was not tuned itself.
+        followed = task.status is Status.DEFAULT_KEPT and task.estimated_us
+        statuses[_identity(task.subject)] = Status.BELOW_THRESHOLD if followed else task.status
+        if task.winner and task.token_range and isinstance(task.subject, Gemm):
+            ranges[group_key(task.subject.problem)].add(task.token_range)
+    tuned = [each for each, status in statuses.items() if status in _TUNED and isinstance(each, Problem)]
     rows, all_calls = ranked(workload), workload.calls
-    for problem in (row.entry.problem for row in rows if ranges):
-        tokens = getattr(problem, token_axis(problem))
-        if any(span.low <= tokens <= span.high for span in ranges.get(group_key(problem), ())):
+    for problem in (entry.problem for entry in workload.gemm_entries if ranges):
+        if any(span.low <= problem.tokens <= span.high for span in ranges.get(group_key(problem), ())):
             statuses[problem] = Status.IMPROVED
 
     def having(*wanted: Status | None) -> list[RankedEntry]:
-        return [row for row in rows if statuses.get(row.entry.problem) in wanted]
+        return [row for row in rows if statuses.get(_identity(row.entry.subject)) in wanted]
 
     def part(members: list[RankedEntry]) -> Portion:
         calls = sum(row.entry.calls for row in members)
@@ -78,7 +74,14 @@ def coverage(workload: Workload, result: Result) -> Coverage:
     )
 
 
+def _identity(subject: Subject) -> Problem | str:
+    """A GEMM's winner serves it whatever its origin."""
+    return subject.problem if isinstance(subject, Gemm) else subject.key
+
+
 def _miss(row: RankedEntry, tuned: list[Problem]) -> Miss:
+    if not isinstance(row.entry.subject, Gemm):
+        return Miss(row.entry.subject.label, row.entry.calls, row.share, None, {})
     problem = row.entry.problem
     nearest = min(tuned, key=lambda other: _distance(problem, other), default=None)
     differences = _differences(problem, nearest) if nearest else {}

@@ -8,7 +8,7 @@ import msgspec
 from hotshape.records.device import Roofline
 from hotshape.records.dtypes import DTYPES, size_bytes
 from hotshape.records.problem import FULL_ALIGNMENT, Problem
-from hotshape.records.task import Task
+from hotshape.records.subject import Gemm
 from hotshape.workload.model import Entry, GpuTime, Workload
 from hotshape.workload.token_groups import token_groups
 
@@ -45,7 +45,7 @@ class Reach(msgspec.Struct, frozen=True):
 
 def ranked(workload: Workload) -> list[RankedEntry]:
     """In the workload's own order."""
-    times = [entry.measured_us or _estimate_us(entry.problem) for entry in workload.entries]
+    times = [entry.measured_us or _NOMINAL.floor_us(entry.subject) for entry in workload.entries]
     total_us = sum(time_us * entry.calls for time_us, entry in zip(times, workload.entries, strict=True))
     return [
         RankedEntry(entry, time_us, time_us * entry.calls / total_us)
@@ -100,7 +100,8 @@ def to_json(workload: Workload) -> dict[str, Any]:
     document = workload.to_json()
     for row, (entry, time_us, share) in zip(document["problems"], ranked(workload), strict=True):
         row.update(estimated_us=None if entry.measured_us else time_us, share=share)
-    positions = {entry.problem: position for position, entry in enumerate(workload.entries)}
+    subjects = enumerate(entry.subject for entry in workload.entries)
+    positions = {subject.problem: position for position, subject in subjects if isinstance(subject, Gemm)}
     document["ranked_by"] = basis(workload)
     document["token_groups"] = [
         {"axis": group.axis, "tokens": group.tokens, "problems": [positions[p] for p in group.members]}
@@ -116,16 +117,3 @@ def to_json(workload: Workload) -> dict[str, Any]:
         kernels = msgspec.to_builtins(workload.gpu_time.other[:50])
         document["gpu_time"] = {**msgspec.to_builtins(reach(workload.gpu_time)), "out_of_reach": kernels}
     return document
-
-
-def _estimate_us(problem: Problem) -> float:
-    task = Task(
-        key="",
-        label="",
-        calls=1,
-        subject={},
-        flops=problem.flops,
-        data_bytes=problem.data_bytes,
-        arithmetic=problem.arithmetic,
-    )
-    return _NOMINAL.floor_us(task)

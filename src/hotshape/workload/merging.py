@@ -5,7 +5,7 @@ import re
 from msgspec.structs import replace
 
 from hotshape.workload import limits
-from hotshape.workload.model import GpuTime, KernelTime, Workload
+from hotshape.workload.model import Entry, GpuTime, KernelTime, Workload
 from hotshape.workload.readers import shapes
 from hotshape.workload.readers.amd_profile import ProfileLines
 from hotshape.workload.readers.amd_results import BenchResults
@@ -35,6 +35,7 @@ def add_file(findings: Findings, total: Findings) -> None:
     for name, tally in findings.tallies.items():
         if tally.origins:
             total.tally(name, verbatim=True).absorb(tally)
+    total.other_entries += findings.other_entries
     total.screen.withheld |= findings.screen.withheld
     listed = findings.skipped[: limits.LISTED_SKIPS - len(total.skipped)]
     total.skipped += [replace(record, reason=without_quotations(record.reason)) for record in listed]
@@ -67,7 +68,7 @@ def workload_of(total: Findings) -> Workload:
     gpu_time = _gpu_time(total)
     _note_what_is_left_out(total, gpu_time)
     return Workload(
-        merged.entries(),
+        (*merged.entries(), *_summed(total.other_entries)),
         tuple(total.skipped),
         tuple(total.notes),
         total.library,
@@ -75,6 +76,19 @@ def workload_of(total: Findings) -> Workload:
         dict(total.shapeless.most_common()),
         total.screen.withheld,
     )
+
+
+def _summed(entries: list[Entry]) -> list[Entry]:
+    """One for each subject, with the mean of its measured times."""
+    by_key: dict[str, list[Entry]] = {}
+    for entry in entries:
+        by_key.setdefault(entry.subject.key, []).append(entry)
+    summed = []
+    for _, equal in sorted(by_key.items()):
+        timed = [(entry.measured_us, entry.calls) for entry in equal if entry.measured_us]
+        mean_us = sum(us * calls for us, calls in timed) / sum(calls for _, calls in timed) if timed else None
+        summed.append(Entry(equal[0].subject, sum(entry.calls for entry in equal), mean_us))
+    return summed
 
 
 def _count_once(findings: Findings, lesser: str, better: str) -> None:

@@ -1,12 +1,14 @@
 """A workload: distinct problems, each with its number of calls."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
 
 from hotshape.errors import InputError
 from hotshape.records.problem import Library, Origin, Problem
+from hotshape.records.subject import Gemm, Subject, as_gemm
+from hotshape.records.task import Task
 
 SCHEMA = 1
 _CASTS = ("f16", "bf16", "f32", "tf32", "f64")
@@ -17,18 +19,23 @@ class NoCallsError(InputError):
 
 
 class Entry(msgspec.Struct, frozen=True):
-    problem: Problem
+    subject: Subject  # a GEMM has the origin with the most calls, where the program has several
     calls: int
-    origin: Origin = Origin()  # the one with the most calls, where the program has several
     measured_us: float | None = None  # for one call, where the file has times
 
+    @property
+    def problem(self) -> Problem:
+        """Of a GEMM; raises ValueError for any other subject, as does `origin`."""
+        return as_gemm(self.subject).problem
+
+    @property
+    def origin(self) -> Origin:
+        return as_gemm(self.subject).origin
+
     def to_json(self) -> dict[str, Any]:
-        return {
-            **msgspec.to_builtins(self.problem),
-            "calls": self.calls,
-            "origin": msgspec.to_builtins(self.origin),
-            "measured_us": self.measured_us,
-        }
+        """In a workload file, a row without a tag is a GEMM's."""
+        row = self.subject.to_row() if isinstance(self.subject, Gemm) else msgspec.to_builtins(self.subject)
+        return {**row, "calls": self.calls, "measured_us": self.measured_us}
 
 
 class Skipped(msgspec.Struct, frozen=True):
@@ -75,6 +82,18 @@ class Workload(msgspec.Struct, frozen=True):
     def calls(self) -> int:
         return sum(entry.calls for entry in self.entries)
 
+    @property
+    def gemm_entries(self) -> list[Entry]:
+        return [entry for entry in self.entries if isinstance(entry.subject, Gemm)]
+
+    def with_gemms(self, gemms: Iterable[Entry]) -> "Workload":
+        """A copy with these in place of its own GEMMs."""
+        others = (entry for entry in self.entries if not isinstance(entry.subject, Gemm))
+        return msgspec.structs.replace(self, entries=(*gemms, *others))
+
+    def tasks(self) -> list[Task]:
+        return [Task.of(entry.subject, entry.calls) for entry in self.entries]
+
     def to_json(self) -> dict[str, Any]:
         optional = {"library": msgspec.to_builtins(self.library), "shapeless": self.shapeless}
         return {
@@ -90,11 +109,11 @@ class Workload(msgspec.Struct, frozen=True):
         if dtype not in _CASTS:
             raise InputError(f"Cannot cast to {dtype!r}; choose from {', '.join(_CASTS)}.")
         calls: dict[Problem, int] = {}
-        for entry in self.entries:
+        for entry in self.gemm_entries:
             problem = entry.problem.cast(dtype)
             calls[problem] = calls.get(problem, 0) + entry.calls
-        entries = tuple(Entry(*item) for item in calls.items())
-        return msgspec.structs.replace(self, entries=entries, gpu_time=None)
+        entries = (Entry(Gemm(problem), count) for problem, count in calls.items())
+        return msgspec.structs.replace(self.with_gemms(entries), gpu_time=None)
 
     def weight_tokens(self, weights: Mapping[int, int]) -> "Workload":
         """Multiply the calls of each problem whose token count, n, is a key of `weights`.
@@ -105,10 +124,10 @@ class Workload(msgspec.Struct, frozen=True):
         if not all(type(number) is int and number > 0 for pair in weights.items() for number in pair):
             raise InputError("Token counts and their weights must be whole numbers above 0.")
         entries = tuple(
-            msgspec.structs.replace(entry, calls=entry.calls * weights.get(entry.problem.n, 1))
+            msgspec.structs.replace(entry, calls=entry.calls * weights.get(_columns(entry), 1))
             for entry in self.entries
         )
-        present = {entry.problem.n for entry in entries}
+        present = set(map(_columns, entries)) - {0}
         unmatched = [
             f"No problem has {tokens} tokens (n), so that weight is unused; the nearest count is "
             f"{min(present, key=lambda n: abs(n - tokens), default=0)}."
@@ -116,3 +135,8 @@ class Workload(msgspec.Struct, frozen=True):
             if tokens not in present
         ]
         return msgspec.structs.replace(self, entries=entries, notes=(*self.notes, *unmatched))
+
+
+def _columns(entry: Entry) -> int:
+    """The token count that a weight applies to, or 0."""
+    return entry.problem.n if isinstance(entry.subject, Gemm) else entry.subject.tokens or 0

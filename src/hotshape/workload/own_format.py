@@ -10,10 +10,11 @@ import msgspec
 from hotshape.errors import InputError
 from hotshape.records.problem import Library, Origin, Problem
 from hotshape.records.result import TaskResult
+from hotshape.records.subject import TAG, TAGS, Subject
 from hotshape.support.files import write_whole
 from hotshape.workload import limits
 from hotshape.workload.json_stream import BrokenJsonError, JsonStream
-from hotshape.workload.model import SCHEMA, Workload
+from hotshape.workload.model import SCHEMA, Entry, Workload
 from hotshape.workload.source import Source
 from hotshape.workload.tally import Call, Findings
 
@@ -73,7 +74,7 @@ def read(source: Source, findings: Findings) -> None:
         findings.skip(stream.line, error)
 
 
-def problem_from(row: dict[str, Any]) -> Problem:
+def _problem_from(row: dict[str, Any]) -> Problem:
     """Raises ValueError, with the cause, if the row describes no GEMM."""
     if missing := [name for name in ("m", "n", "k", "a_type") if name not in row]:
         raise ValueError(f"{missing[0]} is missing")
@@ -91,7 +92,12 @@ def _read_problems(stream: JsonStream, findings: Findings) -> None:
     for item in stream.items():
         try:
             row = msgspec.convert(item, _Row)
-            call = Call(problem_from(item), row.origin, row.calls, row.measured_us or row.default_us)
+            if str(item.get(TAG)) in TAGS:
+                entry = Entry(msgspec.convert(item, Subject), row.calls, row.measured_us)
+                msgspec.json.encode(entry)
+                findings.other_entries.append(entry)
+                continue
+            call = Call(_problem_from(item), row.origin, row.calls, row.measured_us or row.default_us)
             msgspec.json.encode(call)  # JSON can spell half of a character, which cannot be written again
             tally.add(call)
         except ValueError as error:

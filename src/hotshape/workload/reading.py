@@ -49,7 +49,7 @@ def read_workload(
             if not (optional or allow_empty):
                 raise (NoCallsError if len(paths) == 1 and not shapes else InputError)(empty[-1])
         merging.add_file(findings, total)
-    if not total.tallies:
+    if not total.has_calls:
         raise NoCallsError(
             empty[0] if len(empty) == 1 else " ".join(["There are no GEMM calls in the input.", *empty[:1]])
         )

@@ -7,6 +7,7 @@ import msgspec
 
 from hotshape.errors import InputError
 from hotshape.records.problem import Library, Origin, Problem
+from hotshape.records.subject import Gemm
 from hotshape.workload import limits
 from hotshape.workload.model import Entry, Skipped
 from hotshape.workload.values import AmbiguousError
@@ -66,7 +67,7 @@ class Tally:
             origins = self.origins[problem]
             usual = max(origins, key=lambda origin: (origins[origin], msgspec.json.encode(origin)))
             measured_us = self._timed[problem][1] if problem in self._timed else None
-            entries.append(Entry(problem, sum(origins.values()), usual, measured_us))
+            entries.append(Entry(Gemm(problem, usual), sum(origins.values()), measured_us))
         return tuple(entries)
 
     def _add_time(self, problem: Problem, calls: int, mean_us: float) -> None:
@@ -86,6 +87,7 @@ class Findings:
         self.dtype = dtype
         self.strict = strict
         self.tallies: dict[str, Tally] = {}  # by the name of the format; a log can mix several
+        self.other_entries: list[Entry] = []  # whose subjects are no GEMMs
         self.screen = Screen()
         self.skipped: list[Skipped] = []
         self.skipped_count = 0
@@ -100,7 +102,7 @@ class Findings:
 
     @property
     def has_calls(self) -> bool:
-        return any(tally.origins for tally in self.tallies.values())
+        return bool(self.other_entries) or any(tally.origins for tally in self.tallies.values())
 
     def tally(self, format_name: str, *, verbatim: bool = False) -> Tally:
         """Stray text is withheld from its calls, unless they are `verbatim`."""

@@ -19,18 +19,13 @@ class TokenGroup(NamedTuple):
         return tuple(getattr(member, self.axis) for member in self.members)
 
 
-def token_axis(problem: Problem) -> Literal["n", "k"]:
-    """A weight gradient, the NT call of a layer, sums over the tokens. Other calls have a column for each."""
-    return "k" if (problem.trans_a, problem.trans_b) == ("N", "T") else "n"
-
-
 def token_groups(problems: Iterable[Problem]) -> list[TokenGroup]:
     """Each problem is in exactly one group, which may have no other member."""
     groups: dict[Problem, list[Problem]] = {}
     for problem in problems:
         groups.setdefault(group_key(problem), []).append(problem)
     return [
-        TokenGroup(token_axis(key), tuple(sorted(members, key=lambda member: (member.n, member.k))))
+        TokenGroup(key.token_axis, tuple(sorted(members, key=lambda member: (member.n, member.k))))
         for key, members in groups.items()
     ]
 
@@ -47,7 +42,7 @@ def with_tokens(problem: Problem, tokens: int) -> Problem:
     """
     followers = _followers(problem)
     fields = {name: getattr(problem, name) for name in problem.__struct_fields__ if name not in followers}
-    return Problem.of(dtype=fields.pop("a_type"), **fields, **{token_axis(problem): tokens})
+    return Problem.of(dtype=fields.pop("a_type"), **fields, **{problem.token_axis: tokens})
 
 
 def _followers(problem: Problem) -> list[str]:
@@ -55,7 +50,7 @@ def _followers(problem: Problem) -> list[str]:
 
     On its axis the token count is always a matrix's columns, except in B of a TT call.
     """
-    axis = token_axis(problem)
+    axis = problem.token_axis
     followers: list[str] = [axis]
     for operand in "bcd" if axis == "n" else "ab":
         matrix = getattr(problem, operand)

@@ -16,7 +16,8 @@ from hotshape.engine.schedule.summary import untouched
 from hotshape.records.device import Device
 from hotshape.records.problem import Problem
 from hotshape.records.result import Result, Status, Winner
-from hotshape.records.task import Gemm
+from hotshape.records.subject import Gemm
+from hotshape.records.task import Task
 from hotshape.store.result_files import write_results
 from hotshape.support.compiler import compiler_version
 
@@ -45,7 +46,7 @@ def write(folder, problem=LINEAR, change=lambda document: None, **params):
     }
     device = Device(id="cpu:0", backend="cpu", model=processor_model(), versions=versions)
     winner = Winner(family="outer", params=PARAMS | params, plan={}, device="cpu:0", rounds=8)
-    row = msgspec.structs.replace(untouched(Gemm(problem).task(1)), status=Status.IMPROVED, winner=winner)
+    row = msgspec.structs.replace(untouched(Task.of(Gemm(problem))), status=Status.IMPROVED, winner=winner)
     write_results(
         folder,
         Result(devices=(device,), elapsed_s=1, budget_s=1, speedup=2, speedup_ci=(2, 2), problems=(row,)),

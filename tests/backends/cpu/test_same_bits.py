@@ -10,7 +10,8 @@ from hotshape.backends.options import BackendOptions
 from hotshape.engine.measure.backend import COLD
 from hotshape.records.problem import Problem
 from hotshape.records.space import Candidate
-from hotshape.records.task import Gemm
+from hotshape.records.subject import Gemm
+from hotshape.records.task import Task
 from hotshape.records.trial import CandidateError
 from tests.backends.cpu.test_load import PARAMS
 
@@ -22,7 +23,7 @@ def bench(k, same_bits):
     backend = CpuBackend("cpu:0", **worker_spec("cpu:0", BackendOptions(same_bits=same_bits)).options)
     os.sched_setaffinity(0, cores)
     assert backend.device.versions.get("same_bits") == ("true" if same_bits else None)
-    opened = backend.open(Gemm(Problem.of(37, 5, k, "f32", trans_a="T")).task(1), watch=None)
+    opened = backend.open(Task.of(Gemm(Problem.of(37, 5, k, "f32", trans_a="T"))), watch=None)
     opened.build(CANDIDATE)
     return opened
 

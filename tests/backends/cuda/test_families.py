@@ -90,9 +90,10 @@ CASES = {
 def benches(backend, names):
     """Each case's bench and candidates, with the library's first choice on repacked operands."""
     from hotshape.backends.cuda.gemm.families.repacked import RepackedFamily
-    from hotshape.records.task import Gemm
+    from hotshape.records.subject import Gemm
+    from hotshape.records.task import Task
 
-    opened = {name: backend.open(Gemm(CASES[name][0]).task(1), None) for name in names}
+    opened = {name: backend.open(Task.of(Gemm(CASES[name][0])), None) for name in names}
     for name, bench in opened.items():
         for candidate in CASES[name][1]:
             backend.resources.binaries.prepare(bench.families[candidate.family].recipes(candidate))

@@ -140,13 +140,14 @@ def test_same_bits_keeps_the_fastest_winner_that_adds_in_the_defaults_order(stan
 def same_bits_by_split(cublaslt):
     from hotshape.engine.search.task_search import TaskSearch
     from hotshape.records.space import DEFAULT
-    from hotshape.records.task import Gemm
+    from hotshape.records.subject import Gemm
+    from hotshape.records.task import Task
     from hotshape.records.trial import CandidateError
     from tests.backends.cuda.machines import open_backend
 
     backend, found = open_backend(cublaslt, same_bits=True), []
     backend.resources = backend.resources._replace(generated=())
-    bench = backend.open(Gemm(Problem.of(1024, 8, 4096, "bf16", trans_a="T", beta_zero=False)).task(1), None)
+    bench = backend.open(Task.of(Gemm(Problem.of(1024, 8, 4096, "bf16", trans_a="T", beta_zero=False))), None)
     bench.adopt(own := msgspec.structs.replace(DEFAULT, family="own"), bench.plan(DEFAULT))
     splits = [c for c in TaskSearch(bench.survey(), "random_sample", 0).ask(3000) if c.values["split_k"] > 12]
     for candidate in (own, *splits[:40]):

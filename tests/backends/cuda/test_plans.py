@@ -68,11 +68,12 @@ for turn in range(3):
 
 
 def repacked_plans(cublaslt):
-    from hotshape.records.task import Gemm
+    from hotshape.records.subject import Gemm
+    from hotshape.records.task import Task
 
     backend, found = open_backend(cublaslt), {}
     for name, (problem, _, _) in REPACKED.items():
-        bench = backend.open(Gemm(problem).task(1), None)
+        bench = backend.open(Task.of(Gemm(problem)), None)
         candidate = bench.families["repacked"].heuristic_list()[0]
         bench.build(candidate)
         found[name] = bench.plan(candidate), bench.verify(candidate).reason
@@ -140,13 +141,14 @@ def test_the_kernel_for_few_tokens_wins_and_runs_on_an_older_gpu(standin, tmp_pa
 
 
 def refusals_of_a_compiled_size(cublaslt):
-    from hotshape.records.task import Gemm
+    from hotshape.records.subject import Gemm
+    from hotshape.records.task import Task
 
     backend, tuned_for = open_backend(cublaslt), Problem.of(48, 3, 72, "bf16", trans_a="T")
-    family = backend.open(Gemm(tuned_for).task(1), None).families["direct"]
+    family = backend.open(Task.of(Gemm(tuned_for)), None).families["direct"]
     plan, refused = family.plan(candidate := family.offer(1e3).suggestions[0]), []
     for change in ({"n": 20}, {"m": 40}, {"k": 64}, {"lda": 80}, {"ldb": 80}, {"align_b": 8}):
-        bench = backend.open(Gemm(msgspec.structs.replace(tuned_for, **change)).task(1), None)
+        bench = backend.open(Task.of(Gemm(msgspec.structs.replace(tuned_for, **change))), None)
         bench.adopt(candidate, plan)
         try:
             assert bench.verify(candidate).passed
@@ -174,9 +176,10 @@ def libraries_while_searching(cublaslt):
     import ctypes
 
     from hotshape.engine.search.task_search import TaskSearch
-    from hotshape.records.task import Gemm
+    from hotshape.records.subject import Gemm
+    from hotshape.records.task import Task
 
-    bench = open_backend(cublaslt).open(Gemm(Problem.of(64, 8, 4096, "bf16", trans_a="T")).task(1), None)
+    bench = open_backend(cublaslt).open(Task.of(Gemm(Problem.of(64, 8, 4096, "bf16", trans_a="T"))), None)
     candidates = [c for c in TaskSearch(bench.survey(), "brute_force", 0).ask(200) if c.family == "streamed"]
     for candidate in (*candidates, candidates[0]):
         bench.build(candidate)

@@ -94,7 +94,8 @@ def split_plans(cublaslt):
     """For each problem a verified plan whatever its speed; all but f64's need scratch memory."""
     from hotshape.engine.measure.watch import Watch
     from hotshape.engine.search.task_search import TaskSearch
-    from hotshape.records.task import Gemm
+    from hotshape.records.subject import Gemm
+    from hotshape.records.task import Task
     from hotshape.records.trial import CandidateError
 
     backend, watch = open_backend(cublaslt), Watch(lambda event: None)
@@ -110,15 +111,16 @@ def split_plans(cublaslt):
                 pass
         raise AssertionError(f"{task.label} has no split")
 
-    return msgspec.to_builtins(backend.device), [plan(Gemm(problem).task(1)) for problem in PROBLEMS]
+    return msgspec.to_builtins(backend.device), [plan(Task.of(Gemm(problem))) for problem in PROBLEMS]
 
 
 def generated_plans(cublaslt):
-    from hotshape.records.task import Gemm
+    from hotshape.records.subject import Gemm
+    from hotshape.records.task import Task
 
     backend, plans = open_backend(cublaslt), []
     for problem, chosen in GENERATED.items():
-        bench = backend.open(Gemm(problem).task(1), None)
+        bench = backend.open(Task.of(Gemm(problem)), None)
         candidate = chosen or bench.families["repacked"].heuristic_list()[0]
         bench.build(candidate)
         plans.append(bench.plan(candidate))

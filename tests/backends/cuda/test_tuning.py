@@ -5,7 +5,8 @@ import json
 import pytest
 
 from hotshape.records.problem import Problem
-from hotshape.records.task import Gemm
+from hotshape.records.subject import Gemm
+from hotshape.records.task import Task
 from tests.backends.cuda.machines import open_backend
 from tests.support.cli import hotshape
 
@@ -61,7 +62,9 @@ def test_time_is_kept_for_heating_the_card_although_the_default_is_far_from_the_
 
 
 def time_for_other_regimes(cublaslt):
-    return open_backend(cublaslt).open(Gemm(Problem.of(480, 480, 480, "f32")).task(1), None).other_regimes_s()
+    return (
+        open_backend(cublaslt).open(Task.of(Gemm(Problem.of(480, 480, 480, "f32"))), None).other_regimes_s()
+    )
 
 
 def test_partial_sums_are_rounded_only_with_permission(standin, tmp_path):

@@ -49,18 +49,19 @@ def verdicts_on_the_library(cublaslt):
     from hotshape.engine.measure.watch import Watch
     from hotshape.engine.search.task_search import TaskSearch
     from hotshape.records.space import DEFAULT
-    from hotshape.records.task import Gemm
+    from hotshape.records.subject import Gemm
+    from hotshape.records.task import Task
     from hotshape.records.trial import CandidateError, Outcome
 
     backend, watch, found = open_backend(cublaslt), Watch(lambda event: None), {}
     backend.resources = backend.resources._replace(generated=())
     for name, problem in (TYPES | SHAPES).items():
-        task = Gemm(problem).task(1)
+        task = Task.of(Gemm(problem))
         try:
             verdicts = {"default": backend.verify(task, DEFAULT, watch)}
             if not problem.a_type.startswith("f8"):
                 verdicts["classic"] = backend.verify(
-                    Gemm(problem, Origin(api="classic")).task(1), DEFAULT, watch
+                    Task.of(Gemm(problem, Origin(api="classic"))), DEFAULT, watch
                 )
             survey = backend.survey(task, watch)
         except CandidateError as error:
@@ -83,7 +84,8 @@ def verdicts_on_faults(cublaslt):
     from hotshape.engine.measure.probes import verify_gemm
     from hotshape.engine.measure.watch import Watch
     from hotshape.records.space import DEFAULT
-    from hotshape.records.task import Gemm
+    from hotshape.records.subject import Gemm
+    from hotshape.records.task import Task
 
     backend = open_backend(cublaslt)
     context = backend.resources.library.context
@@ -93,7 +95,7 @@ def verdicts_on_faults(cublaslt):
         changes = {"a lost tail of k": {"k": problem.k - 16}, "a lost bias": {"bias_type": None}}.get(
             fault, {}
         )
-        bench = backend.open(Gemm(msgspec.structs.replace(problem, **changes)).task(1), Watch(print))
+        bench = backend.open(Task.of(Gemm(msgspec.structs.replace(problem, **changes))), Watch(print))
 
         def launch(call):
             if fault != "nothing written":

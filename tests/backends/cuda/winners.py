@@ -1,15 +1,14 @@
 """Result folders with chosen winners, for testing deployment apart from tuning."""
 
-import msgspec
-
 from hotshape.records.result import Result, Status, TaskResult, Winner
+from hotshape.records.subject import Gemm
 from hotshape.store.result_files import write_results
 
 
 def write_winners(folder, device, plans, other_regimes=None, **fields):
     rows = [
         TaskResult(
-            problem=msgspec.to_builtins(problem),
+            subject=Gemm(problem),
             key=str(index),
             label=problem.label,
             calls=1,

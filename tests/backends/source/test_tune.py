@@ -9,7 +9,7 @@ import pytest
 
 from hotshape import Case, HotshapeError, tune_kernels
 from hotshape.backends.replay.recording import read_recording
-from hotshape.backends.source.cases import KernelCase, space_for, tasks_for
+from hotshape.backends.source.cases import case_of, space_for, tasks_for
 from hotshape.backends.source.code import Code
 from hotshape.backends.source.measuring.comparison import compare
 from hotshape.backends.source.tuners import load
@@ -200,8 +200,10 @@ def test_a_case_keeps_to_the_restrictions_of_its_smaller_cases(tmp_path):
     changes = 'restrictions=["US < bytes"], cases=[Case(sizes={"bytes": size}) for size in (350, 999)]'
     file = write_tuner(tmp_path, changes=changes)
     (kernel,) = load(file)
-    large = KernelCase.of(tasks_for("twice", Code(kernel, file), kernel.cases, kernel.cases)[1])
-    assert large.smaller == [{"bytes": 350}] and Grid(space_for(kernel, large.case, large.smaller)).size == 2
+    large = tasks_for("twice", Code(kernel, file), kernel.cases, kernel.cases)[1].subject
+    assert (
+        large.smaller == [{"bytes": 350}] and Grid(space_for(kernel, case_of(large), large.smaller)).size == 2
+    )
 
 
 def test_floats_get_a_tolerance_and_integers_none():

@@ -1,11 +1,10 @@
 """Result folders made by hand."""
 
-import msgspec
-
 from hotshape.backends.cuda.gemm.algorithm import Algorithm
 from hotshape.records.device import Device
 from hotshape.records.result import Result, Status, TaskResult, Winner
-from hotshape.records.task import Gemm
+from hotshape.records.subject import Gemm
+from hotshape.records.task import Task
 from hotshape.store.result_files import write_results
 
 H100 = Device(
@@ -26,8 +25,8 @@ def candidate_fields(plan):
 def tuned(problem, plan=None, **fields):
     winner = plan and Winner(**candidate_fields(plan), plan=plan, device="cuda:0", rounds=8)
     return TaskResult(
-        problem=msgspec.to_builtins(problem),
-        key=Gemm(problem).task(1).key,
+        subject=Gemm(problem),
+        key=Task.of(Gemm(problem)).key,
         label=problem.label,
         calls=1,
         status=Status.IMPROVED if plan else Status.DEFAULT_KEPT,

@@ -31,7 +31,7 @@ class Counting(SimulatedBackend):
     def true_us(self, task, candidate, regime):
         self.tried.append((task.key, candidate))
         factor = 1.0 if candidate == DEFAULT else 0.8 if candidate.values["x"] == self.fast else 1.1
-        return task.subject["us"] * factor * self.slowness
+        return task.subject.fields["us"] * factor * self.slowness
 
 
 def tune(tasks, folder, *backends):

@@ -15,7 +15,8 @@ from hotshape.engine.workers.pool import LocalPool
 from hotshape.records.problem import Problem
 from hotshape.records.settings import Settings
 from hotshape.records.space import DEFAULT, Candidate
-from hotshape.records.task import Gemm
+from hotshape.records.subject import Gemm
+from hotshape.records.task import Task
 from hotshape.records.trial import Trial
 from hotshape.store.database import Store
 from tests.backends.cuda import machines
@@ -44,7 +45,7 @@ class PoisonedBackend(CudaBackend):
 def tune_twice(cublaslt, folder):
     (spec,) = worker_specs("cuda", None, BackendOptions(cublas=cublaslt))
     spec = replace(spec, factory=f"{__name__}:PoisonedBackend")
-    task = Gemm(Problem.of(64, 16, 256, "bf16", trans_a="T")).task(1)
+    task = Task.of(Gemm(Problem.of(64, 16, 256, "bf16", trans_a="T")))
     for _ in range(2):
         with Store(Path(folder)) as store:
             settings = Settings(budget_s=600, max_trials=6, strategy="random_sample")

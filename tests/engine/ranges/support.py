@@ -10,9 +10,9 @@ from hotshape.records.device import Roofline
 from hotshape.records.problem import Problem
 from hotshape.records.settings import Settings
 from hotshape.records.space import DEFAULT, Family
-from hotshape.records.task import Gemm
+from hotshape.records.subject import Gemm
+from hotshape.records.task import Task
 from hotshape.store.database import Store
-from hotshape.workload.token_groups import token_axis
 from tests.support.simulation import SimulatedBackend, SimulatedBench, line_family
 
 FAST = 3
@@ -24,12 +24,12 @@ def layer(counts, m=4096, calls=lambda tokens: 1, gradient=False):
             return Problem.of(m, 2048, tokens, "bf16", trans_b="T")
         return Problem.of(m, tokens, 2048, "bf16", trans_a="T")
 
-    return [Gemm(problem(tokens)).task(calls(tokens)) for tokens in counts]
+    return [Task.of(Gemm(problem(tokens)), calls(tokens)) for tokens in counts]
 
 
 def tokens_of(task):
-    problem = Gemm.of(task).problem
-    return getattr(problem, token_axis(problem))
+    problem = task.gemm.problem
+    return problem.tokens
 
 
 class Gpu(SimulatedBackend):

@@ -10,7 +10,8 @@ from hotshape.engine.workers.pool import LocalPool
 from hotshape.records.problem import Problem
 from hotshape.records.result import Result
 from hotshape.records.settings import Settings
-from hotshape.records.task import Gemm
+from hotshape.records.subject import Gemm
+from hotshape.records.task import Task
 from hotshape.store.database import Store
 from tests.backends.cuda.machines import standin_machine
 from tests.engine.ranges.support import spans, tune_in
@@ -18,7 +19,7 @@ from tests.engine.ranges.support import spans, tune_in
 
 def tune_counts(cublaslt, folder):
     specs = worker_specs("cuda", "cuda:0", BackendOptions(cublas=cublaslt))
-    tasks = [Gemm(Problem.of(48, n, 256, "bf16", trans_a="T")).task(1) for n in range(33, 129)]
+    tasks = [Task.of(Gemm(Problem.of(48, n, 256, "bf16", trans_a="T"))) for n in range(33, 129)]
     pool, settings = LocalPool(specs), Settings(budget_s=300)
     with Store(Path(folder)) as store, Session(pool, store, settings, started=time.monotonic()) as session:
         return tune_in(session, tasks).to_json()

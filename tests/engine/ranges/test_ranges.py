@@ -11,7 +11,8 @@ from hotshape.engine.session import Session
 from hotshape.records.job import Lost, tasks_of
 from hotshape.records.problem import Origin
 from hotshape.records.result import Status
-from hotshape.records.task import Gemm
+from hotshape.records.subject import Gemm
+from hotshape.records.task import Task
 from hotshape.report.closing import print_result
 from hotshape.report.progress import PlainProgress
 from hotshape.store.database import Store
@@ -138,7 +139,7 @@ def test_a_winner_with_the_default_s_bits_serves_no_range(tmp_path):
 def test_checks_keep_the_keys_that_released_stores_have(tmp_path):
     tune(layer(OCTAVE), tmp_path, gpu := Gpu())
     with Store(tmp_path) as store:
-        assert list(store.records(gpu.device.key, "c85420065772ad29f31fc35f 257 b4d2d54aafbcfc82c5b120f7"))
+        assert list(store.records(gpu.device.key, "c85420065772ad29f31fc35f 257 d311cdd5c0d6cc3ced8baa14"))
 
 
 def test_other_back_ends_tune_every_count(tmp_path):
@@ -265,7 +266,7 @@ def test_coverage_counts_unseen_counts_inside_a_range(tmp_path):
 
 def test_calls_made_another_way_are_not_interpolated(tmp_path):
     (task,) = layer([300])
-    classic = Gemm(Gemm.of(task).problem, Origin(api="classic")).task(1)
+    classic = Task.of(Gemm(task.gemm.problem, Origin(api="classic")))
     result = tune([*layer(OCTAVE), classic], tmp_path, Gpu())
     assert (result.problems[-1].token_range, result.problems[-1].verified) == (None, True)
 

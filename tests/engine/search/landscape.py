@@ -29,15 +29,15 @@ class Landscape(SimulatedBackend):
         return (Family("grid", SPACE),)
 
     def factor(self, task, candidate):
-        ideal = task.subject.get("ideal", IDEAL)
+        ideal = task.subject.fields.get("ideal", IDEAL)
         return 0.8 + 0.05 * sum(abs(value - ideal[name]) for name, value in candidate.params)
 
     def true_us(self, task, candidate, regime):
         if candidate == DEFAULT:
-            return task.subject["us"]
+            return task.subject.fields["us"]
         if candidate not in self.tried[task.key]:
             self.tried[task.key].append(candidate)
-        return task.subject["us"] * self.factor(task, candidate)
+        return task.subject.fields["us"] * self.factor(task, candidate)
 
     def trials_until(self, key, params):
         return 1 + [candidate.values for candidate in self.tried[key]].index(params)

@@ -10,6 +10,7 @@ from benchmarks import scheduling
 from hotshape.backends.replay.recording import read_recording
 from hotshape.backends.replay.runs import replay_file
 from hotshape.errors import InputError
+from hotshape.records.subject import Opaque
 from hotshape.records.task import Task
 from hotshape.records.trial import Outcome
 from tests.support.cli import hotshape
@@ -163,7 +164,9 @@ def test_a_warm_start_begins_with_the_donors_winner(cache, tmp_path):
 
 def test_the_whole_engine_runs_on_recordings(cache):
     recordings = {"t": (read_recording(cache), (256, 1))}
-    evaluations = scheduling.scheduled([Task(key="t", label="t", calls=1, subject={})], recordings, 0, None)
+    evaluations = scheduling.scheduled(
+        [Task(key="t", label="t", calls=1, subject=Opaque())], recordings, 0, None
+    )
     assert evaluations[0] == ("t", 4000)
     assert sorted(us or 0 for _, us in evaluations) == sorted((milliseconds(*c) or 0) * 1e3 for c in CONFIGS)
 

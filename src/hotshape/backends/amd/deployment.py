@@ -15,7 +15,7 @@ from hotshape.backends.plugin import RunOptions, Variables
 from hotshape.backends.usage import Proof, Usage
 from hotshape.errors import HotshapeError, InputError, UnavailableError
 from hotshape.records.device import Device
-from hotshape.records.result import Result, gemm_of
+from hotshape.records.result import Result
 from hotshape.store.trust import known_program
 from hotshape.support.digests import digest
 from hotshape.support.files import cache_dir, write_whole
@@ -39,7 +39,7 @@ class OverrideDeployment:
         self._layout = layout_of(table.devices[0])
         self._file = _current_file(folder.absolute() / name, override.override_text(table) or "")
         self._rows = {key: settled_winner(table, members) for key, members in by_entry(table).items()}
-        self._winners = {gemm_of(row).problem: row.winner for row in table.problems if row.winner}
+        self._winners = {row.gemm.problem: row.winner for row in table.problems if row.winner}
 
     def environment(self, counts: Path | None) -> Variables:
         if counts and not self._lasting:

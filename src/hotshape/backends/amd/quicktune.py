@@ -12,7 +12,7 @@ from hotshape.backends.amd.hipblaslt.requests import BenchSettings, Request
 from hotshape.backends.exporting import Export, ExportOptions, foreign_file, present_lines
 from hotshape.backends.options import AmdOptions
 from hotshape.errors import InputError
-from hotshape.records.result import Result, Status, TaskResult, gemm_of
+from hotshape.records.result import Result, Status, TaskResult
 from hotshape.store.result_files import JSON_NAME
 from hotshape.support.text import csv_text
 from hotshape.workload.readers.bench_lines import bare_command
@@ -59,11 +59,12 @@ def files(result: Result, log: Path | None) -> dict[str, str]:
     options = AmdOptions(cold_iters=int(device.versions["cold_iters"]), iters=int(device.versions["iters"]))
     roofline = hardware.roofline(device.versions["architecture"])
     settings = BenchSettings(roofline, options, int(device.versions["workspace_bytes"]))
-    timed = [(problem, gemm_of(problem)) for problem in result.problems if problem.default_us]
+    timed = [(problem, problem.gemm) for problem in result.gemm_rows if problem.default_us]
     if log:
         unique = {f"unique_{log.name}": _distinct_lines(log)}
     else:
-        known = [g for g in map(gemm_of, result.problems) if not spelling.obstacle(g.problem, ["swizzle_a"])]
+        gemms = (row.gemm for row in result.gemm_rows)
+        known = [gemm for gemm in gemms if not spelling.obstacle(gemm.problem, ["swizzle_a"])]
         calls = (
             ["--api_method", g.origin.api if g.origin.api == "cpp" else "c", *spelling.arguments(g.problem)]
             for g in known
@@ -75,7 +76,7 @@ def files(result: Result, log: Path | None) -> dict[str, str]:
             settings.arguments(Request(gemm, int(p.winner.params["index"]) if p.winner else None))
             for p, gemm in timed
         ),
-        _RESULT_NAME: _table(_RESULT_HEADER, map(_result_row, result.problems)),
+        _RESULT_NAME: _table(_RESULT_HEADER, map(_result_row, result.gemm_rows)),
         "analysis.csv": _table(_ANALYSIS_HEADER, _analysis_rows([problem for problem, _ in timed])),
     }
 
@@ -116,7 +117,7 @@ def _outcome(problem: TaskResult) -> list[object]:
 
 
 def _result_row(result: TaskResult) -> list[object]:
-    p = gemm_of(result).problem
+    p = result.gemm.problem
     types = (spelling.TYPES.get(t, t) for t in (p.a_type, p.b_type, p.c_type, p.d_type))
     searched = result.status in (Status.IMPROVED, Status.DEFAULT_KEPT, Status.BELOW_THRESHOLD)
     status = "SUCCESS" if searched else "TUNING_FAILED" if result.default_us else "BOTH_FAILED"
@@ -132,7 +133,7 @@ def _analysis_rows(timed: Sequence[TaskResult]) -> list[list[object]]:
         return [f"{before:.2f}", f"{after:.2f}", f"{before / all_before:.2%}", f"{after / all_after:.2%}"]
 
     rows: list[list[object]] = [
-        [*(problem.problem[size] for size in "mnk"), *_outcome(problem), *shares(before, after)]
+        [*problem.gemm.dimensions[:3], *_outcome(problem), *shares(before, after)]
         for problem, before, after in sorted(totals, key=lambda row: -row[1])
     ]
     return [*rows, [*"-" * 9, *shares(all_before, all_after)]] if rows else []

@@ -6,7 +6,7 @@ from hotshape.backends.amd.hipblaslt.entries import by_entry, settled_winner
 from hotshape.backends.tunableop import results_file
 from hotshape.records.device import Device
 from hotshape.records.problem import Problem
-from hotshape.records.result import Result, TaskResult, gemm_of
+from hotshape.records.result import Result, TaskResult
 from hotshape.records.space import Candidate
 
 
@@ -31,7 +31,7 @@ class RocmBuild:
 
     def workspace_bytes(self, row: TaskResult, device: Device) -> int:
         """All that it was offered."""
-        offered = gemm_of(row).origin.workspace_bytes
+        offered = row.gemm.origin.workspace_bytes
         return int(device.versions["workspace_bytes"]) if offered is None else offered
 
     def variables(self, workspace_bytes: int) -> list[str]:

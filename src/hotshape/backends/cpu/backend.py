@@ -24,7 +24,8 @@ from hotshape.records.dtypes import size_bytes
 from hotshape.records.job import Batch, Survey
 from hotshape.records.problem import Matrix, Problem
 from hotshape.records.space import DEFAULT, Candidate
-from hotshape.records.task import Gemm, Task
+from hotshape.records.subject import Gemm
+from hotshape.records.task import Task
 from hotshape.records.trial import CandidateError, Drift, Outcome, Trial, Verification
 from hotshape.support.compiler import CompileError, compiler_version
 
@@ -73,7 +74,9 @@ class CpuBackend(BenchBackend):
         )
 
     def open(self, task: Task, watch: Watch) -> Bench:
-        problem = Gemm.of(task).problem
+        if not isinstance(task.subject, Gemm):
+            raise CandidateError(Outcome.UNSUPPORTED, "it is no GEMM")
+        problem = task.subject.problem
         if reason := _objection(problem):
             raise CandidateError(Outcome.UNSUPPORTED, reason)
         if not problem.beta_zero or problem.bias_type or problem.activation != "none":

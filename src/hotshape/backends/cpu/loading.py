@@ -16,7 +16,6 @@ from hotshape.records.result import Result
 from hotshape.store.result_files import read_results
 from hotshape.support.compiler import compiler_version
 from hotshape.support.files import StrPath
-from hotshape.workload.own_format import problem_from
 
 
 def load(folder: StrPath) -> NumpyTable:
@@ -52,7 +51,7 @@ def _kernels(tables: list[Result]) -> dict[Problem, CpuKernel]:
         raise ValueError("it names no device")
     if differences := _differences(table):
         raise HotshapeError(f"It was tuned with {differences[0]}; tune again.")
-    winners = ((plain_product(problem_from(row.problem)), row.winner) for row in table.problems if row.winner)
+    winners = ((plain_product(row.gemm.problem), row.winner) for row in table.problems if row.winner)
     return {problem: CpuKernel(problem, winner.family, winner.params) for problem, winner in winners}
 
 

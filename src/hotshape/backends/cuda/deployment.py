@@ -18,8 +18,8 @@ from hotshape.backends.plugin import RunOptions, Variables
 from hotshape.backends.usage import Proof
 from hotshape.errors import HotshapeError, InputError
 from hotshape.records.problem import Problem
-from hotshape.records.result import Result, TaskResult, gemm_of
-from hotshape.records.task import Gemm
+from hotshape.records.result import Result, TaskResult
+from hotshape.records.subject import Gemm
 from hotshape.store.result_files import read_results
 from hotshape.support.digests import digest
 from hotshape.support.files import cache_dir, write_whole
@@ -51,7 +51,7 @@ def rows_run_for(table: Result, call: Problem) -> list[TaskResult]:
     wanted = identity(on_device(Gemm(call), sm_count))
     own, in_range = [], []
     for row in (row for row in table.problems if row.winner):
-        problem, span = on_device(gemm_of(row), sm_count), row.token_range
+        problem, span = on_device(row.gemm, sm_count), row.token_range
         if not row.interpolated and identity(problem) == wanted:
             own.append(row)
         elif span and span.low <= (tokens := getattr(call, span.axis)) <= span.high:

@@ -3,8 +3,6 @@
 import struct
 from collections.abc import Iterator
 
-import msgspec
-
 from hotshape.backends.cuda.gemm.encoding import GEMM_WORDS, gemm_words, on_device
 from hotshape.backends.cuda.gemm.migration import migrated
 from hotshape.backends.cuda.gemm.plans import (
@@ -17,9 +15,8 @@ from hotshape.backends.cuda.gemm.plans import (
 from hotshape.engine.measure.backend import EAGER
 from hotshape.engine.measure.probes import random_probe
 from hotshape.records.device import Device
-from hotshape.records.problem import Origin, Problem
+from hotshape.records.problem import Problem
 from hotshape.records.result import Result, TaskResult
-from hotshape.records.task import Gemm
 from hotshape.workload.token_groups import with_tokens
 
 _FORMAT = 2
@@ -51,8 +48,7 @@ def plan_table(result: Result) -> bytes:
 def _records(number: int, model: Device, row: TaskResult, plan: Plan) -> Iterator[tuple[bool, bytes]]:
     """Each record, and whether it is for one exact problem."""
     assert row.winner
-    gemm = Gemm(msgspec.convert(row.problem, Problem), msgspec.convert(row.origin, Origin))
-    problem = on_device(gemm, int(model.versions["sm_count"]))
+    problem = on_device(row.gemm, int(model.versions["sm_count"]))
     rounds = rounds_partial_sums(plan)
     flags = _EAGER_TOO * (row.winner.other_regimes.get(EAGER, 1.0) >= 1)
     flags |= _ROUNDS_PARTIAL_SUMS * loses_precision(plan, problem)

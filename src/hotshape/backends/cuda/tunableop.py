@@ -7,7 +7,7 @@ from hotshape.backends.tunableop import results_file
 from hotshape.records.device import Device
 from hotshape.records.dtypes import is_fp8, size_bytes
 from hotshape.records.problem import Problem
-from hotshape.records.result import Result, TaskResult, gemm_of
+from hotshape.records.result import Result, TaskResult
 from hotshape.records.space import Candidate
 
 _NAME = (
@@ -31,7 +31,7 @@ class CudaBuild:
         return _NAME.format(**Algorithm.from_candidate(candidate)._asdict())
 
     def obstacles(self, table: Result) -> dict[str, str]:
-        in_fp8 = (row.key for row in table.problems if is_fp8(gemm_of(row).problem.a_type))
+        in_fp8 = (row.key for row in table.gemm_rows if is_fp8(row.gemm.problem.a_type))
         return dict.fromkeys(in_fp8, "on CUDA, TunableOp runs only the default for FP8")
 
     def risk(self, row: TaskResult, problem: Problem) -> str | None:

@@ -6,7 +6,6 @@ import dataclasses
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -17,6 +16,7 @@ from hotshape.engine.search.expression import Expression
 from hotshape.engine.search.grid import Grid
 from hotshape.errors import InputError
 from hotshape.records.space import Parameter, Space
+from hotshape.records.subject import KernelCase, Subject
 from hotshape.records.task import Task
 from hotshape.support.digests import digest
 
@@ -27,19 +27,14 @@ _SMALLER = (4, 16)  # a size in bytes is divided by these
 _LEAST_BYTES = 1024
 
 
-class KernelCase(msgspec.Struct, frozen=True):
-    algorithm: str
-    types: dict[str, str]
-    sizes: dict[str, int]
-    smaller: list[dict[str, int]]  # sizes at which a winner must not lose
+def as_case(subject: Subject) -> KernelCase:
+    if not isinstance(subject, KernelCase):
+        raise InputError(f"{subject.label} is no case of a kernel; give a folder that `kernel tune` wrote.")
+    return subject
 
-    @classmethod
-    def of(cls, task: Task) -> "KernelCase":
-        return msgspec.convert(task.subject, cls)
 
-    @property
-    def case(self) -> Case:
-        return Case(types=self.types, sizes=self.sizes)
+def case_of(subject: KernelCase) -> Case:
+    return Case(types=subject.types, sizes=subject.sizes)
 
 
 def resized(kernel: Kernel, size_bytes: int | None) -> list[Case]:
@@ -67,23 +62,16 @@ def tasks_for(name: str, code: Code, wanted: list[Case], cases: list[Case]) -> l
                 raise InputError(f"the restrictions leave nothing to try for {case.label or name}.")
         except InputError as error:
             raise InputError(f"{code.file}: {error}") from error
-        subject = msgspec.to_builtins(KernelCase(name, dict(case.types), dict(case.sizes), smaller))
-        tasks.append(
-            Task(
-                key=task_key(subject, fingerprint, code.kernel.default_for(case)),
-                label=" ".join([name, *case.types.values(), *(f"{n}={s}" for n, s in case.sizes.items())]),
-                calls=case.weight,
-                subject=subject,
-                kind=f"kernel {name}",
-                # In bits, since transfer takes small numbers for alike.
-                sizes=(*case.sizes.values(), *(8 * type_bytes(case, each) for each in case.types)),
-            )
-        )
+        subject = KernelCase(name, dict(case.types), dict(case.sizes), smaller)
+        key = task_key(subject, fingerprint, code.kernel.default_for(case))
+        # In bits, since transfer takes small numbers for alike.
+        sizes = (*subject.dimensions, *(8 * type_bytes(case, each) for each in case.types))
+        tasks.append(msgspec.structs.replace(Task.of(subject, case.weight), key=key, sizes=sizes))
     return tasks
 
 
-def task_key(subject: Mapping[str, Any], fingerprint: str, default: Params) -> str:
-    return digest([subject, fingerprint, default])
+def task_key(subject: KernelCase, fingerprint: str, default: Params) -> str:
+    return digest([subject.to_row(), fingerprint, default])
 
 
 def type_bytes(case: Case, name: str) -> int:

@@ -11,8 +11,6 @@ from hotshape.store.trust import known_program
 
 
 class SourcePlugin(Plugin):
-    tunes_kernels = True
-
     def reopen(self, table: Result, choices: Choices) -> list[WorkerSpec]:
         from hotshape.backends.source import discovery
         from hotshape.backends.source.tuners import load
@@ -27,9 +25,10 @@ class SourcePlugin(Plugin):
 
 
 def _tuner(table: Result, choices: Choices) -> Path:
+    from hotshape.backends.source.cases import as_case
     from hotshape.backends.source.tuners import find_tuners
 
-    name, recorded = str(table.problems[0].problem.get("algorithm")), table.devices[0].details.get("tuner")
+    name, recorded = as_case(table.problems[0].subject).algorithm, table.devices[0].details.get("tuner")
     if file := find_tuners(choices.tuners, built_in=False).get(name):
         return file
     if known := known_program(recorded):

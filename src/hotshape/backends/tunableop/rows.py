@@ -10,7 +10,7 @@ from hotshape.backends.exporting import ExportOptions
 from hotshape.backends.tunableop.build import TorchBuild
 from hotshape.records.dtypes import is_fp8
 from hotshape.records.problem import Problem
-from hotshape.records.result import Result, TaskResult, gemm_of
+from hotshape.records.result import Result, TaskResult
 
 _SHARED = "its row would also serve another call, which has no such winner"
 _TYPES = {
@@ -36,8 +36,8 @@ def by_row(table: Result) -> dict[str, list[TaskResult]]:
     """The table's problems, by operator and signature."""
     groups: dict[str, list[TaskResult]] = {}
     architecture = table.devices[0].versions.get("architecture")
-    for row in table.problems:
-        groups.setdefault(_row_key(gemm_of(row).problem, architecture), []).append(row)
+    for row in table.gemm_rows:
+        groups.setdefault(_row_key(row.gemm.problem, architecture), []).append(row)
     return groups
 
 
@@ -60,7 +60,7 @@ def select(build: TorchBuild, table: Result, options: ExportOptions) -> Selectio
             return "its winner was not verified at this very size"
         if row.key in obstacles:
             return obstacles[row.key]
-        if not _has_operator(gemm_of(row).problem):
+        if not _has_operator(row.gemm.problem):
             return "TunableOp has no operator for its types, scaling or epilogue"
         if any(solution_of(build, other) != solution_of(build, row) for other in members):
             return _SHARED
@@ -73,7 +73,7 @@ def select(build: TorchBuild, table: Result, options: ExportOptions) -> Selectio
         winners = [member for member in members if member.winner]
         reasons = [obstacle(member, members) for member in winners]
         if not any(reasons):
-            risks = [build.risk(member, gemm_of(member).problem) for member in winners]
+            risks = [build.risk(member, member.gemm.problem) for member in winners]
             risky += len(winners) if any(risks) else 0
             reasons = [] if options.risk_unwritten_output else risks
         if any(reasons):

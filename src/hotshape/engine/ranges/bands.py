@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from hotshape.records.device import Device
 from hotshape.records.problem import Origin, Problem
-from hotshape.records.task import Gemm, Task
-from hotshape.workload.token_groups import group_key, token_axis, with_tokens
+from hotshape.records.subject import Gemm
+from hotshape.records.task import Task
+from hotshape.workload.token_groups import group_key, with_tokens
 
 _HANDFUL = 8  # up to this many token counts of a weight are each tuned by themselves
 _FEWEST_MEMBERS = 4  # checking a range takes three counts, so a smaller band would save nothing
@@ -41,11 +42,11 @@ class Band(NamedTuple):
 
     @property
     def axis(self) -> str:
-        return token_axis(self.gemm.problem)
+        return self.gemm.problem.token_axis
 
     @property
     def gemm(self) -> Gemm:
-        return Gemm.of(self.members[self.representative])
+        return self.members[self.representative].gemm
 
     @property
     def weight(self) -> float:
@@ -61,7 +62,7 @@ class Band(NamedTuple):
         if tokens in self.members:
             return self.members[tokens]
         gemm = self.gemm
-        return Gemm(with_tokens(gemm.problem, tokens), replace(gemm.origin, algorithm=())).task(0)
+        return Task.of(Gemm(with_tokens(gemm.problem, tokens), replace(gemm.origin, algorithm=())), 0)
 
 
 def crowded_groups(tasks: Iterable[Task]) -> list[Group]:
@@ -71,10 +72,11 @@ def crowded_groups(tasks: Iterable[Task]) -> list[Group]:
     second set of ranges would overlap the first.
     """
     ways: dict[Problem, dict[Origin, Group]] = defaultdict(lambda: defaultdict(dict))
-    for task in sorted((task for task in tasks if task.calls > 0), key=lambda task: -task.calls):
-        gemm = Gemm.of(task)
+    gemms = (task for task in tasks if task.calls > 0 and isinstance(task.subject, Gemm))
+    for task in sorted(gemms, key=lambda task: -task.calls):
+        gemm = task.gemm
         group = ways[group_key(gemm.problem)][replace(gemm.origin, algorithm=())]
-        group.setdefault(getattr(gemm.problem, token_axis(gemm.problem)), task)
+        group.setdefault(gemm.problem.tokens, task)
     busiest = (
         max(groups.values(), key=lambda group: sum(task.calls * task.flops for task in group.values()))
         for groups in ways.values()

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from hotshape.engine.ranges.bands import Band, weighted_median
 from hotshape.records.result import Status, TaskResult
-from hotshape.records.task import Gemm, Task
+from hotshape.records.task import Task
 from hotshape.records.trial import Outcome
 from hotshape.support.digests import digest
 from hotshape.workload.token_groups import group_key
@@ -41,7 +41,7 @@ class Evidence:
     def own_checks(self, tasks: Iterable[Task]) -> dict[int, Task]:
         """By token count, those of the tasks that check this winner in this band."""
         low, high = min(self.band.members), max(self.band.members)
-        counts = ((getattr(Gemm.of(task).problem, self.band.axis), task.key) for task in tasks)
+        counts = ((getattr(task.gemm.problem, self.band.axis), task.key) for task in tasks)
         inside = ((t, key) for t, key in counts if low <= t <= high and t not in self.points)
         return {t: task for t, key in inside if (task := self.check_task(t)).key == key}
 

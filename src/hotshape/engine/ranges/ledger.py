@@ -13,7 +13,8 @@ from hotshape.records.device import Device
 from hotshape.records.job import Check
 from hotshape.records.result import Result, Status, TaskResult
 from hotshape.records.space import DEFAULT
-from hotshape.records.task import Gemm, Task
+from hotshape.records.subject import Gemm
+from hotshape.records.task import Task
 from hotshape.records.trial import Trial
 from hotshape.store import database
 from hotshape.workload.token_groups import group_key
@@ -43,9 +44,9 @@ class Ledger:
         self._rows |= self._recalled([task for task in searched if task.key not in self._rows])
         may_serve = self._rules.may_serve_a_range
         stored_checks = defaultdict(list)
-        for task in database.stored(self._store.connection, "tasks", Task):
-            if not task.kind and "problem" in task.subject:
-                stored_checks[group_key(Gemm.of(task).problem)].append(task)
+        for task in database.stored_tasks(self._store.connection):
+            if not task.kind and isinstance(task.subject, Gemm):
+                stored_checks[group_key(task.gemm.problem)].append(task)
         for key, band in self._bands.items():
             winner, problem = self._rows[key].winner, band.gemm.problem
             if key not in self.evidence and winner and may_serve(winner.plan, problem, self._device):

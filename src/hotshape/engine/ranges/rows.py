@@ -33,7 +33,7 @@ def band_rows(
         if row := served.get(tokens) or points.get(tokens):
             if row.status is Status.DEFAULT_KEPT and tokens != band.representative:
                 row = replace(row, reason=_FAULTY if evidence and evidence.faulty else _LOST)
-            own = {name: getattr(blank, name) for name in ("problem", "origin", "key", "label", "calls")}
+            own = {name: getattr(blank, name) for name in ("subject", "key", "label", "calls")}
             yield replace(row, **own, floor_us=floor_us)
         else:
             nearest = points[min(timed, key=lambda t: abs(t - tokens))] if timed else None

@@ -24,8 +24,7 @@ def untouched(task: Task) -> TaskResult:
 
 def _identity(task: Task) -> dict[str, Any]:
     return {
-        "problem": task.subject.get("problem", task.subject),
-        "origin": task.subject.get("origin", {}),
+        "subject": task.subject,
         "key": task.key,
         "label": task.label,
         "calls": int(task.calls) if task.calls == int(task.calls) else task.calls,

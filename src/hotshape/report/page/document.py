@@ -11,9 +11,9 @@ import jinja2
 from markupsafe import Markup
 
 import hotshape
-from hotshape.backends.registry import plugin_of
 from hotshape.errors import InputError
 from hotshape.records.result import Result
+from hotshape.records.subject import KernelCase
 from hotshape.records.totals import total_speedup
 from hotshape.report import closing, comparison_view
 from hotshape.report.page import commands, facts, pictures, rows
@@ -51,7 +51,7 @@ def page_text(parts: Sequence[Part], deadline: float) -> str:
 
 def _context(part: Part, name: str, deadline: float, redactor: Redactor) -> dict[str, Any]:
     folder, table, comparison = part
-    of_kernel = plugin_of(table).tunes_kernels
+    of_kernel = {type(row.subject) for row in table.problems} == {KernelCase}
     shown = redactor.folder(folder, depth=2 if of_kernel else 1)  # a tuner's folder lies in the output
     found = _trace(folder, table, of_kernel, deadline)
     trace = found if isinstance(found, Trace) else None
@@ -62,6 +62,7 @@ def _context(part: Part, name: str, deadline: float, redactor: Redactor) -> dict
         "table": table,
         "title": f"{folder.resolve().name} on {model}",
         "of_kernel": of_kernel,
+        "only_gemms": len(table.gemm_rows) == len(table.problems),
         "before_us": before_us,
         "after_us": before_us / total_speedup(table.problems)[0],
         "statuses": Counter("interpolated" if row.interpolated else row.status for row in table.problems),

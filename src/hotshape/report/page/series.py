@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from hotshape.records.result import Result, TaskResult, gemm_of
+from hotshape.records.result import Result, TaskResult
 from hotshape.records.space import Value
 from hotshape.store.trace import Trace
 from hotshape.workload.token_groups import group_key
@@ -60,13 +60,10 @@ def roofline_points(table: Result) -> list[Point]:
     """Of the problems that were timed themselves, the heaviest first."""
     points = []
     for index, row in sorted(enumerate(table.problems), key=lambda pair: -pair[1].before_us):
-        if row.default_us and not row.interpolated:
-            problem = gemm_of(row).problem
-            tuned = 1e6 * problem.flops / row.tuned_us if row.winner and row.tuned_us else None
-            intensity = problem.flops / problem.data_bytes
-            points.append(
-                Point(index, problem.arithmetic, intensity, 1e6 * problem.flops / row.default_us, tuned)
-            )
+        if row.default_us and not row.interpolated and (work := row.subject).flops:
+            tuned = 1e6 * work.flops / row.tuned_us if row.winner and row.tuned_us else None
+            intensity = work.flops / work.data_bytes
+            points.append(Point(index, work.arithmetic, intensity, 1e6 * work.flops / row.default_us, tuned))
     return points
 
 
@@ -114,7 +111,7 @@ def _searched(row: TaskResult, trace: Trace) -> bool:
 def _range_key(row: TaskResult) -> Hashable:
     """Equal for the token counts that one winner serves."""
     assert row.winner
-    return group_key(gemm_of(row).problem), row.winner.candidate
+    return group_key(row.gemm.problem), row.winner.candidate
 
 
 def parameter_effects(trace: Trace) -> list[ParameterEffect]:

@@ -21,7 +21,8 @@ from hotshape.engine.measure.watch import Watch
 from hotshape.records.device import Device
 from hotshape.records.job import Batch, Survey
 from hotshape.records.space import DEFAULT, Candidate
-from hotshape.records.task import Gemm, Task
+from hotshape.records.subject import Gemm
+from hotshape.records.task import Task
 from hotshape.records.trial import Baseline, CandidateError, Outcome, Trial, Verification
 
 FAMILY = "hipblaslt"
@@ -83,7 +84,10 @@ class HipblasltBackend:
         requests: dict[Request, Task] = {}
         planned_s = self.device.startup_s
         for task in tasks:
-            request = Request(Gemm.of(task))
+            if not isinstance(task.subject, Gemm):
+                yield Baseline(task.key, Outcome.UNSUPPORTED, reason="it is no GEMM")
+                continue
+            request = Request(task.subject)
             if reason := spelling.obstacle(request.gemm.problem, self._runner.installation.columns):
                 yield Baseline(task.key, Outcome.UNSUPPORTED, reason=reason)
                 continue
@@ -281,7 +285,7 @@ class HipblasltBackend:
 
 def _request(task: Task, candidate: Candidate, sample_us: float, verify: bool = False) -> Request:
     values = {name: int(value) for name, value in candidate.params}
-    return Request(Gemm.of(task), values.get("index"), values.get("top", 1), verify, sample_us)
+    return Request(task.gemm, values.get("index"), values.get("top", 1), verify, sample_us)
 
 
 def _variant_requests(request: Request) -> dict[str, Request]:

@@ -8,7 +8,7 @@ from hotshape.backends.amd.hipblaslt import spelling
 from hotshape.backends.amd.hipblaslt.spelling import OverrideKey
 from hotshape.records.device import Device
 from hotshape.records.problem import Problem
-from hotshape.records.result import Result, Status, TaskResult, Winner, gemm_of
+from hotshape.records.result import Result, Status, TaskResult, Winner
 from hotshape.records.trial import Outcome
 
 # The sizes that follow the token count: n, or k in a weight's gradient.
@@ -39,8 +39,8 @@ def layout_of(device: Device) -> str:
 def by_entry(table: Result) -> dict[OverrideKey, list[TaskResult]]:
     """The table's problems, by the row of the override file that would serve them."""
     entries: dict[OverrideKey, list[TaskResult]] = {}
-    for row in table.problems:
-        entries.setdefault(key_of(gemm_of(row).problem, layout_of(table.devices[0])), []).append(row)
+    for row in table.gemm_rows:
+        entries.setdefault(key_of(row.gemm.problem, layout_of(table.devices[0])), []).append(row)
     return entries
 
 

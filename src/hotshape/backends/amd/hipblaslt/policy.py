@@ -20,7 +20,8 @@ from hotshape.errors import InputError
 from hotshape.records.problem import Origin, Problem
 from hotshape.records.result import Result
 from hotshape.records.settings import Settings
-from hotshape.records.task import Gemm, Task
+from hotshape.records.subject import Gemm
+from hotshape.records.task import Task
 from hotshape.store.database import Store
 from hotshape.store.result_files import read_results
 from hotshape.support.files import write_whole
@@ -43,7 +44,7 @@ def tune(run: LocalRun, workload: Workload, settings: Settings) -> Result:
     _users_file(
         run.folder, found.revision
     )  # so that one that cannot take the rows is refused before any work
-    tasks = [Gemm(entry.problem, entry.origin).task(entry.calls) for entry in workload.entries]
+    tasks = workload.tasks()
     reserved_s = min(_MOST_RESERVED * settings.budget_s, _settling_s(workload, found))
     with run.open_session(workload, settings) as session:
         clocks.undo_abandoned(session.notice)
@@ -65,7 +66,7 @@ def _earlier_tables(folder: Path) -> Sequence[Result]:
 
 
 def _settling_s(workload: Workload, found: Installation) -> float:
-    related = related_count((entry.problem for entry in workload.entries), found.layout)
+    related = related_count((entry.problem for entry in workload.gemm_entries), found.layout)
     return _SETTLING_STARTS * found.startup_s + related * _SETTLING_S if related and found.layout else 0.0
 
 
@@ -115,7 +116,7 @@ def _update_users_file(folder: Path, store: Store, table: Result) -> None:
     device, text = table.devices[0], override.override_text(table)
     if text and (earlier := _users_file(folder, device.versions["revision"])):
         faulty = {
-            (key_of(Gemm.of(task).problem, layout_of(device)), str(index_of(trial.candidate)))
+            (key_of(task.gemm.problem, layout_of(device)), str(index_of(trial.candidate)))
             for trial in store.faults(device.key)
             if trial.candidate.family == FAMILY and (task := store.task(trial.task))
         }
@@ -123,18 +124,19 @@ def _update_users_file(folder: Path, store: Store, table: Result) -> None:
 
 
 def _labelled(table: Result) -> Result:
-    rows = (replace(p, label=f"{p.label} swizzled") if p.problem["swizzle_a"] else p for p in table.problems)
+    swizzled = {row.key for row in table.gemm_rows if row.gemm.problem.swizzle_a}
+    rows = (replace(p, label=f"{p.label} swizzled") if p.key in swizzled else p for p in table.problems)
     return replace(table, problems=tuple(rows))
 
 
 def _swizzled(workload: Workload) -> Workload:
     calls: Counter[Problem] = Counter()
     origins: dict[Problem, Origin] = {}
-    for entry in workload.entries:
+    for entry in workload.gemm_entries:
         old = entry.problem
         stride = old.m * old.k if old.stride_a else 0
         problem = replace(old, trans_a="T", lda=old.k, stride_a=stride, swizzle_a=True)
         calls[problem] += entry.calls
         origins.setdefault(problem, entry.origin)
-    entries = tuple(Entry(problem, count, origins[problem]) for problem, count in calls.items())
-    return replace(workload, entries=entries, notes=(*workload.notes, _SWIZZLED))
+    entries = (Entry(Gemm(problem, origins[problem]), count) for problem, count in calls.items())
+    return replace(workload.with_gemms(entries), notes=(*workload.notes, _SWIZZLED))

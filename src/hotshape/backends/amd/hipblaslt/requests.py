@@ -5,7 +5,7 @@ import dataclasses
 from hotshape.backends.amd.hipblaslt import spelling
 from hotshape.backends.options import AmdOptions
 from hotshape.records.device import Roofline
-from hotshape.records.task import Gemm
+from hotshape.records.subject import Gemm
 
 ROTATING_MIB = 512
 ALL = -1
@@ -54,7 +54,7 @@ class BenchSettings:
         return seconds + sum(self._iterations(request)) * self._call_us(request.gemm) / 1e6
 
     def _call_us(self, gemm: Gemm) -> float:
-        return 2 * self.roofline.floor_us(gemm.task(1))
+        return 2 * self.roofline.floor_us(gemm)
 
     def _iterations(self, request: Request) -> tuple[int, int]:
         """Untimed and timed launches, by the problem alone, so that both sides of a pair get the same."""

@@ -13,7 +13,7 @@ from hotshape.backends.amd.hipblaslt.program import INSTALL_HINT, NAME, BenchRun
 from hotshape.backends.amd.hipblaslt.requests import ALL, BENCH_WORKSPACE_BYTES, BenchSettings, Request
 from hotshape.backends.options import AmdOptions
 from hotshape.errors import UnavailableError
-from hotshape.records.task import Gemm
+from hotshape.records.subject import Gemm
 from hotshape.records.trial import Outcome
 
 NO_SOLUTION = "hipBLASLt has no solution for it"

@@ -16,7 +16,7 @@ from hotshape.engine.measure.statistics import compare, refusal
 from hotshape.engine.schedule.checks import Answers
 from hotshape.engine.session import Session
 from hotshape.records.job import Check, Timing
-from hotshape.records.result import Result, Status, TaskResult, Winner, gemm_of
+from hotshape.records.result import Result, Status, TaskResult, Winner
 from hotshape.records.space import DEFAULT, Candidate
 from hotshape.records.task import Task
 from hotshape.records.trial import Comparison, Outcome, Trial, Verdict
@@ -228,7 +228,7 @@ class Settling:
 
 def _task(member: TaskResult) -> Task:
     """Under a key of its own, so that the search never takes a verdict on an entry for one of its own."""
-    return replace(gemm_of(member).task(member.calls), key=digest(["override entry", member.key]), kind="")
+    return replace(Task.of(member.subject, member.calls), key=digest(["override entry", member.key]), kind="")
 
 
 def _scored(proposal: _Proposal, trials: Mapping[tuple[str, Candidate], Trial]) -> _Proposal | None:

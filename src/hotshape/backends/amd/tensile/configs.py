@@ -71,8 +71,8 @@ def write_configs(
         # AMD's own script writes the same columns, so they make the file ours only where we have worked.
         written_here = (folder / TUNINGS / _WRITTEN).exists()
         check_replaceable(unique_csv, ",".join(_UNIQUE_COLUMNS).encode() if written_here else None)
-        rows, broken = ranking.measure(workload.entries, runner, folder, notice) if runner else ({}, 0)
-        ranked = ranking.rank(workload.entries, rows, hardware.roofline(architecture))
+        rows, broken = ranking.measure(workload.gemm_entries, runner, folder, notice) if runner else ({}, 0)
+        ranked = ranking.rank(workload.gemm_entries, rows, hardware.roofline(architecture))
         total_us = sum(item.total_us for item in ranked)
         # Calls that differ only in beta, epilogue or leading dimensions are one size to TensileLite.
         sizes: dict[tuple[str, ...], list[RankedProblem]] = {}

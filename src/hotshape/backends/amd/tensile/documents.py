@@ -12,7 +12,8 @@ from hotshape.backends.amd.tensile.problem_type import ProblemType
 from hotshape.backends.amd.tensile.tiles import Architecture
 from hotshape.records.dtypes import size_bytes
 from hotshape.records.problem import Problem
-from hotshape.records.task import Gemm
+from hotshape.records.subject import Gemm
+from hotshape.records.task import Task
 
 _SAMPLE_US = 2000
 
@@ -45,7 +46,7 @@ def generator_config(kind: ProblemType, problems: Sequence[Problem], architectur
 def tensile_config(problem: Problem, calls: int, architecture: Architecture) -> str:
     """The calls go in a comment, so that a new count changes the job's weight and not the job."""
     fields = problem_type.section(problem)
-    floor_us = hardware.roofline(architecture.name).floor_us(Gemm(problem).task(1))
+    floor_us = hardware.roofline(architecture.name).floor_us(Task.of(Gemm(problem)))
     launches = max(10, min(200, round(_SAMPLE_US / floor_us)))
     final: list[dict[str, Any]] = [{"ProblemSizes": [{"Exact": exact_size(problem)}]}]
     if "UseBias" in fields:

@@ -25,7 +25,7 @@ from hotshape.engine.measure.statistics import PairedRounds, refusal
 from hotshape.engine.workers.signals import termination_as_interrupt
 from hotshape.errors import HotshapeError, InputError, UnavailableError
 from hotshape.records.problem import Problem
-from hotshape.records.task import Gemm
+from hotshape.records.subject import Gemm
 from hotshape.records.trial import Outcome
 from hotshape.support.digests import digest
 from hotshape.support.files import write_whole

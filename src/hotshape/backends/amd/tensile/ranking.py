@@ -12,7 +12,7 @@ from hotshape.backends.amd.hipblaslt.runner import BenchRunner
 from hotshape.backends.amd.tensile.memo import Memo
 from hotshape.records.device import Roofline
 from hotshape.records.problem import Problem
-from hotshape.records.task import Gemm
+from hotshape.records.subject import Gemm
 from hotshape.records.trial import Outcome
 from hotshape.support.digests import digest
 from hotshape.workload.model import Entry
@@ -60,7 +60,7 @@ def rank(
     entries: Sequence[Entry], rows: dict[Problem, dict[str, str]], roofline: Roofline
 ) -> list[RankedProblem]:
     """The heaviest first. A problem without a row gets the roofline, scaled as the timed ones turned out."""
-    floors = {entry.problem: roofline.floor_us(Gemm(entry.problem).task(1)) for entry in entries}
+    floors = {entry.problem: roofline.floor_us(entry.subject) for entry in entries}
     ratios = sorted(float(row["us"]) / floors[problem] for problem, row in rows.items()) or [1.0]
     ranked = []
     for entry in entries:

@@ -18,7 +18,8 @@ from hotshape.engine.measure.bench import Bench, BenchBackend
 from hotshape.engine.measure.watch import Watch
 from hotshape.errors import UnavailableError
 from hotshape.records.device import Device, Roofline
-from hotshape.records.task import Gemm, Task
+from hotshape.records.subject import Gemm
+from hotshape.records.task import Task
 from hotshape.records.trial import Baseline, CandidateError, Outcome
 from hotshape.support.digests import digest
 
@@ -90,7 +91,8 @@ class CudaBackend(BenchBackend):
         )
 
     def open(self, task: Task, watch: Watch) -> Bench:
-        gemm = Gemm.of(task)
+        if not isinstance(gemm := task.subject, Gemm):
+            raise CandidateError(Outcome.UNSUPPORTED, "it is no GEMM")
         if reason := objection(gemm.problem) or guarantee(gemm.origin):
             raise CandidateError(Outcome.UNSUPPORTED, reason)
         assert self.device.roofline

@@ -35,7 +35,7 @@ from hotshape.records.device import Roofline
 from hotshape.records.job import Survey
 from hotshape.records.problem import Problem
 from hotshape.records.space import DEFAULT, Candidate
-from hotshape.records.task import Gemm, Task
+from hotshape.records.task import Task
 from hotshape.records.trial import CandidateError, Outcome, Verification
 
 _USUAL_WORKSPACE_BYTES = 32 * 2**20  # what NVIDIA recommends on Hopper, and the classic API takes by itself
@@ -73,8 +73,8 @@ class GemmBench(Bench):
         self._resources = resources
         self._context = resources.library.context
         self._task = task
-        self._origin = Gemm.of(task).origin
-        self._problem = on_device(Gemm.of(task), self._context.gpu.sm_count)
+        self._origin = task.gemm.origin
+        self._problem = on_device(task.gemm, self._context.gpu.sm_count)
         self._arithmetic_us = roofline.arithmetic_us(task)
         self._compute_bound = self._arithmetic_us >= max(roofline.memory_us(task), _LEAST_HEAVY_US)
         self._rotation = Rotation(self._context, self._problem)

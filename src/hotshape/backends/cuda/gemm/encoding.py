@@ -9,7 +9,7 @@ import msgspec
 
 from hotshape.records.dtypes import DTYPES
 from hotshape.records.problem import Origin, Problem
-from hotshape.records.task import Gemm
+from hotshape.records.subject import Gemm
 
 TYPES = {"f32": 0, "f64": 1, "f16": 2, "i8": 3, "i32": 10, "bf16": 14, "f8e4m3": 28, "f8e5m2": 29}
 COMPUTE_TYPES = {

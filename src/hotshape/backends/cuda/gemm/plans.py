@@ -80,14 +80,13 @@ def with_binaries(plans: Sequence[Plan]) -> list[Plan]:
 
 def may_serve_a_range(plan: Plan, problem: Problem, device: Device) -> bool:
     """Whether the plan may run at token counts between those where it was checked."""
-    from hotshape.workload.token_groups import token_axis
 
     # The default adds in another order at other counts, so equal bits hold only where they were compared.
     if len(plan.get("steps", ())) != 1 or device.versions.get("same_bits") == "true":
         return False
     if plan["steps"][0]["kind"] != LIBRARY:
         # Elsewhere the count is a length in memory, and another count may need another plan.
-        return token_axis(problem) == "n" and problem.trans_b == "N"
+        return problem.token_axis == "n" and problem.trans_b == "N"
     # Rounded partial sums are allowed where the default has them too, which is known only at a checked count.
     return device.versions.get("reduced_precision") == "true" or not loses_precision(plan, problem)
 

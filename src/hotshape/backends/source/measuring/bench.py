@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from hotshape.backends.cuda.device.timer import SUSTAINED_ROUNDS, sustained_rounds_s
-from hotshape.backends.source.cases import FAMILY, KernelCase, space_for
+from hotshape.backends.source.cases import FAMILY, as_case, case_of, space_for
 from hotshape.backends.source.definition import Case, Kernel, Params
 from hotshape.backends.source.measuring.executor import Executor, Launch
 from hotshape.backends.source.measuring.operand_cache import OperandCache
@@ -43,12 +43,12 @@ class SourceBench(Bench):
 
     def __init__(self, context: KernelContext, task: Task) -> None:
         self._context, self._key = context, task.key
-        subject = KernelCase.of(task)
-        self.cases = {COLD: subject.case}
+        subject = as_case(task.subject)
+        self.cases = {COLD: case_of(subject)}
         for sizes in subject.smaller:
             self.cases[Case(sizes=sizes).label] = Case(types=subject.types, sizes=sizes)
         self._defaults = {regime: context.kernel.default_for(case) for regime, case in self.cases.items()}
-        self._space = space_for(context.kernel, subject.case, subject.smaller)
+        self._space = space_for(context.kernel, case_of(subject), subject.smaller)
         self.description = " ".join(f"{n}={v}" for n, v in self._defaults[COLD].items()) or "as shipped"
         self._checked: set[tuple[Candidate, str]] = set()
         self._sample_s = self._default_us = 0.0

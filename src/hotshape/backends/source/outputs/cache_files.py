@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from hotshape.backends.source.cases import CHECK_VERSION, FAMILY, KernelCase, type_bytes
+from hotshape.backends.source.cases import CHECK_VERSION, FAMILY, as_case, case_of, type_bytes
 from hotshape.backends.source.code import Code
 from hotshape.backends.source.definition import BYTES, NO_VALUE, Case, Params, plain_type
 from hotshape.records.result import Result, Status, TaskResult
 from hotshape.records.space import Candidate, Value
+from hotshape.records.subject import KernelCase
 from hotshape.records.task import Task
 from hotshape.records.trial import Outcome, Trial
 from hotshape.store.database import Store
@@ -85,8 +86,8 @@ def write_caches(
             trials[record.task][record.candidate] = record
     make_folder(folder / "t4")
     for task, problem in zip(tasks, result.problems, strict=True):
-        subject, tried = KernelCase.of(task), trials[task.key]
-        case, verdict = subject.case, _verdict(code, subject, problem, with_default)
+        subject, tried = as_case(task.subject), trials[task.key]
+        case, verdict = case_of(subject), _verdict(code, subject, problem, with_default)
         if with_default and verdict.default and problem.default_us:
             default = Candidate.of(FAMILY, verdict.default)
             tried[default] = Trial(task.key, default, Outcome.OK, problem.default_us)
@@ -149,7 +150,7 @@ def _verdict(code: Code, subject: KernelCase, problem: TaskResult, with_default:
         sizes=subject.sizes,
         least_bytes=min(sizes.get(BYTES, 0) for sizes in (subject.sizes, *subject.smaller)),
         status=problem.status,
-        default=code.kernel.default_for(subject.case),
+        default=code.kernel.default_for(case_of(subject)),
         default_ms=problem.default_us / 1e3 if with_default and problem.default_us else None,
         winner={name: winner.params[name] for name in code.kernel.parameters} if winner else None,
         speedup=problem.speedup,
