@@ -13,7 +13,8 @@ from hotshape import read_workload
 from hotshape.errors import InputError
 from hotshape.records.problem import Problem
 from hotshape.store.result_files import json_text
-from hotshape.workload import inspection, source
+from hotshape.support import text_input
+from hotshape.workload import inspection
 from hotshape.workload.own_format import write_workload
 from tests.workload.writers import FORMATS, counts, kernel, operator, profile_fields, random_file, trace
 
@@ -74,7 +75,7 @@ def test_prefixes_and_other_output_change_nothing(name, form, read):
 
 @each_format
 def test_records_are_whole_across_the_pieces_that_a_file_is_read_in(name, read, monkeypatch):
-    monkeypatch.setattr(source, "_CHUNK_BYTES", 1001)
+    monkeypatch.setattr(text_input, "_CHUNK_BYTES", 1001)
     text, problems = random_file(name, random.Random(4), 200)
     assert counts(read(SAVED["PowerShell"](text), strict=True)) == Counter(problems)
 

@@ -9,6 +9,7 @@ import pytest
 from hotshape import read_workload
 from hotshape.errors import InputError
 from hotshape.records.problem import Library, Problem
+from hotshape.support import text_input
 from hotshape.workload import limits
 from hotshape.workload.model import NoCallsError
 from hotshape.workload.own_format import write_workload
@@ -117,9 +118,10 @@ def test_a_file_that_is_too_large_is_refused_without_reading_it(save):
 
 
 def test_unpacking_stops_at_the_limit(read, monkeypatch):
-    monkeypatch.setattr(limits, "FILE_BYTES", 2**21)
-    with pytest.raises(InputError, match="16 GiB"):
-        read(gzip.compress(LINE.encode() * 10_000))
+    monkeypatch.setattr(text_input, "GZIP_BYTES", 2**21)
+    damaged = LINE.replace("-m 8", "-m x")  # would be refused first, were anything parsed
+    with pytest.raises(InputError, match="2 MiB for gzip files; unpack it"):
+        read(gzip.compress(damaged.encode() * 10_000), strict=True)
 
 
 def test_distinct_problems_are_limited_over_all_files(save, monkeypatch):

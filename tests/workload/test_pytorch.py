@@ -5,7 +5,8 @@ import pytest
 
 from hotshape.errors import InputError
 from hotshape.records.problem import Problem
-from hotshape.workload import inspection, source
+from hotshape.support import text_input
+from hotshape.workload import inspection
 from hotshape.workload.model import KernelTime
 from tests.workload.writers import counts, kernel, operator, trace
 
@@ -148,7 +149,7 @@ def test_metadata_is_copied_nowhere(read):
 
 @pytest.mark.parametrize("indent", [None, 2])
 def test_a_trace_is_read_in_pieces_whatever_its_layout(indent, read, monkeypatch):
-    monkeypatch.setattr(source, "_CHUNK_BYTES", 211)
+    monkeypatch.setattr(text_input, "_CHUNK_BYTES", 211)
     events = [event for n in range(1, 200) for event in (linear(id=n, ts=10 * n), kernel("é}, {", 2.5, id=n))]
     for document in ({"traceEvents": events, "last": 123456}, events):
         (entry,) = read(json.dumps(document, indent=indent, ensure_ascii=False), strict=True).entries

@@ -18,32 +18,34 @@ from hotshape.workload.source import Block, Source
 from hotshape.workload.tally import Findings
 
 # Formats that fill a whole file. Each module has `matches(head)` and `read(source, findings)`.
-DOCUMENTS = (own_format, trace, rewritten_profile)
+DOCUMENTS = (trace, rewritten_profile)
 # Formats whose records stand among other output. Each sees what the ones before it leave.
 LOGS: tuple[type[LogReader], ...] = (
     HipblasltBenchLines,
     RocblasBenchLines,
     CublasLtLog,
+    TunableOpRows,  # a row can end in what looks like a profile record
     ProfileLines,
-    TunableOpRows,
     CublasLog,
     BenchResults,
 )
 
+# By how they start. U+FFFD stands for each byte that is not UTF-8.
 _PACKED = {
-    b"PK\x03\x04": "is a zip archive or a spreadsheet; unpack it, or save it as CSV",
-    b"\xd0\xcf\x11\xe0": "is a spreadsheet; save it as CSV",
-    b"\x28\xb5\x2f\xfd": "is packed with zstd; unpack it, or pipe it in with `-`",
-    b"\xfd7zXZ": "is packed with xz; unpack it, or pipe it in with `-`",
-    b"BZh9": "is packed with bzip2; unpack it, or pipe it in with `-`",
+    "PK\x03\x04": "is a zip archive or a spreadsheet; unpack it, or save it as CSV",
+    "\ufffd\ufffd\x11": "is a spreadsheet; save it as CSV",
+    "(\ufffd/\ufffd": "is packed with zstd; unpack it, or pipe it in with `-`",
+    "\ufffd7zXZ": "is packed with xz; unpack it, or pipe it in with `-`",
+    "BZh9": "is packed with bzip2; unpack it, or pipe it in with `-`",
 }
+_NOT_TEXT = re.compile(r"[\x01-\x06]|\ufffd{64}")
 # Tried in order on the start of a file that gave no calls.
 _LOOKALIKES = {
-    rb"\A\s*\Z": "is empty; check that the program made GEMM calls while the log was on",
-    rb'"(traceEvents|schemaVersion|problems)"': "is not valid JSON; remove any text before the `{`",
-    rb"\[HIPBLASLT\]": "is a hipBLASLt log without bench lines; set HIPBLASLT_LOG_MASK=32 and no log level",
-    rb"\A\s*\d+([,;\t x]+\d+){2}": "has numbers but no header to say what they are; add one such as m,n,k",
-    rb"\A\s*[^\n,;\t]*([,;\t][^\n,;\t]*){2}": "has no GEMM calls, nor a header with the columns m, n and k",
+    r"\A\s*\Z": "is empty; check that the program made GEMM calls while the log was on",
+    r'"(traceEvents|schemaVersion|problems)"': "is not valid JSON; remove any text before the `{`",
+    r"\[HIPBLASLT\]": "is a hipBLASLt log without bench lines; set HIPBLASLT_LOG_MASK=32 and no log level",
+    r"\A\s*\d+([,;\t x]+\d+){2}": "has numbers but no header to say what they are; add one such as m,n,k",
+    r"\A\s*[^\n,;\t]*([,;\t][^\n,;\t]*){2}": "has no GEMM calls, nor a header with the columns m, n and k",
 }
 _UNRECOGNISED = "has no GEMM calls; give a library's log, a PyTorch trace or a table with m, n and k"
 
@@ -54,11 +56,13 @@ def read_source(source: Source, findings: Findings) -> None:
     findings.why_empty = next((why for start, why in _PACKED.items() if head.startswith(start)), None)
     header = table.header_line(head)
     # A log can have holes, where two processes wrote it.
-    if b"\0" in head and header is None and not _has_records(head):
+    if header is None and _NOT_TEXT.search(head) and not _has_records(head):
         findings.why_empty = findings.why_empty or "is a binary file; give a log, a trace or a table as text"
     if findings.why_empty:
         return
-    if document := next((document for document in DOCUMENTS if document.matches(head)), None):
+    if own_format.matches(head.encode()):
+        own_format.read(source, findings)
+    elif document := next((document for document in DOCUMENTS if document.matches(head)), None):
         document.read(source, findings)
     elif size_list.matches(head) and not _has_records(head):  # a program's output can resemble these two
         size_list.read(source, findings)
@@ -72,14 +76,14 @@ def read_source(source: Source, findings: Findings) -> None:
     findings.why_empty = findings.why_empty or lookalike or _UNRECOGNISED
 
 
-def _has_records(head: bytes) -> bool:
+def _has_records(head: str) -> bool:
     trial = Findings("")
     with contextlib.suppress(InputError):
         _read_log([Block(head, 1)], trial)
     return trial.has_calls
 
 
-def _is_bench_output(head: bytes) -> bool:
+def _is_bench_output(head: str) -> bool:
     """Its header lines would pass for a table's, should every row be damaged."""
     return BenchResults.marker in head.lower()
 

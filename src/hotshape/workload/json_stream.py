@@ -1,6 +1,5 @@
 """Walk a JSON document of any size, holding one value at a time. Messages never quote the document."""
 
-import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -25,7 +24,7 @@ class BrokenJsonError(ValueError):
 class JsonStream:
     def __init__(self, source: Source, findings: Findings) -> None:
         self._findings = findings
-        self._chunks = codecs.iterdecode(source.chunks(), "utf-8", errors="replace")
+        self._chunks = source.chunks()
         self._text = ""
         self._at = 0
         self._start = 0  # of the latest value

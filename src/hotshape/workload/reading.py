@@ -7,11 +7,12 @@ from pathlib import Path
 from hotshape.errors import InputError
 from hotshape.store.result_files import CSV_NAME, JSON_NAME
 from hotshape.support.files import StrPath
+from hotshape.support.text_input import STDIN
 from hotshape.workload import merging, values
 from hotshape.workload.detection import read_source
 from hotshape.workload.model import NoCallsError, Workload
 from hotshape.workload.readers import shapes as shape_reader
-from hotshape.workload.source import STDIN, open_source
+from hotshape.workload.source import open_source
 from hotshape.workload.tally import Findings
 from hotshape.workload.vocabulary import without_quotations
 

@@ -49,11 +49,11 @@ class _InvalidYamlError(InputError):
 
 def load(source: Source, findings: Findings) -> list[Node]:
     """Each document of the file. Raises InputError for one that is too large or not YAML."""
-    text, open_line = b"", None
+    text, open_line = "", None
     for block in source.blocks():
         text += block.text
         open_line = block if block.unterminated else None
-        if len(text) > limits.YAML_BYTES:
+        if len(text) > limits.YAML_CHARACTERS:
             raise InputError(f"{findings.file} is larger than the limit of 8 MiB for YAML; split it.")
     try:
         return _documents(text, findings.file)
@@ -65,12 +65,12 @@ def load(source: Source, findings: Findings) -> list[Node]:
     return documents
 
 
-def _documents(text: bytes, file: str) -> list[Node]:
+def _documents(text: str, file: str) -> list[Node]:
     open_nodes = [Node(0, None, [])]
     anchors: dict[str | None, Node] = {}
     line = 1
     try:
-        for event in yaml.parse(text.decode(errors="replace"), _Loader):
+        for event in yaml.parse(text, _Loader):
             line = event.start_mark.line + 1 if event.start_mark else line
             if isinstance(event, yaml.CollectionEndEvent):
                 open_nodes.pop()

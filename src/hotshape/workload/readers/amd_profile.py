@@ -19,8 +19,8 @@ _ITEM = re.compile(r"""(?:"[^"]*"|'[^']*'|\([^()]*\)|[^,])+""")
 
 class ProfileLines(RepeatedLines):
     name = "AMD profile log"
-    marker = b"- {"
-    pattern = rb"- \{(?<!# - \{)(?<!#- \{)(.*)"
+    marker = "- {"
+    pattern = r"- \{(?<!# - \{)(?<!#- \{)(.*)"
 
     def parse(self, record: str, unterminated: bool) -> Call | None:
         if not _OURS.search(record[:1000]):

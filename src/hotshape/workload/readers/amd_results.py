@@ -20,7 +20,7 @@ _ROW = re.compile(r"(?<![\w.])[NTC]\"? *([,;\t]) *\"?[NTC]\"? *\1.*", re.IGNOREC
 
 class BenchResults(LogReader):
     name = "hipBLASLt results"
-    marker = b"git version:"
+    marker = "git version:"
 
     def __init__(self, findings: Findings) -> None:
         super().__init__(findings)

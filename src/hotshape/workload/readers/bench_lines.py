@@ -18,7 +18,7 @@ _NEED_A_VALUE = re.compile(
 _FLAG = re.compile(r"--?[A-Za-z]\w*")
 _SHELL_TAIL = re.compile(r"[>|#&;]")
 # The rest of the line and its continuations, unless the line is commented out.
-_ARGUMENTS = rb"(?<!# %b)(?<!#%b)(?:\.exe)?([ \t].*(?:(?<=\\)\n.*)*)"
+_ARGUMENTS = r"(?<!# %s)(?<!#%s)(?:\.exe)?([ \t].*(?:(?<=\\)\n.*)*)"
 
 
 class _BenchLines(RepeatedLines):
@@ -52,7 +52,7 @@ class _BenchLines(RepeatedLines):
 class HipblasltBenchLines(_BenchLines):
     name = "hipblaslt-bench lines"
     always_logged = frozenset(("ldd", "stride_d", "alpha"))
-    marker = b"hipblaslt-bench"
+    marker = "hipblaslt-bench"
     pattern = marker + _ARGUMENTS % (marker, marker)
 
     def feed(self, block: Block) -> Block:
@@ -77,7 +77,7 @@ class HipblasltBenchLines(_BenchLines):
 class RocblasBenchLines(_BenchLines):
     name = "rocblas-bench lines"
     always_logged = frozenset(("ldc", "alpha"))
-    marker = b"rocblas-bench"
+    marker = "rocblas-bench"
     pattern = marker + _ARGUMENTS % (marker, marker)
 
     def call(self, flags: dict[str, list[str]]) -> Call | None:

@@ -29,7 +29,7 @@ Arguments = tuple[tuple[str, str], ...]
 
 class CublasLog(LogReader):
     name = "classic cuBLAS log"
-    marker = b"i! cublas (v"
+    marker = "i! cublas (v"
 
     def __init__(self, findings: Findings) -> None:
         super().__init__(findings)
@@ -41,7 +41,7 @@ class CublasLog(LogReader):
     def feed(self, block: Block) -> Block:
         if not self._function and self.marker not in block.lowered:
             return block
-        text = block.text.decode(errors="replace")
+        text = block.text
         line, counted = block.first_line, 0
         for found in _LINE.finditer(text):
             if found["function"]:

@@ -25,23 +25,23 @@ _REDUCTIONS = {"INPLACE": 1, "COMPUTE_TYPE": 2, "OUTPUT_TYPE": 4, "MASK": 7}
 _EPILOGUE = re.compile(r"EPILOGUE_(?:DEFAULT|BIAS|(RELU|GELU)(?:_BIAS)?)")
 _PAIR = re.compile(r"\s*(\w+)=(\[(?:[^][]|\[[^][]*\])*+\]|[^\s[]*(?: \| \S+)*)")
 # All but the last digit of an address, which is enough for its alignment. Null has only one.
-_ADDRESS = re.compile(rb"=0[Xx][0-9A-Fa-f]+(?=[0-9A-Fa-f])")
+_ADDRESS = re.compile(r"=0[Xx][0-9A-Fa-f]+(?=[0-9A-Fa-f])")
 
 
 class CublasLtLog(RepeatedLines):
     name = "cuBLASLt log"
-    marker = b"][cublaslt"
-    pattern = rb"\]\[cublasLt((?<=Trace\]\[cublasLt)\w{0,40}Matmul.*|\w{0,40}GetHeuristic\w{0,9}\] A.*)"
+    marker = "][cublaslt"
+    pattern = r"\]\[cublasLt((?<=Trace\]\[cublasLt)\w{0,40}Matmul.*|\w{0,40}GetHeuristic\w{0,9}\] A.*)"
 
     def __init__(self, findings: Findings) -> None:
         super().__init__(findings)
         self._offers: dict[Problem, tuple[int, int | None]] = {}  # workspace bytes and reductions
 
-    def simplified(self, text: bytes) -> bytes:
-        return _ADDRESS.sub(b"=0X1", text)
+    def simplified(self, text: str) -> str:
+        return _ADDRESS.sub("=0X1", text)
 
     def feed(self, block: Block) -> Block:
-        if b"[cublasLt]" in block.text:
+        if "[cublasLt]" in block.text:
             self.findings.why_empty = "is a cuBLASLt log without matmul Trace lines; set CUBLASLT_LOG_MASK=18"
         return super().feed(block)
 

@@ -16,7 +16,7 @@ class LogReader:
     """Picks the records of one format out of a log."""
 
     name: ClassVar[str]
-    marker: ClassVar[bytes]  # in lower case; text without it holds no record
+    marker: ClassVar[str]  # in lower case; text without it holds no record
 
     def __init__(self, findings: Findings) -> None:
         self.findings = findings
@@ -34,12 +34,12 @@ class RepeatedLines(LogReader):
     """For logs with one line a call: lines are counted in bulk, and each distinct one is parsed once."""
 
     # Its one group is a record without the line's prefix. A literal start makes the search many times faster.
-    pattern: ClassVar[bytes]
+    pattern: ClassVar[str]
 
     def __init__(self, findings: Findings) -> None:
         super().__init__(findings)
-        self._counts: Counter[bytes] = Counter()
-        self._parsed: dict[bytes, Call | str | None] = {}
+        self._counts: Counter[str] = Counter()
+        self._parsed: dict[str, Call | str | None] = {}
         self._held_bytes = 0
 
     def parse(self, record: str, unterminated: bool) -> Call | str | None:
@@ -49,7 +49,7 @@ class RepeatedLines(LogReader):
         """
         raise NotImplementedError
 
-    def simplified(self, text: bytes) -> bytes:
+    def simplified(self, text: str) -> str:
         """Without what differs between equal calls."""
         return text
 
@@ -71,17 +71,17 @@ class RepeatedLines(LogReader):
 
     def take(self, block: Block, flags: re.RegexFlag = re.NOFLAG) -> Block:
         """Count the records that match, and return the block without them."""
-        pattern = re.compile(self.pattern, flags)
+        pattern = re.compile(self.pattern, flags | re.ASCII)
         if not pattern.search(block.text):
             return block
         parts = pattern.split(self.simplified(block.text))
         self._counts.update(parts[1::2])
-        damaged: dict[bytes, ValueError] = {}
+        damaged: dict[str, ValueError] = {}
         # A dictionary keeps its order, so the records that are new are the last ones.
         new = list(itertools.islice(reversed(self._counts), len(self._counts) - len(self._parsed)))
         for record in reversed(new):
             try:
-                self._parsed[record] = self.parse(record.decode(errors="replace"), block.unterminated)
+                self._parsed[record] = self.parse(record, block.unterminated)
                 self._held_bytes += len(record) + 500
             except ValueError as error:
                 damaged[record] = error
@@ -91,7 +91,7 @@ class RepeatedLines(LogReader):
             for index, part in enumerate(parts):
                 if index % 2 and part in damaged:
                     self.findings.skip(line, damaged[part])
-                line += part.count(b"\n")
+                line += part.count("\n")
         if self._held_bytes > _HELD_BYTES:
             RepeatedLines.finish(self)
-        return Block(b"".join(parts[::2]), block.first_line, block.unterminated)
+        return Block("".join(parts[::2]), block.first_line, block.unterminated)

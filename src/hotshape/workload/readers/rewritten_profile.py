@@ -8,14 +8,12 @@ from hotshape.workload.readers.log import CUT_OFF
 from hotshape.workload.source import Source
 from hotshape.workload.tally import Findings
 
-_LIST = re.compile(
-    rb"(?:[ \t]*(?:#.*|---[ \t]*|%.*)?\n)*+ *-[ \t]+(?:[&{]|(?P<block_style>[\"']?\w+[\"']?:))"
-)
-_NOT_ON_ONE_LINE = re.compile(rb"- (?:&\w+\s|\*\w+\n|\{[^{}\n]*,\n +\w)")
-_KEYS = [re.compile(rb"(?i)\b%b[\"']? *:" % key) for key in (b"M", b"K")]
+_LIST = re.compile(r"(?:[ \t]*(?:#.*|---[ \t]*|%.*)?\n)*+ *-[ \t]+(?:[&{]|(?P<block_style>[\"']?\w+[\"']?:))")
+_NOT_ON_ONE_LINE = re.compile(r"- (?:&\w+\s|\*\w+\n|\{[^{}\n]*,\n +\w)")
+_KEYS = [re.compile(rf"(?i)\b{key}[\"']? *:") for key in ("M", "K")]
 
 
-def matches(head: bytes) -> bool:
+def matches(head: str) -> bool:
     start = _LIST.match(head)
     rewritten = start and (start["block_style"] or _NOT_ON_ONE_LINE.search(head))
     return bool(rewritten) and all(key.search(head) for key in _KEYS)

@@ -9,7 +9,7 @@ from hotshape.workload.source import Source
 from hotshape.workload.tally import Findings
 
 NAME = "GEKO size list"
-_KEYS = [re.compile(rb"(?im)(?:^|[{,]) {0,16}[\"']?%b[\"']? *:" % key) for key in (b"Sizes", b"DataType")]
+_KEYS = [re.compile(rf"(?im)(?:^|[{{,]) {{0,16}}[\"']?{key}[\"']? *:") for key in ("Sizes", "DataType")]
 _REQUIRED = {
     "transa": "trans_a",
     "transb": "trans_b",
@@ -21,8 +21,8 @@ _UNSET = ("", "~", "null", "none", "false", "0")
 _MIXED_TYPES = re.compile(r"([fb]8)([fb]8)(n?)")
 
 
-def matches(head: bytes) -> bool:
-    return b"datatype" in head.lower() and all(key.search(head) for key in _KEYS)
+def matches(head: str) -> bool:
+    return "datatype" in head.lower() and all(key.search(head) for key in _KEYS)
 
 
 def read(source: Source, findings: Findings) -> None:

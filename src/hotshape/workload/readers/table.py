@@ -29,9 +29,9 @@ _AITER_COLUMNS = ("q_dtype_w", "scaleab", "bpreshuffle")
 _TYPES_IN_NAMES = {"a8w8_blockscale": "f8e4m3", "a4w4": "f4e2m1", "a8w8": "i8", "bf16": "bf16"}
 
 
-def header_line(head: bytes) -> int | None:
+def header_line(head: str) -> int | None:
     """The position of the header among the lines that are not blank."""
-    lines = (line for line in head[: 2**16].decode(errors="replace").split("\n") if line.strip())
+    lines = (line for line in head[: 2**16].split("\n") if line.strip())
     return next((at for at, line in zip(range(_TITLE_LINES), lines, strict=False) if _delimiter(line)), None)
 
 

@@ -17,12 +17,12 @@ _REMEDY = "profile again with record_shapes=True, and with CUDA graphs off"
 _INPUT_KEYS = ("Input Dims", "Input Strides", "Input type", "Concrete Inputs")
 
 
-def matches(head: bytes) -> bool:
-    if re.match(rb'\s*\[\s*\{\s*"', head):  # the oldest form is the bare list of events
-        return b'"ph"' in head
+def matches(head: str) -> bool:
+    if re.match(r'\s*\[\s*\{\s*"', head):  # the oldest form is the bare list of events
+        return '"ph"' in head
     # The events may lie behind more metadata than `head` holds.
-    one_large_object = len(head) > 10**6 and (b"\n" not in head or re.match(rb"\s*\{ *\n", head))
-    return bool(re.match(rb'\s*\{\s*"', head) and (b'"traceEvents"' in head or one_large_object))
+    one_large_object = len(head) > 10**6 and ("\n" not in head or re.match(r"\s*\{ *\n", head))
+    return bool(re.match(r'\s*\{\s*"', head) and ('"traceEvents"' in head or one_large_object))
 
 
 def read(source: Source, findings: Findings) -> None:

@@ -19,12 +19,12 @@ _KINDS = ("gemm", "gemmandbias", "gemmstridedbatched", "scaledgemm")
 
 class TunableOpRows(RepeatedLines):
     name = "TunableOp file"
-    marker = b"tunableop_"
+    marker = "tunableop_"
     # Messages name operators too, but with a bracket or a word after them.
     # A signature without an operator is a damaged row.
     pattern = (
-        rb"(?mi)(\b\w{0,40}Gemm\w{0,40}TunableOp_[\w:<>]*+\"? *(?:[,;\t].*|$)"
-        rb"|[,;\t][ \"]{0,9}[nt]{2}_\d+_\d+_\d+.*)"
+        r"(?mi)(\b\w{0,40}Gemm\w{0,40}TunableOp_[\w:<>]*+\"? *(?:[,;\t].*|$)"
+        r"|[,;\t][ \"]{0,9}[nt]{2}_\d+_\d+_\d+.*)"
     )
 
     def __init__(self, findings: Findings) -> None:
