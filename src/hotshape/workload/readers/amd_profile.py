@@ -20,7 +20,7 @@ _ITEM = re.compile(r"""(?:"[^"]*"|'[^']*'|\([^()]*\)|[^,])+""")
 class ProfileLines(RepeatedLines):
     name = "AMD profile log"
     marker = "- {"
-    pattern = r"- \{(?<!# - \{)(?<!#- \{)(.*)"
+    pattern = r"- \{(.*)"
 
     def parse(self, record: str, unterminated: bool) -> Call | None:
         if not _OURS.search(record[:1000]):

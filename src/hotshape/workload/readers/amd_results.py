@@ -1,12 +1,14 @@
-"""hipBLASLt's tuning files, and the output of hipblaslt-bench, whose rows they are made of."""
+"""The output of hipblaslt-bench and rocblas-bench, and hipBLASLt's tuning files, which have the same rows."""
 
 import re
 
+from hotshape.records.problem import Problem
 from hotshape.workload.readers.fields import call_from, field_name
 from hotshape.workload.readers.log import LogReader
+from hotshape.workload.readers.rocblas import rocblas_call
 from hotshape.workload.readers.table import cells_of
 from hotshape.workload.source import Block
-from hotshape.workload.tally import Findings
+from hotshape.workload.tally import Call, Findings
 
 # ROCm 6.4 writes no header, and always these columns.
 _ROCM_6_4_HEADER = (
@@ -14,43 +16,101 @@ _ROCM_6_4_HEADER = (
     "stride_d,a_type,b_type,c_type,d_type,compute_type,scaleA,scaleB,scaleC,scaleD,amaxD,activation_type,"
     "bias_vector,bias_type,rotating_buffer,hipblaslt-Gflops,hipblaslt-GB/s,us,solution_index,gcnArchName,CUs"
 )
-_HEADER = re.compile(r"transA\"? *([,;\t]) *\"?transB.*", re.IGNORECASE)
+_NEXT = r'"? *[,;\t] *"?'
+_LEADING = rf"(?:(?:function|[a-d]_type|compute_type){_NEXT}){{0,6}}"
+_HEADER = re.compile(rf"(?i)(?P<columns>{_LEADING}transA\"? *(?P<delimiter>[,;\t]) *\"?transB.*)")
+# With its columns as a bench orders them, and none before them. Any other order is somebody's table.
+_OWN_HEADER = re.compile(
+    rf"(?im)^[ \t]*+(?:[^,;\t|\n]*[ :\]])?\"?{_LEADING}transA{_NEXT}transB{_NEXT}"
+    rf"(?:grouped_gemm{_NEXT})?(?:batch_count{_NEXT})?m{_NEXT}n{_NEXT}k{_NEXT}alpha\b.*(?:hipblaslt|rocblas)-Gflops"
+)
 _ROW = re.compile(r"(?<![\w.])[NTC]\"? *([,;\t]) *\"?[NTC]\"? *\1.*", re.IGNORECASE)
+_COMPLEX = re.compile(r"\(([^(),]*),([^(),]*)\)")  # hipblaslt-bench leaves its comma unquoted
+_CANDIDATE = re.compile(r"\[(\d+)\]:?\s*\"?\Z")
 
 
 class BenchResults(LogReader):
-    name = "hipBLASLt results"
+    name = "bench results"
     marker = "git version:"
 
     def __init__(self, findings: Findings) -> None:
         super().__init__(findings)
         self._started = False
-        self._columns = _columns(_ROCM_6_4_HEADER.split(","))
-        self._rows_of_problem: int | None = None  # the bench prints one for each candidate
+        self._columns = _columns(_ROCM_6_4_HEADER.split(","))  # none after the header of another function
+        self._from_rocblas = False
+        # hipblaslt-bench prints a row for each candidate of a problem, and then the winner's again.
+        self._lists_candidates = self._winner_follows = False
+        self._problem: Problem | None = None
+
+    @classmethod
+    def starts_in(cls, block: Block) -> bool:
+        return cls.marker in block.lowered or cls.has_own_header(block)
+
+    @staticmethod
+    def has_own_header(block: Block) -> bool:
+        return "-gflops" in block.lowered and _OWN_HEADER.search(block.text) is not None
 
     def feed(self, block: Block) -> Block:
-        self._started = self._started or self.marker in block.lowered
+        self._started = self._started or self.starts_in(block)
         for number, line in block.lines() if self._started else ():
-            if "is supported" in line.lower():
-                self._rows_of_problem = 0
-            elif header := _HEADER.search(line):
-                self._columns = _columns(cells_of(header[0], header[1]))
-            elif (row := _ROW.search(line)) and not self._rows_of_problem:
-                if self._rows_of_problem == 0:
-                    self._rows_of_problem = 1
+            lowered = line.lower()
+            if "is supported" in lowered:
+                self._lists_candidates, self._problem = True, None
+            elif "transb" in lowered and (header := _HEADER.search(line)):
+                self._start_rows(line, header)
+            elif "rocblas-gflops" in lowered:
+                self._columns = []
+            elif "winner:" in lowered:
+                self._winner_follows = True
+            elif self._columns and (row := _ROW.search(line)):
                 try:
-                    # A complex alpha is printed with a comma inside it.
-                    self._add(cells_of(re.sub(r"\(([^(),]*),[^(),]*\)", r"\1", row[0]), row[1]))
+                    self._add(self._call(self._fields(line, row)))
                 except ValueError as error:
                     self.findings.skip(number, error)
         return block
 
-    def _add(self, cells: list[str]) -> None:
+    def _start_rows(self, line: str, header: re.Match[str]) -> None:
+        columns = _columns(cells_of(header["columns"], header["delimiter"]))
+        self._columns = columns if {"m", "n", "k", "trans_a"} <= set(columns) else []
+        self._from_rocblas = "rocblas-" in line.lower()
+        if candidate := _CANDIDATE.search(line, 0, header.start()):
+            self._lists_candidates = True
+            if candidate[1] == "0" and not self._winner_follows and "winner" not in line.lower():
+                self._problem = None
+        self._winner_follows = False
+
+    def _fields(self, line: str, row: re.Match[str]) -> dict[str, str]:
+        cells = cells_of(_COMPLEX.sub(r"(\1:\2)", row[0]), row[1])
+        if leading := self._columns.index("trans_a"):
+            cells = re.findall(r"\w+", line[: row.start()])[-leading:] + cells
         if len(cells) < len(self._columns) or any(cells[len(self._columns) :]):
             raise ValueError(f"the row has {len(cells)} cells, but there are {len(self._columns)} columns")
-        fields = {name: cell.strip('"') for name, cell in zip(self._columns, cells, strict=False) if name}
-        self.tally.add(call_from({"bias": "false", **fields}))
-        self.findings.note("hipBLASLt's results have no counts, so each record is taken as one call.")
+        return {name: cell.strip('"') for name, cell in zip(self._columns, cells, strict=False) if name}
+
+    def _call(self, fields: dict[str, str]) -> Call:
+        if "a_type" not in fields:
+            fields["dtype"] = self.findings.dtype or self._assumed_type(fields)
+        if not self._from_rocblas:
+            if fields.get("bias_type", "").lower().startswith("non-supported"):
+                del fields["bias_type"]
+            return call_from({"bias": "false", **fields})
+        batching = (
+            "_strided_batched" if "stride_a" in fields else "_batched" * (fields.get("batch", "1") != "1")
+        )
+        return rocblas_call(fields.get("function", f"gemm{batching}_ex"), fields, self.findings)
+
+    def _assumed_type(self, fields: dict[str, str]) -> str:
+        if "d_type" not in fields:
+            self.findings.note("Bench results that name no type are read as f32; --dtype sets another.")
+            return "f32"
+        self.findings.note("Bench results that name only D's type are taken to have inputs of that type.")
+        return "i8" if fields["d_type"].lower() == "i32_r" else fields["d_type"]
+
+    def _add(self, call: Call) -> None:
+        if not (self._lists_candidates and call.problem == self._problem):
+            self._problem = call.problem
+            self.tally.add(call)
+            self.findings.note("Bench results have no counts, so each record is taken as one call.")
 
 
 def _columns(cells: list[str]) -> list[str | None]:
@@ -58,7 +118,11 @@ def _columns(cells: list[str]) -> list[str | None]:
     while cells and not cells[-1]:
         cells.pop()
     names = [field_name(cell) for cell in cells]
-    results = (at for at, cell in enumerate(cells) if re.search("rotating|flush|freq|gflops", cell.lower()))
+    results = (
+        at for at, cell in enumerate(cells) if re.search("rotating|flush|freq|iters|gflops", cell.lower())
+    )
     start = next(results, len(cells))
-    problem = [name or cell for name, cell in zip(names[:start], cells, strict=False)]
-    return [*problem, *(name if name in ("us", "calls") else None for name in names[start:])]
+    columns: list[str | None] = [name or cell for name, cell in zip(names[:start], cells, strict=False)]
+    for name in names[start:]:  # a second `us` is the time of the check on the CPU
+        columns.append(name if name in ("us", "calls") and name not in columns else None)
+    return columns

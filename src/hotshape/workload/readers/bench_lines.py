@@ -5,6 +5,7 @@ import re
 from typing import ClassVar
 
 from hotshape.workload import values, vocabulary
+from hotshape.workload.readers import script
 from hotshape.workload.readers.fields import call_from, field_name, merged_fields
 from hotshape.workload.readers.log import CUT_OFF, RepeatedLines
 from hotshape.workload.readers.rocblas import rocblas_call
@@ -17,8 +18,8 @@ _NEED_A_VALUE = re.compile(
 )
 _FLAG = re.compile(r"--?[A-Za-z]\w*")
 _SHELL_TAIL = re.compile(r"[>|#&;]")
-# The rest of the line and its continuations, unless the line is commented out.
-_ARGUMENTS = r"(?<!# %s)(?<!#%s)(?:\.exe)?([ \t].*(?:(?<=\\)\n.*)*)"
+# The rest of the line and its continuations.
+_ARGUMENTS = r"""(?:\.exe|["'])?([ \t].*(?:(?<=\\)\n+.*)*)"""
 
 
 class _BenchLines(RepeatedLines):
@@ -33,8 +34,15 @@ class _BenchLines(RepeatedLines):
         raise NotImplementedError
 
     def parse(self, record: str, unterminated: bool) -> Call | None:
-        words = _before_shell_tail(record).replace("\\\n", " ").split()
-        if not words or not words[0].startswith("-"):
+        try:
+            return self._parse(_before_shell_tail(record).replace("\\\n", " ").split(), unterminated)
+        except ValueError as error:
+            if "'$" not in str(error):
+                raise
+            raise ValueError(f"{error} (it is a shell variable; {script.REMEDY})") from None
+
+    def _parse(self, words: list[str], unterminated: bool) -> Call | None:
+        if not words or not (words[0].startswith("-") or (words[0].startswith("$") and "-k" in words)):
             return None  # prose that mentions the program
         flags = _flags(words)
         kind = (words[0], flags.get("function", [""])[-1])
@@ -53,7 +61,7 @@ class HipblasltBenchLines(_BenchLines):
     name = "hipblaslt-bench lines"
     always_logged = frozenset(("ldd", "stride_d", "alpha"))
     marker = "hipblaslt-bench"
-    pattern = marker + _ARGUMENTS % (marker, marker)
+    pattern = marker + _ARGUMENTS
 
     def feed(self, block: Block) -> Block:
         # The largest logs are these, so their lines are taken out before anything else reads the block.
@@ -66,7 +74,7 @@ class HipblasltBenchLines(_BenchLines):
         as_logged = flags.keys() >= self.always_logged and "dtype" not in flags
         if ("api_method" in flags and not typed) or (as_logged and "compute_type" not in flags):
             raise ValueError(f"{CUT_OFF} before its types")
-        fields = merged_fields(flags)
+        fields = _with_room(merged_fields(flags))
         if not typed:
             self.findings.note("Bench lines that name no type are read as f16, as hipblaslt-bench does.")
         if "dtype" in fields:  # --precision is the type of all four matrices
@@ -78,13 +86,33 @@ class RocblasBenchLines(_BenchLines):
     name = "rocblas-bench lines"
     always_logged = frozenset(("ldc", "alpha"))
     marker = "rocblas-bench"
-    pattern = marker + _ARGUMENTS % (marker, marker)
+    pattern = marker + _ARGUMENTS
 
     def call(self, flags: dict[str, list[str]]) -> Call | None:
         function = flags.get("function", [""])[-1]
         if "gemm" not in function.lower():
             return None
-        return rocblas_call(function, merged_fields(flags), self.findings)
+        fields = _with_room(merged_fields(flags))
+        # The library's own lines have -r before the sizes, or else a type for each matrix.
+        if not fields.keys() & {"dtype", "a_type"} and not ("_ex" in function.lower() and "alpha" in fields):
+            self.findings.note("rocblas-bench lines that name no type are read as f32, as the bench does.")
+            fields["dtype"] = "f32"
+        return rocblas_call(function, fields, self.findings)
+
+
+def _with_room(fields: dict[str, str]) -> dict[str, str]:
+    """Both benches raise a leading dimension that is too small for its matrix."""
+    rows_of = {
+        "lda": "m" if fields.get("trans_a", "N") in "Nn" else "k",
+        "ldb": "k" if fields.get("trans_b", "N") in "Nn" else "n",
+        "ldc": "m",
+        "ldd": "m",
+    }
+    for name, size in rows_of.items():
+        ld, rows = fields.get(name), fields.get(size)
+        if ld and rows and ld != rows and 0 <= values.whole(name, ld) < values.whole(size, rows):
+            fields[name] = rows
+    return fields
 
 
 def bare_command(line: str) -> str | None:

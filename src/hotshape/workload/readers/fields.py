@@ -63,7 +63,7 @@ _ALGORITHM = ("solution_index", "splitk", "wgm")
 # No back end can tune a call that has one of these switched on.
 _UNSUPPORTED = (
     "grouped_gemm batch_mode gradient use_e scaleAlpha_vector bias_stride amaxD amaxScaleA amaxScaleB "
-    "compute_input_typeA compute_input_typeB flags"
+    "compute_input_typeA compute_input_typeB flags math_mode"
 )
 # These describe a run or its result, or matter only beside an unsupported switch.
 _IRRELEVANT = (
@@ -72,7 +72,8 @@ _IRRELEVANT = (
     "allclose_check unit_check skip_slow_solution_ratio workspace user_allocated_workspace device adaptive "
     "log_function_name c_equal_d use_user_args solution_name kernel_name pointer_mode atomics_mode lde "
     "stride_e aux_type int4_encoding activation_arg0 activation_arg1 activation_arg2 name category timing "
-    "atomics_allowed atomics_not_allowed HMM"
+    "atomics_allowed atomics_not_allowed HMM workspace_size flush_batch_count flush_memory_size log_datatype "
+    "parallel_devices outofplace fortran function_filter name_filter"
 )
 _OTHER_NAMES = {
     "m": "sizem",
@@ -150,7 +151,7 @@ def call_from(fields: dict[str, str], **defaults: Any) -> Call:
             raise ValueError(f"layout is {values.quoted(layout)}, but it must be NN, NT, TN or TT")
         given = {"trans_a": layout[0], "trans_b": layout[1], **given}
     if "beta" in fields:
-        given["beta_zero"] = not any(values.real(name, fields.get(name, "0")) for name in ("beta", "betai"))
+        given["beta_zero"] = all(_is_zero(name, fields[name]) for name in ("beta", "betai") if name in fields)
     if "c_type" in given:
         given.setdefault("d_type", given["c_type"])
     if given.get("stride_d", given.get("stride_c")) == 0:  # outputs cannot overlap, so 0 stands for unset
@@ -178,6 +179,12 @@ def call_from(fields: dict[str, str], **defaults: Any) -> Call:
         named = fields.get("bias_type")
         given["bias_type"] = _matrix_type("bias_type", named) if named else Problem.of(**given).d_type
     return Call(Problem.of(**given), _origin(fields), _calls(fields), values.duration(fields.get("us", "0")))
+
+
+def _is_zero(name: str, text: str) -> bool:
+    """The benches print a complex number as `(1,0)` or `(1: 0)`."""
+    parts = re.split("[,:;]", text[1:-1]) if text[:1] + text[-1:] == "()" else [text]
+    return not any(values.real(name, part) for part in parts)
 
 
 def _origin(fields: dict[str, str]) -> Origin:

@@ -60,10 +60,19 @@ def operator_call(operator: str, inputs: list[Input]) -> Call:
     if operator == "aten::_scaled_mm":
         fields |= _scaling(inputs)
     elif first:
-        fields |= _addend(operator, inputs, fields["m"])
-    elif inputs[2].type_name == "Scalar" and inputs[2].value in _SCALAR_TYPES:  # out_dtype
-        fields["d_type"] = _SCALAR_TYPES[inputs[2].value]
+        # The `.dtype` overloads have the same name in a trace, and out_dtype before beta and alpha.
+        if operator != "aten::_addmm_activation" and inputs[5].type_name == "Scalar":
+            fields |= _output_type(inputs.pop(3))
+        fields |= _addend(operator, inputs, fields)
+    elif inputs[2].type_name == "Scalar":
+        fields |= _output_type(inputs[2])
     return blas_call(dtype, fields)
+
+
+def _output_type(out_dtype: Input) -> dict[str, Any]:
+    if out_dtype.value in _SCALAR_TYPES:
+        return {"d_type": _SCALAR_TYPES[out_dtype.value]}
+    return {"unknown": [("out_dtype", "not recorded")]}
 
 
 def _layout(left: Input, right: Input) -> dict[str, Any]:
@@ -101,11 +110,15 @@ def _batched_layout(left: Input, right: Input) -> dict[str, Any]:
     return fields
 
 
-def _addend(operator: str, inputs: list[Input], m: int) -> dict[str, Any]:
-    """A vector that is added once becomes the bias; anything else is copied into C."""
+def _addend(operator: str, inputs: list[Input], sizes: dict[str, Any]) -> dict[str, Any]:
+    """A contiguous row that is added once becomes the bias; anything else is copied into C."""
     addend, beta = inputs[0], values.real("beta", inputs[3].value or "1")
     fields: dict[str, Any] = {"beta_zero": beta == 0}
-    if addend.dims == [m] and beta == 1 and "bmm" not in operator:
+    m, n, k = (sizes[name] for name in "mnk")
+    is_row = addend.dims == [m] or (addend.dims == [1, m] and n > 1)
+    contiguous = not addend.strides or addend.strides[-1] == 1
+    # PyTorch keeps a weight of one row or column away from the call that has a bias.
+    if is_row and contiguous and beta == 1 and m > 1 and k > 1 and "bmm" not in operator:
         fields = {"bias_type": values.element_type("the type", addend.type_name)}
     if operator == "aten::_addmm_activation":
         if use_gelu := inputs[5].value:
@@ -117,7 +130,7 @@ def _addend(operator: str, inputs: list[Input], m: int) -> dict[str, Any]:
 
 def _scaling(inputs: list[Input]) -> dict[str, Any]:
     left, right, left_scale, right_scale, bias, _, out_dtype, fast_accumulation = inputs[:8]
-    fields: dict[str, Any] = {"unknown": []}
+    fields: dict[str, Any] = {"unknown": [], **_output_type(out_dtype)}
     for name, scale, length in (
         ("scale_a", right_scale, right.dims[1]),
         ("scale_b", left_scale, left.dims[0]),
@@ -125,10 +138,6 @@ def _scaling(inputs: list[Input]) -> dict[str, Any]:
         fields[name] = {length: "vector", 1: "scalar"}.get(math.prod(scale.dims), "block")
         if fields[name] == "block":
             fields["unknown"].append((name, "x".join(map(str, scale.dims))))
-    if out_dtype.value in _SCALAR_TYPES:
-        fields["d_type"] = _SCALAR_TYPES[out_dtype.value]
-    else:
-        fields["unknown"].append(("out_dtype", "not recorded"))
     if bias.dims:
         fields["bias_type"] = values.element_type("the type", bias.type_name)
     fields["fast_accumulation"] = values.switch("use_fast_accum", fast_accumulation.value or "0")
