@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -39,6 +40,7 @@ def shares(tmp_path):
         (100, "cab", dict.fromkeys("abc", 1), [34, 33, 33]),
         (10, "abc", dict.fromkeys("abc", 0), [4, 3, 3]),
         (1000, ["mx_gemm", U], None, [499, 501]),
+        (1000, ["gemm_abquant", U], None, [250, 750]),
     ],
 )
 def test_the_numbers_are_composable_kernels(tmp_path, total, ops, weights, expected):
@@ -97,22 +99,35 @@ def test_measured_time_goes_to_the_most_specific_active_op(tmp_path):
     assert shares(tmp_path) == [500, 300, 0]
 
 
+@pytest.mark.parametrize(
+    ("ops", "weights", "origin"),
+    [
+        ([U, G], None, "Composable Kernel's four-op table"),
+        ([U, "mx_gemm"], None, "Composable Kernel's fourteen-op table"),
+        ([U, "gemm_abquant"], None, "Composable Kernel's five-op table"),
+        ([U], {U: 1}, "weights.json"),
+    ],
+)
+def test_it_says_which_weights_it_took(tmp_path, ops, weights, origin):
+    done = allocate(tmp_path, 100, ",".join(ops), weights=weights)
+    assert done.exit_code == 0 and done.stderr.startswith("Weights: ") and origin in done.stderr
+
+
 @pytest.mark.skipif(not shutil.which("cmake"), reason="CMake is not installed")
-def test_a_cmake_build_can_call_it(tmp_path):
+def test_the_documented_cmake_build_uses_the_checkouts_weights(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/build-budgets.md").read_text()
+    example = page.split("```cmake")[1].split("```")[0]
+    (sampling := tmp_path / "c k/tile_engine/sampling").mkdir(parents=True)
+    (sampling / "op_weights.json").write_text(json.dumps({"weights": {U: 0.3, M: 0.18, P: 0.27}}))
     (tmp_path / "CMakeLists.txt").write_text(f"""
-        cmake_minimum_required(VERSION 3.16)
+        cmake_minimum_required(VERSION 3.19)
         project(budgets NONE)
-        set(OPS {U} {M} {P})
-        execute_process(
-            COMMAND "{sys.executable}" -m hotshape budget allocate --total-budget 8000 --active-ops "${{OPS}}"
-                    --output-dir "${{CMAKE_BINARY_DIR}}/sampling"
-            RESULT_VARIABLE status)
-        foreach(op IN LISTS OPS)
-            file(READ "${{CMAKE_BINARY_DIR}}/sampling/${{op}}_budget.txt" share)
-            math(EXPR each "${{share}} / 2")
-            message(STATUS "${{op}} ${{status}} <${{share}}> ${{each}}")
-        endforeach()
+        set(ACTIVE_OPS {U} {M} {P})
+        set(CK "{tmp_path}/c k")
+        {example.replace("COMMAND hotshape", f'COMMAND "{sys.executable}" -m hotshape')}
+        math(EXPR each "${{GEMM_UNIVERSAL_MAX_INSTANCES}} / 2")
+        message(STATUS "<${{GEMM_UNIVERSAL_MAX_INSTANCES}}> ${{each}}")
     """)
     command = ["cmake", "-S", tmp_path, "-B", tmp_path / "build dir"]
     done = subprocess.run(command, capture_output=True, text=True, env=environment(), check=True)
-    assert f"{U} 0 <3295> 1647\n-- {M} 0 <1882> 941\n" in done.stdout
+    assert "<3200> 1600" in done.stdout

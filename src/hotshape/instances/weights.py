@@ -10,17 +10,27 @@ from hotshape.instances.allocation import LARGEST
 from hotshape.store.result_files import read_results
 
 _FOUR_OPS = {"gemm_universal": 0.35, "gemm_preshuffle": 0.30, "gemm_multi_d": 0.20, "grouped_gemm": 0.15}
+_FIVE_OPS = {
+    "gemm_universal": 0.30,
+    "gemm_preshuffle": 0.27,
+    "gemm_multi_d": 0.18,
+    "grouped_gemm": 0.15,
+    "gemm_abquant": 0.10,
+}
 _FOURTEEN_OPS = {
     **dict.fromkeys(("gemm_universal", "gemm_preshuffle", "gemm_multi_d"), 0.0770),
     **dict.fromkeys(("grouped_gemm", "gemm_streamk", "batched_contraction", "batched_gemm"), 0.0769),
     **dict.fromkeys(("gemm_multi_abd", "mx_gemm", "gemm_rowcolquant", "gemm_tensor_quant"), 0.0769),
     **dict.fromkeys(("grouped_gemm_rowcolquant", "grouped_gemm_tensorquant", "gemm_aquant"), 0.0769),
 }
+_TABLES = {"four-op": _FOUR_OPS, "fourteen-op": _FOURTEEN_OPS, "five-op": _FIVE_OPS}
 
 
-def built_in(ops: Sequence[str]) -> dict[str, float]:
-    weights = _FOUR_OPS if _FOUR_OPS.keys() >= set(ops) else _FOURTEEN_OPS
-    return _of(ops, weights, "There is no built-in weight", "check the spelling, or give --weights-file")
+def built_in(ops: Sequence[str]) -> tuple[str, dict[str, float]]:
+    """With the name of the table: the first of Composable Kernel's that has the most of the ops."""
+    name = max(_TABLES, key=lambda name: len(_TABLES[name].keys() & set(ops)))
+    cause = f"Composable Kernel's {name} table has no weight"
+    return name, _of(ops, _TABLES[name], cause, "check the spelling, or give --weights-file")
 
 
 def from_file(ops: Sequence[str], path: Path) -> dict[str, float]:

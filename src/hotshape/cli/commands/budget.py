@@ -40,15 +40,22 @@ def allocate(
         if weights_file and weights_from:
             raise InputError("--weights-file and --weights-from both give the weights; choose one.")
         if weights_file:
-            used = weights.from_file(ops, weights_file)
+            used, origin = weights.from_file(ops, weights_file), f"those in {weights_file}"
+        elif weights_from:
+            used, origin = weights.measured(ops, weights_from), f"shares of the time in {weights_from}"
         else:
-            used = weights.measured(ops, weights_from) if weights_from else weights.built_in(ops)
+            table, used = weights.built_in(ops)
+            origin = (
+                f"Composable Kernel's {table} table. Your checkout's may differ; "
+                "give its tile_engine/sampling/op_weights.json with --weights-file"
+            )
         shares = allocation.allocate(total_budget, used, allocation.parse_capacities(capacity or (), ops))
         make_folder(output_dir)
         allocation.write_allocation(output_dir, total_budget, used, shares)
     except HotshapeError as error:  # as the script reports it, since builds look for that
         print(f"ERROR: {plain(str(error))}", file=sys.stderr)
         raise Exit(1) from None
+    print(plain(f"Weights: {origin}."), file=sys.stderr)  # stdout stays the script's
     print(plain(allocation.summary(total_budget, shares), lines=True))
 
 
