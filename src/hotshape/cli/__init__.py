@@ -1,8 +1,6 @@
 """The command line. Commands import what they need when they run, so that `--help` is instant."""
 
 import importlib
-import io
-import os
 import pkgutil
 import signal
 import sys
@@ -11,7 +9,7 @@ from typing import Annotated
 import typer
 
 import hotshape
-from hotshape.cli import commands
+from hotshape.cli import commands, guards
 from hotshape.errors import HotshapeError
 
 app = typer.Typer(
@@ -23,6 +21,7 @@ app = typer.Typer(
 )
 for _module in pkgutil.iter_modules(commands.__path__):
     importlib.import_module(f"{commands.__name__}.{_module.name}").register(app)
+guards.bound_numbers(app)
 
 
 def _print_version(wanted: bool) -> None:
@@ -46,15 +45,13 @@ def _top(
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # an ASCII locale has no µ
     try:
-        app(prog_name="hotshape")
+        with guards.system_errors_as_sentences(), guards.standard_output():
+            app(prog_name="hotshape")
     except HotshapeError as error:
         from hotshape.report.terminal import warn
 
         warn(str(error))
         sys.exit(error.exit_status)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush complains
         sys.exit(128 + signal.SIGPIPE)

@@ -9,7 +9,9 @@ from hotshape.errors import InputError
 
 _SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 _BYTES = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
-_NUMBER = r"(\d+\.?\d*|\.\d+)"
+_NUMBER = r"(\d++\.?\d*+|\.\d++)"
+_LONGEST_S = 1e8
+_LARGEST_BYTES = 2**50
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
@@ -42,11 +44,16 @@ def parse_duration(text: str | float) -> float:
         return float(text)
     compact = text.lower().replace(" ", "")
     if re.fullmatch(_NUMBER, compact):
-        return float(compact)
+        compact += "s"
     part = rf"{_NUMBER}(ms|min|sec|s|m|h)"
     if not re.fullmatch(f"(?:{part})+", compact):
         raise InputError(f"{text!r} is not a duration; give one such as 90s, 2m or 1h30m.")
-    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, compact))
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, compact))
+    if seconds > _LONGEST_S:
+        raise InputError(
+            f"{text[:40]!r} is longer than three years; give a duration such as 90s, 2m or 1h30m."
+        )
+    return seconds
 
 
 def parse_size(text: str | int) -> int:
@@ -54,4 +61,7 @@ def parse_size(text: str | int) -> int:
     match = re.fullmatch(rf"{_NUMBER}(?:([kmg])i?)?b?", str(text).lower().replace(" ", ""))
     if not match:
         raise InputError(f"{text!r} is not a size; give one such as 4096, 32MiB or 1GiB.")
-    return int(float(match[1]) * _BYTES[match[2] or ""])
+    size_bytes = float(match[1]) * _BYTES[match[2] or ""]
+    if size_bytes > _LARGEST_BYTES:
+        raise InputError(f"{match[0][:40]!r} is more than 1 PiB; give a size such as 4096, 32MiB or 1GiB.")
+    return int(size_bytes)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hotshape.errors import HotshapeError, UnavailableError
+from hotshape.support.cache import cached, with_checksum
 from hotshape.support.digests import digest
 from hotshape.support.files import cache_dir
 
@@ -27,9 +28,12 @@ class CompileError(HotshapeError):
 
 
 def find_compiler() -> tuple[str, ...] | None:
-    commands = (
-        [shlex.split(os.environ["CC"])] if os.environ.get("CC", "").strip() else [["cc"], ["gcc"], ["clang"]]
-    )
+    try:
+        chosen = shlex.split(os.environ.get("CC", ""))
+    except ValueError as error:
+        cause = "a backslash at its end" if "escape" in str(error) else "a quote that is not closed"
+        raise UnavailableError(f"CC has {cause}; set it to a command such as gcc, or unset it.") from None
+    commands = [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]
     return next((tuple(command) for command in commands if shutil.which(command[0])), None)
 
 
@@ -39,7 +43,12 @@ def _version(compiler: tuple[str, ...]) -> str:
 
 
 def _run(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", check=False)
+    try:
+        return subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", check=False)
+    except OSError as error:
+        raise UnavailableError(
+            f"Cannot run {command[0]}: {error.strerror}; set CC to a C compiler."
+        ) from error
 
 
 def compiler_version() -> str:
@@ -57,7 +66,7 @@ def build_library(name: str, sources: Sequence[Path], flags: Sequence[str], targ
     compiler = _required_compiler()
     key = digest([source_digest(sources), flags, compiler, _version(compiler), target, os.uname().machine])
     library = cache_dir() / "native" / f"lib{name}-{key}.so"
-    if library.exists():
+    if cached(library):
         return library
     partial = library.with_suffix(f".{secrets.token_hex(4)}.partial")
     try:
@@ -75,11 +84,12 @@ def build_library(name: str, sources: Sequence[Path], flags: Sequence[str], targ
             lines = done.stderr.splitlines() or [f"status {done.returncode}"]
             cause = next((line for line in lines if "error" in line), lines[-1])
             raise CompileError(f"{compiler[0]} could not build {name}: {cause}")
-        if _FLUSHES_SUBNORMALS in partial.read_bytes():
+        if _FLUSHES_SUBNORMALS in (binary := partial.read_bytes()):
             raise CompileError(
                 f"{shlex.join(compiler)} links in code that makes the whole process flush subnormal numbers "
                 "to zero; set CC to a compiler without fast math."
             )
+        partial.write_bytes(with_checksum(binary))
         partial.replace(library)
     finally:
         partial.unlink(missing_ok=True)
