@@ -103,7 +103,7 @@ def test_a_damaged_record_is_skipped_with_its_line_and_strict_refuses_it(name, r
     before = start + write(good)
     text = before + damaged + write(good) + damaged
     workload = read(text)
-    line = before.count("\n") + 1 + (name == "tuning file")
+    line = before.count("\n") + 1 + (name in ("tuning file", "rocblas results"))
     assert counts(workload) == {good: 2}
     assert [record.line for record in workload.skipped] == [line, line + 2 * damaged.count("\n")]
     assert re.search(f"Skipped 2 .*line {line}: .*(-999|'…' is not a signature)", workload.notes[-1])

@@ -23,6 +23,7 @@ STRAYS = [
     "hunter2",
     " hunter2 ",
 ]
+_WITH_HEADERS = ("table", "aiter", "rocblas results")  # whose words are column names
 _DOCUMENTS = {
     name: text for name, text in documents(random.Random(0)).items() if name not in ("own", "trace")
 }
@@ -31,7 +32,7 @@ _DOCUMENTS = {
 @pytest.mark.parametrize("name", [*FORMATS, *_DOCUMENTS])
 def test_wherever_it_lands_in_a_record(name, read):
     clean = _DOCUMENTS.get(name) or random_file(name, random.Random(name), 1)[0]
-    start = clean.index("\n") + 1 if name in ("table", "aiter") else 0  # a header's words are column names
+    start = clean.index("\n") + 1 if name in _WITH_HEADERS else 0
     read_whole = 0
     for at in (word.end() for word in re.finditer(r"\w+", clean) if word.end() >= start):
         for stray in STRAYS:

@@ -82,6 +82,28 @@ def rocblas_line(p):
     )
 
 
+def rocblas_trace_line(p):
+    matrices = [f"0x7f00{at}00,{AMD[x.dtype]},{x.ld},{x.stride}" for at, x in enumerate((p.a, p.b, p.c, p.d))]
+    matrices.insert(2, "0" if p.beta_zero else "0.5")
+    return (
+        f"rocblas_gemm_strided_batched_ex,{p.trans_a},{p.trans_b},{p.m},{p.n},{p.k},1,{','.join(matrices)},"
+        f"{p.batch},{AMD[p.compute_type]},0,0,none,atomics_allowed\n"
+    )
+
+
+def rocblas_result(p):
+    """With --log_function_name and --log_datatype."""
+    given = {"function": "gemm_strided_batched_ex", **_amd_fields(p), "M": p.m, "N": p.n, "K": p.k}
+    given["compute_type"] = AMD[p.compute_type]
+    names = (
+        "function,a_type,b_type,c_type,d_type,compute_type,transA,transB,M,N,K,alpha,lda,stride_a,beta,ldb,"
+        "stride_b,ldc,stride_c,ldd,stride_d,batch_count"
+    )
+    return (
+        f"{names},rocblas-Gflops,us\n{','.join(str(given[name]) for name in names.split(','))}, 7.5, 12.5\n"
+    )
+
+
 def tuning_record(p, header=True):
     """Without the header, this is the row of ROCm 6.4."""
     given = {**_amd_fields(p), "m": p.m, "n": p.n, "k": p.k, "compute_type": AMD[p.compute_type]}
@@ -201,6 +223,8 @@ FORMATS = {
     "hipblaslt-bench": ("", bench_line, {*_AMD_FEATURES, "epilogue"}),
     "profile": ("", profile_line, {*_AMD_FEATURES, "epilogue"}),
     "rocblas-bench": ("", rocblas_line, _AMD_FEATURES),
+    "rocblas trace": ("", rocblas_trace_line, _AMD_FEATURES - {"tf32"}),
+    "rocblas results": ("", rocblas_result, _AMD_FEATURES - {"tf32"}),
     "tuning file": ("Git Version: 0a1b2c\n", tuning_record, {*_AMD_FEATURES, "epilogue"}),
     "old tuning file": (
         "Git Version: 0a1b2c\n",

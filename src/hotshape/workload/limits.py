@@ -4,7 +4,7 @@ from hotshape.errors import InputError
 
 LINE_CHARACTERS = 2**20
 FILE_BYTES = 16 * 2**30
-PROBLEMS = 1_000_000
+PROBLEMS = 110_000  # more than any program has, and few enough to be read, or refused, in seconds
 NESTING = 64
 JSON_VALUE_CHARACTERS = 16 * 2**20  # one event of a trace, or one member beside the events
 YAML_CHARACTERS = 8 * 2**20  # of a document that is parsed whole; profile logs are read by line

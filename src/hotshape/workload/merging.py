@@ -1,7 +1,5 @@
 """Merge what was found in each file into one workload."""
 
-import re
-
 from msgspec.structs import replace
 
 from hotshape.workload import limits
@@ -12,6 +10,7 @@ from hotshape.workload.readers.amd_results import BenchResults
 from hotshape.workload.readers.bench_lines import HipblasltBenchLines, RocblasBenchLines
 from hotshape.workload.readers.cublas_classic import CublasLog
 from hotshape.workload.readers.cublaslt import CublasLtLog, whole_device_is_no_target
+from hotshape.workload.readers.rocblas import RocblasTraceLines
 from hotshape.workload.tally import Findings, Tally
 from hotshape.workload.vocabulary import without_quotations
 
@@ -20,12 +19,13 @@ _CUBLAS_LOGS = (CublasLog.name, CublasLtLog.name)
 _LOGS_IN_ONE_FILE = (
     _CUBLAS_LOGS,
     (BenchResults.name, HipblasltBenchLines.name),
+    (BenchResults.name, RocblasBenchLines.name),
+    (RocblasTraceLines.name, RocblasBenchLines.name),
+    (RocblasTraceLines.name, HipblasltBenchLines.name),
     (RocblasBenchLines.name, HipblasltBenchLines.name),  # rocBLAS hands calls on to hipBLASLt
     (ProfileLines.name, HipblasltBenchLines.name),
     (ProfileLines.name, RocblasBenchLines.name),
-)
-_LIBRARY_GEMM = re.compile(
-    r"(?i)^(?!.*(flash|fmha|attn|attention|triton)).*(gemm|gemv|cijk_|nvjet|splitkreduce)"
+    (RocblasTraceLines.name, ProfileLines.name),
 )
 
 
@@ -47,8 +47,9 @@ def add_file(findings: Findings, total: Findings) -> None:
     total.shapeless.update(findings.shapeless)
     for problem, time_us in findings.problem_us.items():
         total.problem_us[problem] += time_us
-    for name, time_us in findings.other_us.items():
-        total.other_us[name] += time_us
+    for kernel, time_us in findings.other_us.items():
+        total.other_us[kernel] += time_us
+    total.replays_graphs |= findings.replays_graphs
     total.other_launches.update(findings.other_launches)
 
 
@@ -93,7 +94,10 @@ def _summed(entries: list[Entry]) -> list[Entry]:
 
 def _count_once(findings: Findings, lesser: str, better: str) -> None:
     tallies = findings.tallies
-    if lesser in tallies and better in tallies and tallies[lesser].drop_shapes_of(tallies[better]):
+    any_type = (lesser, better) == (BenchResults.name, RocblasBenchLines.name)  # its output rarely names one
+    if {lesser, better} <= tallies.keys() and tallies[lesser].drop_shapes_of(
+        tallies[better], any_type=any_type
+    ):
         findings.note(f"Shapes in both the {lesser} and the {better} are counted from the latter alone.")
 
 
@@ -101,8 +105,8 @@ def _gpu_time(total: Findings) -> GpuTime | None:
     if not total.problem_us and not any(total.other_us.values()):
         return None
     other = (
-        KernelTime(name, total.other_launches[name], total_us, gemm=bool(_LIBRARY_GEMM.match(name)))
-        for name, total_us in sorted(total.other_us.items(), key=lambda item: -item[1])
+        KernelTime(name, total.other_launches[name, gemm], total_us, gemm)
+        for (name, gemm), total_us in sorted(total.other_us.items(), key=lambda item: -item[1])
     )
     return GpuTime(dict(total.problem_us), tuple(other))
 
@@ -113,9 +117,14 @@ def _note_what_is_left_out(total: Findings, gpu_time: GpuTime | None) -> None:
         total.note(f"Some GEMM calls have no single shape and cannot be tuned: {counts}.")
     if gpu_time and (gemms := [kernel for kernel in gpu_time.other if kernel.gemm]):
         share = sum(kernel.total_us for kernel in gemms) / gpu_time.total_us
+        remedy = (
+            "the trace replays graphs, so record again with graphs off"
+            if total.replays_graphs
+            else "`hotshape capture` also sees calls that no PyTorch operator describes"
+        )
         total.note(
             f"{sum(kernel.launches for kernel in gemms):,} GEMM kernels, {share:.1%} of the GPU's time, "
-            "could not be attributed to a shape; if they ran in a graph, record again with graphs off."
+            f"could not be attributed to a shape; {remedy}."
         )
     if total.skipped:
         plural = "s" * (total.skipped_count > 1)

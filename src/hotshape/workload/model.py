@@ -116,27 +116,22 @@ class Workload(msgspec.Struct, frozen=True):
         return msgspec.structs.replace(self.with_gemms(entries), gpu_time=None)
 
     def weight_tokens(self, weights: Mapping[int, int]) -> "Workload":
-        """Multiply the calls of each problem whose token count, n, is a key of `weights`.
+        """Multiply the calls of each problem whose token count is a key of `weights`.
 
-        A log shows the calls inside a CUDA graph once, however often the graph is replayed. A token
-        count that matches nothing is mentioned in `notes`.
+        That count is n, or k in a weight gradient. A log shows the calls inside a CUDA graph once, however
+        often the graph is replayed. A token count that matches nothing is mentioned in `notes`.
         """
         if not all(type(number) is int and number > 0 for pair in weights.items() for number in pair):
             raise InputError("Token counts and their weights must be whole numbers above 0.")
         entries = tuple(
-            msgspec.structs.replace(entry, calls=entry.calls * weights.get(_columns(entry), 1))
+            msgspec.structs.replace(entry, calls=entry.calls * weights.get(entry.subject.tokens or 0, 1))
             for entry in self.entries
         )
-        present = set(map(_columns, entries)) - {0}
+        present = {entry.subject.tokens or 0 for entry in entries} - {0}
         unmatched = [
-            f"No problem has {tokens} tokens (n), so that weight is unused; the nearest count is "
+            f"No problem has {tokens} tokens, so that weight is unused; the nearest count is "
             f"{min(present, key=lambda n: abs(n - tokens), default=0)}."
             for tokens in weights
             if tokens not in present
         ]
         return msgspec.structs.replace(self, entries=entries, notes=(*self.notes, *unmatched))
-
-
-def _columns(entry: Entry) -> int:
-    """The token count that a weight applies to, or 0."""
-    return entry.problem.n if isinstance(entry.subject, Gemm) else entry.subject.tokens or 0

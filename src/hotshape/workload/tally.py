@@ -52,12 +52,19 @@ class Tally:
         for problem, timed in other._timed.items():
             self._add_time(problem, *timed)
 
-    def drop_shapes_of(self, other: "Tally") -> bool:
-        """Forget the calls that a more detailed record of the same run has too. Says if there were any."""
-        known = {_shape(problem) for problem in other.origins}
-        repeated = [problem for problem in self.origins if _shape(problem) in known]
+    def drop_shapes_of(self, other: "Tally", *, any_type: bool = False) -> bool:
+        """Forget the calls that a more detailed record of the same run has too. Says if there were any.
+
+        The other keeps a time that was measured for exactly its problem.
+        """
+        if not (self.origins and other.origins):
+            return False
+        known = {_shape(problem, any_type) for problem in other.origins}
+        repeated = [problem for problem in self.origins if _shape(problem, any_type) in known]
         for problem in repeated:
             del self.origins[problem]
+            if (timed := self._timed.pop(problem, None)) and problem in other.origins:
+                other._timed.setdefault(problem, timed)
         return bool(repeated)
 
     def entries(self) -> tuple[Entry, ...]:
@@ -75,8 +82,9 @@ class Tally:
         self._timed[problem] = (before + calls, old_us + (mean_us - old_us) * (calls / (before + calls)))
 
 
-def _shape(problem: Problem) -> tuple[object, ...]:
-    return (problem.m, problem.n, problem.k, problem.batch, problem.trans_a, problem.trans_b, problem.a_type)
+def _shape(problem: Problem, any_type: bool) -> tuple[object, ...]:
+    dtype = None if any_type else problem.a_type
+    return (problem.m, problem.n, problem.k, problem.batch, problem.trans_a, problem.trans_b, dtype)
 
 
 class Findings:
@@ -95,10 +103,11 @@ class Findings:
         self.library: Library | None = None
         self.why_empty: str | None = None  # the cause and remedy, should there be no calls
         self.shapeless: Counter[str] = Counter()
-        # A trace's GPU time, by problem or else by kernel.
+        # A trace's GPU time, by problem or else by a kernel's name and whether it is a library's GEMM.
         self.problem_us: defaultdict[Problem, float] = defaultdict(float)
-        self.other_us: defaultdict[str, float] = defaultdict(float)
-        self.other_launches: Counter[str] = Counter()
+        self.other_us: defaultdict[tuple[str, bool], float] = defaultdict(float)
+        self.other_launches: Counter[tuple[str, bool]] = Counter()
+        self.replays_graphs = False
 
     @property
     def has_calls(self) -> bool:

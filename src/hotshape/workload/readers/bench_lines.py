@@ -14,7 +14,7 @@ from hotshape.workload.tally import Call, Findings
 
 _SHORT_FLAGS = {"-r": "dtype", "-i": "iters", "-j": "cold_iters", "-f": "function", "-v": "verify"}
 _NEED_A_VALUE = re.compile(
-    r"[mnk]|ld.|stride_.|trans_.|\w*type|batch|alpha|beta|function|solution_index|flags|activation|api_method"
+    r"[mnk]|ld.|stride_.|trans_.|(?!log_)\w*type|batch|alpha|beta|function|solution_index|flags|activation|api_method"
 )
 _FLAG = re.compile(r"--?[A-Za-z]\w*")
 _SHELL_TAIL = re.compile(r"[>|#&;]")

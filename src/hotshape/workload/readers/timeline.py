@@ -3,6 +3,7 @@
 The two may lie gigabytes apart in the file, so a few numbers of each are kept and joined at the end.
 """
 
+import re
 from array import array
 from typing import Any
 
@@ -15,6 +16,11 @@ from hotshape.workload.tally import Call, Findings, Tally
 _NO_ID = -1
 _NAME_CHARACTERS = 200
 _NAMES = 20_000
+# Attention and convolution kernels have such words in their names too.
+_LIBRARY_GEMM = re.compile(
+    r"(?i)^(?!.*(flash|fmha|attn|attention|triton|conv(?!ert)|igemm_[fbw]|implicit_gemm|fprop|[dw]grad))"
+    r".*(gemm|gemv|cijk_|nvjet|splitkreduce)"
+)
 Column = NDArray[Any]
 
 
@@ -36,7 +42,7 @@ class _Rows:
 class Timeline:
     def __init__(self) -> None:
         # Each of these gives a number to whatever it has not seen yet.
-        self._calls: dict[Call, int] = {}
+        self._calls: dict[Call | None, int] = {None: 0}
         self._names: dict[str, int] = {}
         self._threads: dict[tuple[object, object], int] = {}
         self._processes: set[object] = set()  # of the operators
@@ -44,7 +50,8 @@ class Timeline:
         self._kernels = _Rows(4)  # operator's id, launch's id, name, duration
         self._launches = _Rows(3)  # id, thread, start
 
-    def add_operator(self, event: dict[str, Any], call: Call) -> None:
+    def add_operator(self, event: dict[str, Any], call: Call | None) -> None:
+        """None is an operator such as a convolution, whose kernels are its own even if they are GEMMs."""
         number = self._calls.setdefault(call, len(self._calls))
         if number > 2 * limits.PROBLEMS:  # a problem can have two origins
             raise limits.too_many_problems()
@@ -74,7 +81,8 @@ class Timeline:
             findings.note(
                 "The trace joins several processes, whose ids collide; give each one's own for times."
             )
-        owned = owners >= 0
+        foreign = np.append(call_numbers == self._calls[None], False)[owners]
+        owned = (owners >= 0) & ~foreign
         operator_us = np.bincount(owners[owned], kernel_us[owned], len(starts))
         ran = (operator_us > 0) | ~_encloses_another(threads, starts, durations)
         calls, timed, total_us = (
@@ -82,17 +90,21 @@ class Timeline:
             for weights in (ran, operator_us > 0, operator_us)
         )
         for call, number in self._calls.items():
-            if calls[number]:
+            if call and calls[number]:
                 mean_us = float(total_us[number] / timed[number]) if timed[number] else None
                 tally.add(call._replace(calls=int(calls[number]), measured_us=mean_us))
-            if timed[number]:
+            if call and timed[number]:
                 findings.problem_us[call.problem] += float(total_us[number])
-        others = names[~owned].astype(np.int32)
-        launches, other_us = (np.bincount(others, w, len(self._names)) for w in (None, kernel_us[~owned]))
-        for name, number in self._names.items():
-            if launches[number]:
-                findings.other_launches[name] += int(launches[number])
-                findings.other_us[name] += float(other_us[number])
+        for others, may_be_gemms in ((owners < 0, True), (foreign, False)):
+            numbers = names[others].astype(np.int32)
+            launches, other_us = (
+                np.bincount(numbers, w, len(self._names)) for w in (None, kernel_us[others])
+            )
+            for name, number in self._names.items():
+                if launches[number]:
+                    kernel = (name, may_be_gemms and bool(_LIBRARY_GEMM.match(name)))
+                    findings.other_launches[kernel] += int(launches[number])
+                    findings.other_us[kernel] += float(other_us[number])
 
     def _owners(self) -> Column:
         """For each kernel, the position of its operator, or -1."""

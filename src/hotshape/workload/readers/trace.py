@@ -13,6 +13,8 @@ from hotshape.workload.tally import Call, Findings
 
 NAME = "PyTorch trace"
 _OTHER_GEMM = re.compile(r"aten::\w{0,40}mm(?:_v2|_)?")
+# cuDNN and MIOpen run these, at times with kernels that are named like a GEMM.
+_OWN_KERNELS = re.compile(r"aten::\w{0,40}(?:conv(?!ert)|_rnn)\w{0,40}")
 _REMEDY = "profile again with record_shapes=True, and with CUDA graphs off"
 _INPUT_KEYS = ("Input Dims", "Input Strides", "Input type", "Concrete Inputs")
 
@@ -72,12 +74,16 @@ class _Events:
                 self._add_operator(event)
             elif "mm" in name and _OTHER_GEMM.fullmatch(name):
                 self._findings.shapeless[name] += 1
+            elif ("conv" in name or "rnn" in name) and _OWN_KERNELS.fullmatch(name):
+                self._timeline.add_operator(event, None)
         elif category == "kernel":
             self._timeline.add_kernel(event)
         elif category in ("gpu_memcpy", "gpu_memset", "memcpy", "memset"):
             self._timeline.add_transfer(event)
         elif category in ("cuda_runtime", "cuda_driver", "runtime"):
             self._timeline.add_launch(event)
+            if "GraphLaunch" in event.get("name", ""):
+                self._findings.replays_graphs = True
 
     def _add_operator(self, event: dict[str, Any]) -> None:
         arguments = event.get("args", {})

@@ -1,0 +1,247 @@
+"""Scripts, pasted output and logs as people have them. The files in cases/ are small copies of such input."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from hotshape import read_workload
+from hotshape.errors import InputError
+from hotshape.records.problem import Problem
+from hotshape.workload import inspection
+from tests.workload.writers import FORMATS, bench_line, counts, kernel, operator, rocblas_line, trace
+
+CASES = Path(__file__).parent / "cases"
+PLAIN, OTHER = Problem.of(64, 32, 128, "f32"), Problem.of(8, 16, 24, "f32")
+LINE = rocblas_line(PLAIN)
+ROCBLAS_HEADER = "transA,transB,M,N,K,alpha,lda,beta,ldb,ldc,cold_iters,hot_iters,rocblas-Gflops,us\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("02_commented.sh", {Problem.of(384, 96, 640, "f32"): 1}),
+        ("06_old_bench_output.txt", {Problem.of(192, 320, 448, "f32"): 1}),
+        ("07_bench_output_pasted.txt", {Problem.of(832, 56, 1216, "f16", trans_a="T", lda=1216): 1}),
+        ("09_small_ld.sh", {Problem.of(96, 224, 800, "f32", ldb=800): 1, Problem.of(96, 224, 160, "f32"): 1}),
+        (
+            "10_rocblas_flags.log",
+            {Problem.of(1600, 144, 896, "f32"): 1, Problem.of(768, 768, 320, "tf32"): 1},
+        ),
+        ("14_conv_trace.json", {Problem.of(40, 4, 96, "f16", trans_a="T"): 1}),
+        ("17_rocblas_layer1.log", {Problem.of(448, 24, 192, "f16", trans_a="T"): 2}),
+        ("20_variable_program.sh", {Problem.of(2400, 192, 320, "f32"): 1}),
+    ],
+)
+def test_each_case_gives_exactly_its_calls(name, expected):
+    assert counts(read_workload(CASES / name, strict=True)) == expected
+
+
+def test_pasted_output_has_its_time():
+    assert read_workload(CASES / "07_bench_output_pasted.txt").entries[0].measured_us == 13.5
+
+
+def test_a_complex_gemm_is_kept_as_one_that_cannot_be_tuned():
+    entries = read_workload(CASES / "21_complex_results.csv", strict=True).entries
+    found = {e.problem.label: (e.measured_us, inspection.obstacle(e.problem) is None) for e in entries}
+    assert found == {"NN 320x192x64 f32 beta": (11.5, True), "NN 320x192x64 c32 beta": (31.5, False)}
+
+
+@pytest.mark.parametrize(
+    ("beta", "zero"), [("(0,0)", True), ("(0,1)", False), ("(0: 0)", True), ("(2: 0)", False)]
+)
+def test_a_complex_beta_is_zero_only_in_both_parts(beta, zero, only):
+    output = f"{ROCBLAS_HEADER}N,N,64,32,128,(1,0),64,{beta},128,64,2,10,1.5,2.5\n"
+    profile = f'- {{ rocblas_function: "rocblas_cgemm", M: 4, N: 5, K: 6, alpha: (1,0), beta: {beta} }}\n'
+    assert only(output).problem.beta_zero == only(profile).problem.beta_zero == zero
+
+
+def test_token_weights_go_by_k_in_a_weight_gradient():
+    workload = read_workload(CASES / "26_weight_gradient.csv").weight_tokens({32: 200})
+    assert {entry.problem.label.removesuffix(" bf16"): entry.calls for entry in workload.entries} == {
+        "TN 4096x32x4096": 200,
+        "NT 4096x1024x32": 200,
+        "TN 512x32x128 bf16 batch 8": 200,
+        "NT 4096x32x2048": 1,
+    }
+
+
+@pytest.mark.parametrize("comment", ["#", "# ", "  ## sudo /opt/rocm/bin/", "\t# A=1 ", "true # ", "# 2. "])
+@pytest.mark.parametrize("name", [name for name in FORMATS if "table" not in name and name != "classic"])
+def test_records_that_are_commented_out_do_not_count(name, comment, read):
+    start, write, _ = FORMATS[name]
+    commented = "".join(comment + line for line in write(OTHER).splitlines(keepends=True))
+    assert counts(read(start + write(PLAIN) + commented + write(PLAIN), strict=True)) == {PLAIN: 2}
+
+
+@pytest.mark.parametrize("prefix", ["root@gpu:/work# ", "#12 3.45 ", "50%|## | ", "[worker #1] ", "+ "])
+def test_other_uses_of_the_sign_hide_nothing(prefix, read):
+    assert read(prefix + bench_line(PLAIN), strict=True).calls == 1
+
+
+def test_comments_are_said_to_be_left_out(read):
+    assert "commented out" in read(f"#{LINE}{LINE}").notes[0]
+    assert not read(f"#!/bin/sh\n# A remark.\n{LINE}").notes
+    with pytest.raises(InputError, match="only in comments"):
+        read(f"#{LINE}")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "$BENCH -f gemm -r s -m 64 -n 32 -k 128",
+        'HIP_VISIBLE_DEVICES=$gpu "${bench}" \\\n  -f gemm -m 64 \\\n  -n 32 -k 128 -i $iters',
+        "${B:-./hipblaslt-bench} -r s -m 64 -n 32 -k 128",
+        "$B --transA N -r s -m 64 -n 32 -k 128",
+        'export B="$ROCM/bin/hipblaslt-bench"\n"$ROCM/bin/hipblaslt-bench" -r s -m 64 -n 32 -k 128',
+        "B='bin/hipblaslt-bench -r s'\nM=64  # outputs\nrest=\"\"\n$B -m $M -n 32 -k 128 ${rest}",
+    ],
+)
+def test_variables_that_have_one_meaning_are_read(script, only):
+    assert only(script + "\n").problem == PLAIN
+
+
+@pytest.mark.parametrize(
+    "setting",
+    ["", "m=8\nfor m in 1 2; do", "m=8\nwhile ((m*=2)); do", "m=8\nif x; then\n  m=9\nfi", "m=8\nread m"],
+)
+def test_a_variable_with_no_one_value_is_named(setting, read):
+    with pytest.raises(InputError, match=r"'\$m'.*bash -x"):
+        read(f"{setting}\nrocblas-bench -f gemm -m $m -n 32 -k 128\n")
+
+
+def test_an_unknown_program_is_not_guessed(read):
+    with pytest.raises(InputError, match="shell variable"):
+        read("$program -m 64 -n 32 -k 128\n")
+
+
+@pytest.mark.parametrize("program", ["rocblas-bench -f gemm --transposeA", "hipblaslt-bench --transA"])
+def test_both_benches_raise_small_leading_dimensions(program, only):
+    entry = only(f"{program} T -r s -m 64 -n 32 -k 128 --lda 64 --ldb 200 --ldc 0 --ldd 1\n")
+    assert entry.problem == Problem.of(64, 32, 128, "f32", trans_a="T", ldb=200)
+
+
+@pytest.mark.parametrize(
+    ("flags", "label", "unknown"),
+    [
+        ("-r s --math_mode 0", "NN 64x32x128 f32", ()),
+        ("-r s --math_mode 1", "NN 64x32x128 tf32", ()),
+        ("-r d --math_mode 1", "NN 64x32x128 f64", ()),
+        ("-r s --math_mode 2", "NN 64x32x128 f32", (("math_mode", "2"),)),
+        ("--batch_count 9 --flush_memory_size 99 --log_datatype", "NN 64x32x128 f32", ()),
+    ],
+)
+def test_rocblas_flags_mean_what_they_do_to_the_bench(flags, label, unknown, only):
+    problem = only(f"rocblas-bench -f gemm -m 64 -n 32 -k 128 {flags}\n").problem
+    assert (problem.label, problem.unknown) == (label, unknown)
+
+
+def test_a_pasted_session_counts_each_run_once(read):
+    command = "$ rocblas-bench -f gemm -r {} -m 64 -n 32 -k 128\nQuery device success\n"
+    output = f"{ROCBLAS_HEADER}N,N,64,32,128,1,64,0,128,64, 2, 10, 1.5, 2.5\n"
+    assert counts(read(command.format("d") + output, strict=True)) == {PLAIN.cast("f64"): 1}
+    assert [(e.calls, e.measured_us) for e in read(command.format("s") + output).entries] == [(1, 2.5)]
+    assert counts(read(output, dtype="f16")) == {PLAIN.cast("f16"): 1}
+
+
+def test_candidates_and_the_winner_are_one_call_without_the_banner(read):
+    header, row = (CASES / "07_bench_output_pasted.txt").read_text().removeprefix("[0]:").splitlines()
+    run = f"[0]:{header}\n{row}\n[1]:{header}\n{row}\nWinner: \n[0]:{header}\n{row}\n"
+    assert (read(run, strict=True).calls, read(run * 2, strict=True).calls) == (1, 2)
+
+
+def test_the_results_of_other_functions_are_passed_over(read):
+    trsm = "side,uplo,transA,diag,M,N,alpha,lda,ldb,rocblas-Gflops,us\nL,U,N,N,8,8,1,8,8,1,2\n"
+    geam = "transA,transB,M,N,alpha,lda,beta,ldb,ldc,rocblas-Gflops,us\nN,N,8,8,1,8,0,8,8,1,2\n"
+    gemm = f"{ROCBLAS_HEADER}N,N,64,32,128,1,64,0,128,64,2,10,1.5,2.5\n"
+    assert counts(read(gemm + trsm + gemm + geam, strict=True)) == {PLAIN: 2}
+
+
+def test_a_table_made_from_bench_output_keeps_its_own_columns(read):
+    text = "calls,transA,transB,m,n,k,alpha,dtype,hipblaslt-Gflops\n7,N,N,64,32,128,1,f32,1.5\n"
+    assert counts(read(text, strict=True)) == {PLAIN: 7}
+
+
+def test_rocblas_trace_lines_of_each_kind(read):
+    workload = read(
+        "rocblas_sgemm,N,N,64,32,128,1,0x7f00,64,0x7f10,128,0,0x7f20,64,atomics_allowed\n"
+        "rocblas_zgemm_strided_batched,C,N,4,5,6,(1,0),0x1,6,24,0x2,6,0,(0,1),0x3,4,20,3\n"
+        "rocblas_hgemm_batched,N,T,4,5,6,1,0x1,4,0x2,5,0,0x3,4,9,atomics_not_allowed\n"
+        "rocblas_gemm_tensile_backend,N,N,64,32,128\nrocblas_strsm,L,U,N,N,4,4\n",
+        strict=True,
+    )
+    pointers = [("batch_mode", "pointer array")]
+    assert counts(workload) == {
+        PLAIN: 1,
+        Problem.of(4, 5, 6, "c64", trans_a="T", batch=3, stride_b=0, beta_zero=False): 1,
+        Problem.of(4, 5, 6, "f16", trans_b="T", batch=9, compute_type="f16", unknown=pointers): 1,
+    }
+
+
+def test_a_call_in_two_of_rocblas_logs_is_counted_once(read):
+    assert read(FORMATS["rocblas trace"][1](PLAIN) + LINE, strict=True).calls == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        ((CASES / "19_bench_suite.yaml").read_text(), "test suite.*ROCBLAS_LAYER=2"),
+        (
+            "Definitions:\n- &a\n  - {M: 1, N: 1, K: 1, a_type: f32_r}\nTests:\n- matrix_size: *a\n",
+            "test suite",
+        ),
+        ("Tests:\n- name: mine\n  function: gemm\n  M: 1\n  N: [1, 2]\n  K: 3\n", "test suite"),
+        (json.dumps({"rocprofiler-sdk-tool": [{"metadata": {}}]}, indent=1), "rocprof's JSON.*capture"),
+        (trace([{"ph": "X", "name": "Cijk", "dur": "3", "args": {"BeginNs": "1"}}]), "rocprof's JSON"),
+        ('"Kind","Agent_Id","Kernel_Name"\n"KERNEL_DISPATCH",1,"Cijk"\n', "profiler's table"),
+        (b"SQLite format 3\0\x10\0\1\1", "database"),
+        ("GlobalParameters:\n  NumWarmups: 1\n", "Tensile configuration"),
+    ],
+    ids=range(8),
+)
+def test_what_is_not_read_is_refused_by_name(content, name, read):
+    with pytest.raises(InputError, match=name):
+        read(content)
+
+
+def test_a_convolutions_kernels_are_no_unattributed_gemms(read):
+    workload = read_workload(CASES / "14_conv_trace.json")
+    assert (workload.notes, [(k.launches, k.gemm) for k in workload.gpu_time.other]) == ((), [(2, False)])
+    events = [
+        operator("aten::mm", [[4, 8], [8, 16]], [[8, 1], [1, 8]]),
+        operator("aten::convolution_backward", [], id=2, ts=10),
+        kernel("Cijk_a", 10, id=2),
+        kernel("Cijk_a", 30, id=7),
+    ]
+    workload = read(trace(events))
+    assert [(k.total_us, k.gemm) for k in workload.gpu_time.other] == [(30, True), (10, False)]
+    assert "75.0%" in workload.notes[0]
+    assert "graph" not in workload.notes[0]
+    replay = {**kernel("hipGraphLaunch", 1), "cat": "cuda_runtime"}
+    assert "graphs off" in read(trace([*events, replay])).notes[0]
+
+
+@pytest.mark.parametrize(("beta", "zero"), [("0", True), ("1", False)])
+@pytest.mark.parametrize(("name", "batch"), [("aten::addmm", []), ("aten::baddbmm", [3])])
+def test_out_dtype_is_not_taken_for_beta(name, batch, beta, zero, only):
+    dims = [[*batch, 4, 16], [*batch, 4, 8], [*batch, 8, 16], [], [], []]
+    types = ["float", "c10::Half", "c10::Half", "Scalar", "Scalar", "Scalar"]
+    problem = only(trace([operator(name, dims, None, types, ["", "", "", "6", beta, "1"])])).problem
+    assert (problem.a_type, problem.d_type, problem.beta_zero) == ("f16", "f32", zero)
+    assert only(trace([operator(name, dims, None, types)])).problem.unknown == (
+        ("out_dtype", "not recorded"),
+    )
+
+
+@pytest.mark.parametrize(
+    ("addend", "strides", "outputs", "ending"),
+    [
+        ([1, 16], [16, 1], 16, "bias"),
+        ([4, 1], [1, 1], 16, "beta"),
+        ([16], [2], 16, "beta"),
+        ([1], [1], 1, "beta"),
+    ],
+)
+def test_pytorch_fuses_a_contiguous_row(addend, strides, outputs, ending, only):
+    event = operator("aten::addmm", [addend, [4, 8], [8, outputs]], [strides, [8, 1], [1, 8]])
+    assert only(trace([event])).problem.label.endswith(f"bf16 {ending}")
