@@ -17,7 +17,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from tests.engine.faults.rig import Dask, Rig
+from tests.engine.faults.sandbox import Dask, Sandbox
 from tests.support.waiting import until
 
 KILLS_A_FOLDER = 10
@@ -27,9 +27,9 @@ CANDIDATES = 1000
 class Trouble:
     """One folder, killed again and again, and at last completed."""
 
-    def __init__(self, rig: Rig, rng: random.Random, on_dask: bool, tally: Counter) -> None:
-        self.rig, self.rng, self.tally = rig, rng, tally
-        self.dask = Dask(rig) if on_dask else None
+    def __init__(self, sandbox: Sandbox, rng: random.Random, on_dask: bool, tally: Counter) -> None:
+        self.sandbox, self.rng, self.tally = sandbox, rng, tally
+        self.dask = Dask(sandbox) if on_dask else None
         self.machine = self.dask.worker() if self.dask else None
         self.flags = ("--scheduler", self.dask.address) if self.dask else ()
         self.finished: set[tuple[str, int]] = set()
@@ -38,11 +38,11 @@ class Trouble:
 
     def kill_one(self) -> bool:
         """False if the run had ended first."""
-        rig, rng = self.rig, self.rng
+        sandbox, rng = self.sandbox, self.rng
         victim = rng.choice(["coordinator", "coordinator", "worker", *["Dask worker"] * bool(self.dask) * 2])
-        journal = Path(rig.script["journal"])
+        journal = Path(sandbox.script["journal"])
         size = journal.stat().st_size if journal.exists() else 0
-        self.run = self.run or rig.start(*self.flags)
+        self.run = self.run or sandbox.start(*self.flags)
         # One kill of the coordinator in four may strike while it opens its store or its worker.
         if victim != "coordinator" or rng.random() < 0.75:
             until(lambda: self.run.poll() is not None or (journal.exists() and journal.stat().st_size > size))
@@ -51,7 +51,7 @@ class Trouble:
             return False
         self.tally[victim] += 1
         if victim == "worker":
-            if (pid := rig.journal()[-1]["pid"]) in rig.processes():
+            if (pid := sandbox.journal()[-1]["pid"]) in sandbox.processes():
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
         elif victim == "Dask worker":
@@ -63,25 +63,25 @@ class Trouble:
         return True
 
     def audit(self) -> None:
-        rig = self.rig
+        sandbox = self.sandbox
         self.run.communicate()
         self.run = None
-        rig.assert_no_process_is_left(but=self.dask.pids if self.dask else ())
-        screened = [(entry["task"], entry["x"]) for entry in rig.journal("screen")]
+        sandbox.assert_no_process_is_left(but=self.dask.pids if self.dask else ())
+        screened = [(entry["task"], entry["x"]) for entry in sandbox.journal("screen")]
         self.tally["again"] += len(self.finished.intersection(screened[self.seen :]))
-        stored = set(rig.trials())
-        self.tally["lost"] += len((self.finished | rig.acknowledged()) - stored)
+        stored = set(sandbox.trials())
+        self.tally["lost"] += len((self.finished | sandbox.acknowledged()) - stored)
         self.finished, self.seen = stored, len(screened)
-        if (rig.out / "results.json").exists():
-            rig.result()
+        if (sandbox.out / "results.json").exists():
+            sandbox.result()
 
     def complete(self) -> None:
-        self.run = self.run or self.rig.start(*self.flags)
-        self.rig.finish(self.run)
+        self.run = self.run or self.sandbox.start(*self.flags)
+        self.sandbox.finish(self.run)
         self.audit()
-        self.rig.assert_complete()
+        self.sandbox.assert_complete()
         self.tally["trials"] += len(self.finished)
-        self.tally["blamed"] += sum(sum(p["failures"].values()) for p in self.rig.result()["problems"])
+        self.tally["blamed"] += sum(sum(p["failures"].values()) for p in self.sandbox.result()["problems"])
 
 
 def main() -> None:
@@ -93,8 +93,8 @@ def main() -> None:
     while kills < arguments.kills:
         folders += 1
         script = {"size": CANDIDATES, "sample_s": 0.001}
-        with tempfile.TemporaryDirectory() as folder, Rig(Path(folder), problems=3, **script) as rig:
-            trouble, goal = Trouble(rig, rng, folders % 4 == 0, tally), kills + KILLS_A_FOLDER
+        with tempfile.TemporaryDirectory() as folder, Sandbox(Path(folder), problems=3, **script) as sandbox:
+            trouble, goal = Trouble(sandbox, rng, folders % 4 == 0, tally), kills + KILLS_A_FOLDER
             while kills < min(goal, arguments.kills) and trouble.kill_one():
                 kills += 1
             trouble.complete()

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.backends.source.support import tune, write_tuner
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
@@ -31,3 +33,11 @@ def test_data():
     if not os.environ.get("HOTSHAPE_TEST_DATA"):
         pytest.skip("HOTSHAPE_TEST_DATA does not name the folder of sample files")
     return Path(os.environ["HOTSHAPE_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def kernel_output(tmp_path_factory):
+    """What `kernel tune` wrote for a tuner, which lies beside it."""
+    folder = tmp_path_factory.mktemp("kernel")
+    tune(folder / "output", write_tuner(folder), "--report")
+    return folder / "output"

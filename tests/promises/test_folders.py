@@ -16,9 +16,9 @@ from hotshape.store.result_files import read_results
 from hotshape.support.compiler import compiler_version
 from tests.backends.amd.support import Bench, path_with
 from tests.backends.cuda import machines
+from tests.deploy.support import tuned
 from tests.engine.ranges.support import Gpu, layer
 from tests.promises.support import released, winners
-from tests.store.support import tuned
 from tests.support.cli import hotshape
 
 FOLDERS = {

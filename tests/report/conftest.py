@@ -1,6 +1,5 @@
 import pytest
 
-from tests.backends.source.support import tune, write_tuner
 from tests.report.browser import MISSING, chromium, find_chromium
 
 
@@ -31,11 +30,3 @@ def visit(browser):
     for page in pages:
         page.context.close()
     assert not complaints
-
-
-@pytest.fixture(scope="session")
-def kernel_output(tmp_path_factory):
-    """What `kernel tune` wrote for a tuner, which lies beside it."""
-    folder = tmp_path_factory.mktemp("kernel")
-    tune(folder / "output", write_tuner(folder), "--report")
-    return folder / "output"

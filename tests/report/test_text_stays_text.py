@@ -187,7 +187,12 @@ def test_in_headers_a_name_that_is_code_is_refused(tmp_path, format_name, field)
 def test_in_the_terminals_tables_and_json(capsys):
     result, _ = saturated(STEERING)
     finding = recheck.Recheck(
-        key="", label=STEERING, share=1.0, state=recheck.State.WRONG, reason=STEERING, stored_speedup=2.0
+        key="",
+        label=STEERING,
+        share=1.0,
+        state=recheck.RecheckState.WRONG,
+        reason=STEERING,
+        stored_speedup=2.0,
     )
     found = recheck.Rechecked(
         folder=STEERING, device=result.devices[0], differences={}, elapsed_s=1.0, interrupted=False,

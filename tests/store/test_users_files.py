@@ -9,9 +9,9 @@ import pytest
 import hotshape as package
 from hotshape.errors import InputError
 from tests.backends.amd import support as amd
+from tests.deploy.support import contents, gpu, tuned
 from tests.engine.ranges.support import layer
 from tests.promises.support import released
-from tests.store.support import contents, gpu, tuned
 from tests.support.cli import hotshape
 
 SHAPES = "m,n,k,dtype\n8,2,8,f32\n"

@@ -1,10 +1,10 @@
 import pytest
 
-from tests.engine.faults.conftest import rig as rig
-from tests.engine.faults.rig import Dask
+from tests.engine.faults.conftest import sandbox as sandbox
+from tests.engine.faults.sandbox import Dask
 
 
 @pytest.fixture
-def dask(rig):
+def dask(sandbox):
     pytest.importorskip("distributed")
-    return Dask(rig)
+    return Dask(sandbox)

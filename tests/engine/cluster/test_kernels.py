@@ -27,7 +27,7 @@ def tuner(tmp_path):
     return write_tuner(folder, body="if (US == 400) *(volatile int *)0 = 1; PAUSE(US);", changes=changes)
 
 
-def test_a_kernel_is_tuned_on_a_dask_worker_from_its_own_copy(rig, dask, tuner, tmp_path):
+def test_a_kernel_is_tuned_on_a_dask_worker_from_its_own_copy(sandbox, dask, tuner, tmp_path):
     worker = dask.worker(HOTSHAPE_CACHE=tmp_path / "theirs")
     tuners = tune(tmp_path / "output", tuner, "--scheduler", dask.address, "--strategy", "brute_force")
     (problem,), (device,) = problems(tuners), tuners["twice"]["result"]["devices"]

@@ -11,58 +11,60 @@ from hotshape.engine.measure.device_lock import DeviceLock, place
 from hotshape.engine.workers.neighbours import Neighbours
 from hotshape.records.device import Device
 from tests.backends.cuda.machines import standin_machine
-from tests.engine.faults.rig import until
+from tests.engine.faults.sandbox import until
 
 
 def device(name, backend, **details):
     return Device(id=name, backend=backend, model="", versions={}, details=details)
 
 
-def test_two_runs_never_measure_on_one_device_at_once(rig):
-    rig.script |= {"sample_s": 0.002, "size": 60000}
-    runs = [rig.start(), rig.start("--out", rig.folder / "other")]
+def test_two_runs_never_measure_on_one_device_at_once(sandbox):
+    sandbox.script |= {"sample_s": 0.002, "size": 60000}
+    runs = [sandbox.start(), sandbox.start("--out", sandbox.folder / "other")]
 
     def turns():
-        return len(list(itertools.groupby(entry["pid"] for entry in rig.journal())))
+        return len(list(itertools.groupby(entry["pid"] for entry in sandbox.journal())))
 
     until(lambda: turns() >= 12)
     for run in runs:
         run.terminate()
-        rig.finish(run, 130)
-    spans = sorted((entry["since"], entry["at"]) for entry in rig.journal() if "since" in entry)
+        sandbox.finish(run, 130)
+    spans = sorted((entry["since"], entry["at"]) for entry in sandbox.journal() if "since" in entry)
     assert all(one[1] <= other[0] for one, other in itertools.pairwise(spans))
 
 
-def test_waiting_for_a_turn_is_no_hang_and_a_kill_ends_the_turn(rig):
-    holder = rig.start(
-        "--out", rig.folder / "other", env={"SCRIPT": json.dumps(rig.script | {"faults": {"3": "hang"}})}
+def test_waiting_for_a_turn_is_no_hang_and_a_kill_ends_the_turn(sandbox):
+    holder = sandbox.start(
+        "--out",
+        sandbox.folder / "other",
+        env={"SCRIPT": json.dumps(sandbox.script | {"faults": {"3": "hang"}})},
     )
-    until(lambda: rig.journal("fault"))
-    waiter = rig.start()
+    until(lambda: sandbox.journal("fault"))
+    waiter = sandbox.start()
     assert any("taking turns" in line for line in waiter.stderr)
     holder.kill()
-    rig.finish(waiter)
-    rig.assert_complete()
-    assert not rig.result()["problems"][0]["failures"]
+    sandbox.finish(waiter)
+    sandbox.assert_complete()
+    assert not sandbox.result()["problems"][0]["failures"]
 
 
-def test_a_gpu_that_someone_else_keeps_busy_is_set_aside(rig):
+def test_a_gpu_that_someone_else_keeps_busy_is_set_aside(sandbox):
     busy, idle = ({"other_processes": 1, "busy_percent": percent} for percent in (95, 0))
-    rig.script |= {"models": ["A"] * 2, "conditions": {"scripted:0": busy, "scripted:1": idle}}
-    rig.script |= {"sample_s": 0.002, "size": 60000}
-    run = rig.start("--devices", "all")
+    sandbox.script |= {"models": ["A"] * 2, "conditions": {"scripted:0": busy, "scripted:1": idle}}
+    sandbox.script |= {"sample_s": 0.002, "size": 60000}
+    run = sandbox.start("--devices", "all")
     named = next(line for line in run.stderr if "scripted:" in line)
     assert "scripted:0 " in named
     assert "another program keeps it 95% busy" in named
-    seen = len(rig.journal())
+    seen = len(sandbox.journal())
     until(
         lambda: (
-            {entry["device"] for entry in rig.journal()[seen:][-400:]} == {"scripted:1"}
-            and len(rig.journal()) > seen + 400
+            {entry["device"] for entry in sandbox.journal()[seen:][-400:]} == {"scripted:1"}
+            and len(sandbox.journal()) > seen + 400
         )
     )
     run.terminate()
-    rig.finish(run, 130)
+    sandbox.finish(run, 130)
 
 
 def test_a_core_is_busy_when_its_worker_does_not_get_to_run(tmp_path, monkeypatch):
@@ -84,12 +86,14 @@ def test_a_lock_is_named_for_the_hardware_however_it_is_numbered():
     assert place(device("hipblaslt:0", "hipblaslt", physical_number="6")) == seen_by_all
 
 
-def test_all_gpus_are_used_and_each_model_gets_a_table(rig):
-    (shapes := rig.folder / "gemm.csv").write_text("trans_a,trans_b,m,n,k,dtype,calls\nT,N,48,8,256,bf16,3\n")
+def test_all_gpus_are_used_and_each_model_gets_a_table(sandbox):
+    (shapes := sandbox.folder / "gemm.csv").write_text(
+        "trans_a,trans_b,m,n,k,dtype,calls\nT,N,48,8,256,bf16,3\n"
+    )
     gpus = {"STANDIN_GPUS": 3, "STANDIN_NAME_1": "Other"}
-    done = standin_machine().tune(shapes, "--devices", "all", "--out", rig.out, env=gpus)
+    done = standin_machine().tune(shapes, "--devices", "all", "--out", sandbox.out, env=gpus)
     assert done.returncode == 0, done.stderr
-    tables = [rig.result(), *rig.result()["other_models"]]
+    tables = [sandbox.result(), *sandbox.result()["other_models"]]
     assert [[each["id"] for each in table["devices"]] for table in tables] == [
         ["cuda:0", "cuda:2"],
         ["cuda:1"],

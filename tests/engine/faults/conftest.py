@@ -1,9 +1,9 @@
 import pytest
 
-from tests.engine.faults.rig import Rig
+from tests.engine.faults.sandbox import Sandbox
 
 
 @pytest.fixture
-def rig(tmp_path):
-    with Rig(tmp_path) as rig:
-        yield rig
+def sandbox(tmp_path):
+    with Sandbox(tmp_path) as sandbox:
+        yield sandbox

@@ -17,42 +17,42 @@ from tests.support.simulation import SimulatedBackend, simulate, task
 PAGE = 4096
 
 
-def test_a_disk_that_fills_up_ends_the_run_with_a_sentence_and_loses_nothing(rig):
+def test_a_disk_that_fills_up_ends_the_run_with_a_sentence_and_loses_nothing(sandbox):
     def small_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, 150_000))
 
-    rig.script |= {"size": 400}
-    journal, rig.script["journal"] = rig.script["journal"], os.devnull
-    assert "make room" in rig.run(status=1, preexec_fn=small_disk)
-    rig.script["journal"] = journal
-    rig.assert_no_process_is_left()
-    assert 0 < len(rig.trials()) < 400
-    rig.assert_the_same_command_completes()
+    sandbox.script |= {"size": 400}
+    journal, sandbox.script["journal"] = sandbox.script["journal"], os.devnull
+    assert "make room" in sandbox.run(status=1, preexec_fn=small_disk)
+    sandbox.script["journal"] = journal
+    sandbox.assert_no_process_is_left()
+    assert 0 < len(sandbox.trials()) < 400
+    sandbox.assert_the_same_command_completes()
 
 
-def test_a_read_only_folder_is_refused_and_left_as_it_is(rig):
+def test_a_read_only_folder_is_refused_and_left_as_it_is(sandbox):
     def without_privilege():
         ctypes.CDLL(None).prctl(24, 1, 0, 0, 0)  # root gives up CAP_DAC_OVERRIDE; others never had it
 
-    rig.run()
-    before = {path: path.read_bytes() for path in rig.out.iterdir()}
-    rig.out.chmod(0o555)
-    assert "read-only" in rig.run(status=2, preexec_fn=without_privilege)
-    assert {path: path.read_bytes() for path in rig.out.iterdir()} == before
-    rig.out.chmod(0o755)
-    rig.assert_the_same_command_completes()
+    sandbox.run()
+    before = {path: path.read_bytes() for path in sandbox.out.iterdir()}
+    sandbox.out.chmod(0o555)
+    assert "read-only" in sandbox.run(status=2, preexec_fn=without_privilege)
+    assert {path: path.read_bytes() for path in sandbox.out.iterdir()} == before
+    sandbox.out.chmod(0o755)
+    sandbox.assert_the_same_command_completes()
 
 
-def test_damaged_files_are_mended_by_the_same_command(rig):
-    rig.run()
-    (rig.out / "results.json").write_text('{"schema": 1, "pro')
-    (rig.out / ".results.json.0123abcd.partial").touch()
-    with (rig.out / "store.sqlite").open("r+b") as file:
+def test_damaged_files_are_mended_by_the_same_command(sandbox):
+    sandbox.run()
+    (sandbox.out / "results.json").write_text('{"schema": 1, "pro')
+    (sandbox.out / ".results.json.0123abcd.partial").touch()
+    with (sandbox.out / "store.sqlite").open("r+b") as file:
         file.write(b"\xff" * PAGE)
-    assert "was damaged" in rig.run()
-    assert read_results(rig.out).count(Status.IMPROVED)
-    assert (rig.out / "damaged-1.sqlite").read_bytes().startswith(b"\xff")
-    assert not list(rig.out.glob(".*partial"))
+    assert "was damaged" in sandbox.run()
+    assert read_results(sandbox.out).count(Status.IMPROVED)
+    assert (sandbox.out / "damaged-1.sqlite").read_bytes().startswith(b"\xff")
+    assert not list(sandbox.out.glob(".*partial"))
 
 
 class Wide(SimulatedBackend):

@@ -8,8 +8,8 @@ from hotshape.records.trial import Outcome, Trial
 from hotshape.store.database import Store
 from hotshape.store.result_files import read_results
 from tests.backends.amd import support as amd
+from tests.deploy.support import contents, deployed, gpu, tuned
 from tests.engine.ranges.support import FAST, Gpu, layer, spans
-from tests.store.support import contents, deployed, gpu, tuned
 
 RANGE = layer(range(17, 33))
 # The light problem is timed, but never searched.

@@ -18,8 +18,8 @@ from tests.support.cli import environment
 from tests.support.waiting import until
 
 
-class Rig:
-    """Every process that it starts, however indirectly, carries its mark in the environment."""
+class Sandbox:
+    """A folder and the processes started for it, which an environment variable marks, however indirect."""
 
     def __init__(self, folder, problems=1, **script):
         self.folder, self.out = folder, folder / "out"
@@ -43,7 +43,7 @@ class Rig:
         (self.folder / "shapes.csv").write_text("trans_a,trans_b,m,n,k,dtype,calls\n" + rows)
 
     def spawn(self, *arguments, env=None, **options):
-        marks = {"RIG": self.folder, "HOTSHAPE_LOCKS": self.folder / "locks", "OPENBLAS_NUM_THREADS": 1}
+        marks = {"SANDBOX": self.folder, "HOTSHAPE_LOCKS": self.folder / "locks", "OPENBLAS_NUM_THREADS": 1}
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
         process = subprocess.Popen(
             [sys.executable, "-m", *map(str, arguments)],
@@ -101,7 +101,7 @@ class Rig:
         return {trial for each in batches.values() for batch in each[:-2] for trial in batch}
 
     def processes(self):
-        mark, found = f"RIG={self.folder}".encode(), set()
+        mark, found = f"SANDBOX={self.folder}".encode(), set()
         for path in Path("/proc").glob("[0-9]*/environ"):
             with contextlib.suppress(OSError):
                 if mark in path.read_bytes().split(b"\0"):
@@ -137,9 +137,9 @@ LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127
 class Dask:
     """A real scheduler, and workers on demand, each a process of its own in a folder of its own."""
 
-    def __init__(self, rig, *flags):
-        self.rig, self.flags, self.pids = rig, flags, set()
-        self.file = rig.folder / "scheduler.json"
+    def __init__(self, sandbox, *flags):
+        self.sandbox, self.flags, self.pids = sandbox, flags, set()
+        self.file = sandbox.folder / "scheduler.json"
         self.scheduler = self._start("dask_scheduler", "--port", 0, "--scheduler-file", self.file)
         until(lambda: self.file.exists() and self.file.read_text().rstrip().endswith("}"))
         self.address = json.loads(self.file.read_text())["address"]
@@ -157,9 +157,9 @@ class Dask:
         return self._start("dask_worker", self.address, *flags, "--local-directory", ".", **env)
 
     def _start(self, program, *arguments, **env):
-        (home := self.rig.folder / f"machine{len(self.pids)}").mkdir()
+        (home := self.sandbox.folder / f"machine{len(self.pids)}").mkdir()
         with (home / "log").open("w") as log:
-            process = self.rig.spawn(
+            process = self.sandbox.spawn(
                 *(f"distributed.cli.{program}", *arguments, *LOOPBACK, *self.flags),
                 env={"HOTSHAPE_LOCKS": home, **env},
                 cwd=home,

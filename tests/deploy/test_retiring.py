@@ -17,9 +17,9 @@ from hotshape.records.subject import Gemm
 from hotshape.store.database import Store
 from hotshape.store.result_files import read_results, write_results
 from tests.backends.amd import support as amd
+from tests.deploy.support import contents, deployed, gpu, tuned
 from tests.engine.ranges.support import FAST, layer, spans
 from tests.promises.support import released, winners
-from tests.store.support import contents, deployed, gpu, tuned
 from tests.support.cli import environment
 
 RANGE = layer(range(17, 33))
