@@ -13,7 +13,7 @@ from hotshape.support import text_input
 from hotshape.workload import limits
 from hotshape.workload.model import NoCallsError
 from hotshape.workload.own_format import write_workload
-from tests.workload.writers import bench_line, counts, cublaslt_line, operator, trace
+from tests.workload.writers import FORMATS, bench_line, counts, cublaslt_line, operator, trace
 
 SMALL, LARGE = Problem.of(8, 8, 8, "f16"), Problem.of(64, 32, 128, "bf16")
 LINE = bench_line(SMALL)
@@ -130,3 +130,15 @@ def test_distinct_problems_are_limited_over_all_files(save, monkeypatch):
     assert read_workload(table, table).calls == 6
     with pytest.raises(InputError, match="distinct problems"):
         read_workload(table, save(LINE))
+
+
+@pytest.mark.parametrize("name", [name for name in FORMATS if name not in ("table", "tunableop")])
+def test_a_log_over_the_limit_is_refused_before_it_is_parsed(name, read, monkeypatch):
+    start, write, _ = FORMATS[name]
+    text = start + "".join(write(Problem.of(8, n, 8, "f16")) * 2 for n in range(1, 12))
+    monkeypatch.setattr(limits, "PROBLEMS", 11)
+    assert len(read(text).entries) == 11
+    monkeypatch.setattr(limits, "PROBLEMS", 10)
+    monkeypatch.setattr(Problem, "of", None)
+    with pytest.raises(InputError, match="limit of 10 distinct problems"):
+        read(text)

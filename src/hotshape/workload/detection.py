@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from hotshape.errors import InputError
 from hotshape.workload import own_format
+from hotshape.workload.lookahead import with_sizes_counted
 from hotshape.workload.readers import rewritten_profile, script, size_list, table, trace
 from hotshape.workload.readers.amd_profile import ProfileLines
 from hotshape.workload.readers.amd_results import BenchResults
@@ -91,7 +92,7 @@ def read_source(source: Source, findings: Findings) -> None:
     elif header is not None and _is_table(head, header):
         table.read(source, findings)
     else:
-        _read_log(source.blocks(), findings)
+        _read_log(with_sizes_counted(source.blocks()), findings)
     if source.cut_short and not any(record.line >= source.line for record in findings.skipped[-1:]):
         findings.skip(source.line, "the gzip file is cut off")
     lookalike = next((why for pattern, why in _LOOKALIKES.items() if re.search(pattern, head[:4096])), None)
