@@ -71,7 +71,7 @@ def test_a_raised_min_gain_also_holds_for_a_winner_that_was_not_judged_again(tmp
     [
         ({}, {"same_bits": "true"}),
         ({"reduced_precision": "true"}, {"reduced_precision": "false"}),
-        ({"workspace_bytes": "1000"}, {"workspace_bytes": "999"}),
+        ({"workspace_bytes": "100000"}, {"workspace_bytes": "799"}),
     ],
 )
 def test_winners_stay_only_if_they_were_tuned_within_the_new_limits(tmp_path, loose, strict):
@@ -81,6 +81,28 @@ def test_winners_stay_only_if_they_were_tuned_within_the_new_limits(tmp_path, lo
     assert [deployed(table) for table in read_results(tmp_path).tables] == [[100], [8]]
     tuned(layer([4000]), tmp_path, gpu(**loose))
     assert [deployed(table) for table in read_results(tmp_path).tables] == [[4000, 100], [8]]
+
+
+@pytest.mark.parametrize("library", ["130100", "130200"])
+def test_under_a_smaller_workspace_the_winners_stay_that_fit_into_it(tmp_path, library):
+    """A simulated plan needs 100 bytes for each token, and a range's as much as at its upper end."""
+    tuned(RANGE + layer([33, 4000], m=1024), tmp_path, gpu(workspace_bytes="1000000"), min_share_percent=0)
+    second = tuned(layer([2], m=512), tmp_path, gpu(workspace_bytes="3300", cublaslt=library))
+    assert "no longer deployed: 1." in " ".join(second.notices)
+
+    def in_folder():
+        return sorted(tokens for table in read_results(tmp_path).tables for tokens in deployed(table))
+
+    assert in_folder() == [2, *range(17, 33), 33]
+    tuned(layer([2], m=512), tmp_path, gpu(workspace_bytes="3100", cublaslt=library))
+    assert in_folder() == [2]
+
+
+def test_a_winner_that_does_not_say_what_it_needs_goes_with_a_smaller_workspace(tmp_path):
+    bench = amd.Bench(tmp_path / "bin")
+    amd.tune(tmp_path, bench, amd.line(100))
+    amd.tune(tmp_path, bench, amd.line(200), "--workspace", "1MiB")
+    assert [row.problem["m"] for row in read_results(tmp_path / "out").problems if row.winner] == [200]
 
 
 def test_the_winners_of_a_damaged_store_stay(tmp_path):

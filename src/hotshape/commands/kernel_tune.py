@@ -18,14 +18,14 @@ from hotshape.backends.source.discovery import cluster_request, worker_specs
 from hotshape.backends.source.outputs.cache_files import write_caches
 from hotshape.backends.source.tuners import find_tuners, load, select
 from hotshape.commands.kernel_simulation import kernel_for, simulate
-from hotshape.deploy.carry_over import earlier_tables, publish_run
+from hotshape.deploy.carry_over import earlier_tables, publish_run, with_rows
 from hotshape.deploy.publishing import check_folder
 from hotshape.engine import session as engine
 from hotshape.engine.search.strategy import check_strategy
 from hotshape.engine.workers.cluster_link import Cluster, resolve_cluster
 from hotshape.engine.workers.pool import LocalPool, Pool
 from hotshape.errors import HotshapeError, InputError
-from hotshape.records.result import Result
+from hotshape.records.result import Result, TaskResult
 from hotshape.records.settings import Settings, parse_duration, parse_size
 from hotshape.records.task import Task
 from hotshape.report.page import writing
@@ -162,6 +162,27 @@ def _workers(
     )
 
 
+def _still_current(earlier: Sequence[Result], tuner: _ReadyTuner) -> list[Result]:
+    """The rows of the kernel as it is now, whether or not this run has their cases."""
+    kernel, fingerprint = tuner.code.kernel, tuner.code.fingerprint
+    keys = {task.label: task.key for task in tuner.tasks}
+
+    def is_current(row: TaskResult) -> bool:
+        if row.label in keys:
+            return row.key == keys[row.label]
+        subject = kernel_cases.as_case(row.subject)
+        case = kernel_cases.case_of(subject)
+        declared = kernel_cases.resized(kernel, case.sizes.get(BYTES))
+        if all(case.label != each.label for each in declared):
+            return False  # so the tuner is not asked for its default
+        return row.key == kernel_cases.task_key(subject, fingerprint, kernel.default_for(case))
+
+    # A winner that passed only a weaker check is not carried over; the search tries it first instead.
+    checked = (t for t in earlier if t.devices[0].versions.get("method", "").endswith(CHECK_VERSION))
+    tables = (with_rows(table, filter(is_current, table.problems)) for table in checked)
+    return [table for table in tables if table.problems]
+
+
 def _tune(
     tuner: _ReadyTuner,
     folder: Path,
@@ -188,11 +209,8 @@ def _tune(
         )
         if not result.devices or (earlier and not any(table.measured for table in result.tables)):
             return result  # a run that measured nothing must not replace one that did
-        # A winner that passed only a weaker check is not carried over; the search tries it first instead.
-        checked = [t for t in earlier if t.devices[0].versions.get("method", "").endswith(CHECK_VERSION)]
-        result, whole = publish_run(
-            store, result, checked, settings.min_gain_percent / 100, other_problems=False
-        )
+        current = _still_current(earlier, tuner)
+        result, whole = publish_run(store, result, current, settings.min_gain_percent / 100)
         # The names tell only architectures apart, so of two such models the first is written last, and stays.
         for table in reversed(result.tables):
             write_caches(folder, tuner.code, tuner.tasks, store, table, with_default)

@@ -10,7 +10,7 @@ from hotshape.backends.registry import plugin, plugin_of
 from hotshape.deploy.publishing import entry_of, problem_of, publish, retire_faulty
 from hotshape.errors import InputError
 from hotshape.records.device import Device
-from hotshape.records.result import Result, Status, TaskResult
+from hotshape.records.result import Result, Status, TaskResult, Winner
 from hotshape.records.totals import totalled
 from hotshape.records.trial import Trial
 from hotshape.store.database import Store
@@ -19,6 +19,7 @@ from hotshape.workload.model import Entry, Workload
 
 _UNJUDGED = (Status.OUT_OF_BUDGET, Status.BELOW_THRESHOLD)
 _KEPT = "measured by an earlier run, and not yet judged again"
+_RULED_OUT = "its winner needs looser limits than a later run allowed"
 _DROPPED = "its winner was deployed as one with another that no longer holds"
 
 
@@ -44,39 +45,38 @@ def with_shared_entries(workload: Workload, earlier: Sequence[Result], backend: 
 
 
 def publish_run(
-    store: Store, result: Result, earlier: Sequence[Result], min_gain: float, *, other_problems: bool = True
+    store: Store, result: Result, earlier: Sequence[Result], min_gain: float
 ) -> tuple[Result, Result | None]:
     """Publish a run together with what still holds of the folder's `earlier_tables`.
 
     Returns the run's own problems as they are now deployed, and the whole folder, or None if that is
-    unchanged. `min_gain` is a fraction. Without `other_problems`, only the run's problems stay in the folder.
+    unchanged. `min_gain` is a fraction.
     """
     devices = [table.devices[0] for table in result.tables if table.devices]
-    keys = dict.fromkeys(row.key for row in result.problems)
-    if not other_problems:
-        earlier = [_only(table, keys) for table in earlier if any(row.key in keys for row in table.problems)]
-    allowed = [table for table in earlier if not any(_forbids(device, table) for device in devices)]
-    if earlier and len(allowed) == len(earlier) and not any(table.measured for table in result.tables):
+    keys = {row.key for row in result.problems}
+    allowed = [_within_limits(table, devices) for table in earlier]
+    if earlier and allowed == list(earlier) and not any(table.measured for table in result.tables):
         return result, None  # a run that measured nothing must not replace one that did
-    notices = [
-        f"The folder's earlier winners for {table.devices[0].model} were tuned under looser limits "
-        "(--workspace, --allow-reduced-precision or --same-bits), so they are no longer deployed."
-        for table in earlier
-        if table not in allowed and any(row.winner for row in table.problems)
-    ]
-    tables, others = list(result.tables), []
+    tables, others, notices = list(result.tables), [], []
     platforms = [device.platform for device in devices]
-    for old in allowed:
-        if old.devices[0].platform in platforms:
-            place = platforms.index(old.devices[0].platform)
+    for before, old in zip(earlier, allowed, strict=True):
+        model, platform = old.devices[0].model, old.devices[0].platform
+        if lost := _winner_count(before) - _winner_count(old):
+            notices.append(
+                f"Earlier winners for {model} that need looser limits (--workspace, "
+                f"--allow-reduced-precision or --same-bits), and so are no longer deployed: {lost:,}."
+            )
+        if platform in platforms:
+            place = platforms.index(platform)
             tables[place] = _joined(store, tables[place], old, min_gain)
-        else:
+        elif _winner_count(old) or not lost:
             others.append(replace(old, interrupted=False, error=None))
-            notices.append(f"The folder also keeps its earlier results for {old.devices[0].model}.")
+            notices.append(f"The folder also keeps its earlier results for {model}.")
     notices += [text for table in tables for text in _kept_notices(table, keys)]
     tables[0] = replace(tables[0], notices=tuple(dict.fromkeys((*result.notices, *notices))))
     whole = publish(store, Result.of([*tables, *others]))
-    return Result.of(_only(table, keys) for table in whole.tables[: len(tables)]), whole
+    own = (with_rows(t, (row for row in t.problems if row.key in keys)) for t in whole.tables[: len(tables)])
+    return Result.of(own), whole
 
 
 def with_whole_plans(rows: Iterable[TaskResult], source: Result) -> list[TaskResult]:
@@ -88,7 +88,7 @@ def with_whole_plans(rows: Iterable[TaskResult], source: Result) -> list[TaskRes
     ranges: dict[Hashable, list[int]] = {}
     for place, row in enumerate(rows):
         if row.token_range and row.key in plans:
-            ranges.setdefault(entry_of(source.devices[0], row), []).append(place)
+            ranges.setdefault((entry_of(source.devices[0], row), row.token_range), []).append(place)
     for places in ranges.values():
         winners = [(place, winner) for place in places if (winner := rows[place].winner)]
         if not any(winner.plan == plans[rows[place].key] for place, winner in winners):
@@ -97,16 +97,30 @@ def with_whole_plans(rows: Iterable[TaskResult], source: Result) -> list[TaskRes
     return rows
 
 
-def _only(table: Result, keys: dict[str, None]) -> Result:
-    rows = [row for row in table.problems if row.key in keys]
-    if len(rows) == len(table.problems):
+def with_rows(table: Result, rows: Iterable[TaskResult]) -> Result:
+    """The table with only these of its rows, some of which may have lost their winners."""
+    if (rows := tuple(rows)) == table.problems:
         return table
     return totalled(replace(table, problems=tuple(with_whole_plans(rows, table))))
 
 
-def _forbids(device: Device, table: Result) -> bool:
+def _winner_count(table: Result) -> int:
+    return sum(row.winner is not None for row in table.problems)
+
+
+def _within_limits(table: Result, devices: Iterable[Device]) -> Result:
+    """Without the winners that the limits of a device of their model rule out."""
     old = table.devices[0]
-    return (old.backend, old.model) == (device.backend, device.model) and not device.allows_winners_of(old)
+    limits = [each.limits for each in devices if (each.backend, each.model) == (old.backend, old.model)]
+    exact_enough = all(old.limits.is_as_exact_as(each) for each in limits)
+    smaller = [each.workspace_bytes for each in limits if each.workspace_bytes < old.limits.workspace_bytes]
+
+    def allowed(winner: Winner) -> bool:
+        need = winner.plan.get("scratch_bytes")  # AMD's solutions do not say, and may need all that they had
+        return exact_enough and (not smaller or (isinstance(need, int) and need <= min(smaller)))
+
+    rows = (r.withdrawn(_RULED_OUT) if r.winner and not allowed(r.winner) else r for r in table.problems)
+    return with_rows(table, rows)
 
 
 def _joined(store: Store, table: Result, old: Result, min_gain: float) -> Result:
@@ -152,7 +166,7 @@ def _has_lost(
     return True
 
 
-def _kept_notices(table: Result, keys: dict[str, None]) -> Iterable[str]:
+def _kept_notices(table: Result, keys: set[str]) -> Iterable[str]:
     if count := sum(row.reason == _KEPT and row.key in keys for row in table.problems):
         yield f"Winners that count with an earlier run's timings, until one judges them again: {count:,}."
     if others := [row for row in table.problems if row.key not in keys]:

@@ -1,5 +1,7 @@
 """A device as its worker found it."""
 
+from typing import NamedTuple
+
 import msgspec
 
 from hotshape.records.subject import Subject
@@ -12,8 +14,6 @@ _MEASURING = frozenset(
     {"method", "kernels", "driver", "nvrtc", "numpy", "blas"}
     | {"iterations", "iters", "cold_iters", "rotating_mib", "clock_cap_mhz"}
 )
-# And those that say what the user allows a winner to do. All others name what it runs on.
-_LIMITS = frozenset({"workspace_bytes", "reduced_precision", "same_bits"})
 
 
 class Roofline(msgspec.Struct, frozen=True):
@@ -32,6 +32,17 @@ class Roofline(msgspec.Struct, frozen=True):
 
     def floor_us(self, work: Task | Subject) -> float:
         return max(self.memory_us(work), self.arithmetic_us(work)) + self.launch_us
+
+
+class Limits(NamedTuple):
+    """What the user allows a winner to do."""
+
+    workspace_bytes: int
+    reduced_precision: bool
+    same_bits: bool
+
+    def is_as_exact_as(self, other: "Limits") -> bool:
+        return self.reduced_precision <= other.reduced_precision and self.same_bits >= other.same_bits
 
 
 class Device(msgspec.Struct, frozen=True, kw_only=True):
@@ -56,27 +67,22 @@ class Device(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def platform(self) -> str:
         """Equal for devices of one model and library, on which the same winners are right or wrong."""
-        libraries = {name: value for name, value in self.versions.items() if name not in _MEASURING | _LIMITS}
+        settings = _MEASURING.union(Limits._fields)
+        libraries = {name: value for name, value in self.versions.items() if name not in settings}
         return digest(["platform", self.backend, self.model, libraries])
 
-    def allows_winners_of(self, other: "Device") -> bool:
-        """Whether the other was tuned under limits at least as strict as this one's."""
-        return all(theirs <= ours for theirs, ours in zip(other.limits, self.limits, strict=True))
+    @property
+    def limits(self) -> Limits:
+        workspace = self.versions.get("workspace_bytes", "")
+        return Limits(
+            workspace_bytes=int(workspace) if workspace.isdecimal() else 0,
+            reduced_precision=self.versions.get("reduced_precision") == "true",
+            same_bits=self.versions.get("same_bits") == "true",
+        )
 
     def shares_faults_of(self, other: "Device") -> bool:
         """Whether what failed on the other fails here too. Under stricter limits, right results may fail."""
-        limits = zip(self.limits[1:], other.limits[1:], strict=True)
-        return self.platform == other.platform and all(ours <= theirs for ours, theirs in limits)
-
-    @property
-    def limits(self) -> tuple[int, bool, bool]:
-        """What a winner may do: bytes of workspace, round partial sums, and change the output's bits."""
-        workspace = self.versions.get("workspace_bytes", "")
-        return (
-            int(workspace) if workspace.isdecimal() else 0,
-            self.versions.get("reduced_precision") == "true",
-            self.versions.get("same_bits") != "true",
-        )
+        return self.platform == other.platform and self.limits.is_as_exact_as(other.limits)
 
     def differences_from(self, other: "Device") -> dict[str, tuple[str, str]]:
         """Of the model and the versions, each as the other's and then this one's."""

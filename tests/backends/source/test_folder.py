@@ -42,6 +42,24 @@ def test_a_retired_winner_leaves_the_header_until_its_kernel_is_mended(tmp_path)
     assert "US = 20;" in export_kernels(tmp_path, tmp_path)[0].read_text()
 
 
+def test_tuning_some_cases_keeps_the_winners_of_the_others_until_the_kernel_changes(tmp_path):
+    cases = 'cases=[Case(types={"T": name}, sizes={"bytes": 512}) for name in ("int", "long")]'
+    tuner = write_tuner(tmp_path, changes=f"{ONE_CANDIDATE}, {cases}")
+
+    def winners():
+        return sorted(
+            row.subject.types["T"] for row in read_results(tmp_path / "twice").problems if row.winner
+        )
+
+    tune(tmp_path, tuner, "--case-regex", "int")
+    assert len(problems(tune(tmp_path, tuner, "--case-regex", "long"))) == 1
+    assert winners() == ["int", "long"]
+    assert export_kernels(tmp_path, tmp_path)[0].read_text().count("US = 20;") == 2
+    write_tuner(tmp_path, body="wait_us(US + 1);", changes=f"{ONE_CANDIDATE}, {cases}")
+    tune(tmp_path, tuner, "--case-regex", "long")
+    assert winners() == ["long"]
+
+
 @pytest.mark.parametrize("name", ["results.json", "report.html"])
 def test_a_users_file_in_the_result_folder_is_refused_before_measuring(tmp_path, name):
     (tmp_path / "twice").mkdir()
