@@ -93,4 +93,4 @@ def test_a_small_table_is_taken_whole_and_a_bad_one_refused(tmp_path):
     )
     (tmp_path / "set.csv").write_text("tile_m,pipeline\n64\n")
     done = hotshape("budget", "sample", "set.csv", "-n", 5, cwd=tmp_path)
-    assert done.returncode == 2 and "row 2" in done.stderr
+    assert done.returncode == 2 and "line 2" in done.stderr

@@ -19,7 +19,12 @@ from hotshape.workload.own_format import write_workload
 from tests.workload.writers import FORMATS, counts, kernel, operator, profile_fields, random_file, trace
 
 each_format = pytest.mark.parametrize("name", FORMATS)
-LOGS = [name for name in FORMATS if name != "table"]
+LOGS = [name for name in FORMATS if name not in ("table", "cutlass", "tracelens")]
+
+
+def expected(name, problems):
+    """The profiler's rows are kernels, not calls."""
+    return Counter(set(problems) if name == "cutlass" else problems)
 
 
 def each_line(change):
@@ -53,7 +58,7 @@ LOGGED = {
 def test_what_was_written_is_read_and_survives_our_own_file(name, read, tmp_path):
     text, problems = random_file(name, random.Random(1), 300)
     workload = read(text, strict=True)
-    assert counts(workload) == Counter(problems)
+    assert counts(workload) == expected(name, problems)
     write_workload(tmp_path / "again.json", workload)
     assert read_workload(tmp_path / "again.json", strict=True).entries == workload.entries
     assert read(json_text(inspection.to_json(workload)), strict=True).entries == workload.entries
@@ -77,7 +82,7 @@ def test_prefixes_and_other_output_change_nothing(name, form, read):
 def test_records_are_whole_across_the_pieces_that_a_file_is_read_in(name, read, monkeypatch):
     monkeypatch.setattr(text_input, "_CHUNK_BYTES", 1001)
     text, problems = random_file(name, random.Random(4), 200)
-    assert counts(read(SAVED["PowerShell"](text), strict=True)) == Counter(problems)
+    assert counts(read(SAVED["PowerShell"](text), strict=True)) == expected(name, problems)
 
 
 @each_format
@@ -104,7 +109,7 @@ def test_a_damaged_record_is_skipped_with_its_line_and_strict_refuses_it(name, r
     text = before + damaged + write(good) + damaged
     workload = read(text)
     line = before.count("\n") + 1 + (name in ("tuning file", "rocblas results"))
-    assert counts(workload) == {good: 2}
+    assert counts(workload) == expected(name, [good, good])
     assert [record.line for record in workload.skipped] == [line, line + 2 * damaged.count("\n")]
     assert re.search(f"Skipped 2 .*line {line}: .*(-999|'…' is not a signature)", workload.notes[-1])
     with pytest.raises(InputError, match=f"line {line}: .*-999.*--strict"):
@@ -135,6 +140,12 @@ def documents(rng):
         "yaml profile": yaml.dump([profile_fields(problem) for problem in problems]),
         "sizes": "TRANSA: N\nTRANSB: T\nDataType: &t B\nDestDataType: *t\nComputeDataType: S\nSizes:\n"
         + "- [1, 2, 3, 4]\n" * 9,
+        "tuned": "gfx,cu_num,M,N,K,Bias,kernelName,time (ms)\n"
+        + 'gfx942,80,1,2,3,2,a,"1,234.5"\ngfx950,256,1,2,3,,b,12 us\n' * 2,
+        "tracelens inputs": "name,param: M,param: N,param: K,Input Dims_first,Input type_first,"
+        + "Input Strides_first,Concrete Inputs_first\n"
+        + """aten::addmm,4,8,16,"[[8], [4, 16], [16, 8], [], []]","['float', 'float', 'float']","""
+        + """"[[1], [16, 1], [1, 16], [], []]","['', '', '', '1', '1']"\nother::gemm,4,8,16,,,,\n""",
         "aiter": "M,N,K,bias,dtype,outdtype,scaleAB,bpreshuffle\n"
         + "1,2,3,True,half,torch.float32,0,0\n" * 3,
     }

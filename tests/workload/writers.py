@@ -13,6 +13,8 @@ TORCH = {"f16": "Half", "bf16": "BFloat16", "f32": "float", "f64": "double", "tf
 def random_problem(rng, features):
     """Sizes of 1 are frequent. `features` names what the format can express besides sizes and layout."""
     m, n, k = (rng.choice([1, 1, 2, 7, 64, 77, 4096, 151936]) for _ in range(3))
+    if "tensors" in features:  # strides do not tell the layout of a tensor with one row or column
+        m, n, k = (max(2, size) for size in (m, n, k))
     dtype = rng.choice(["f16", "bf16", "f32", "f64", *["tf32"] * ("tf32" in features)])
     fields = {"trans_a": rng.choice("NT"), "trans_b": rng.choice("NT")}
     fields["batch"] = rng.choice([1, 1, 3]) if "batch" in features else 1
@@ -22,6 +24,9 @@ def random_problem(rng, features):
         if "padding" in features and (operand != "d" or "ldd" in features):
             paddable = matrix.cols > 1 or "any padding" in features
             fields[f"ld{operand}"] = matrix.rows + rng.choice([0, 0, 1, 64]) * paddable
+        has_room = fields.get(f"ld{operand}", 0) >= matrix.rows * matrix.batch > matrix.rows
+        if "interleaving" in features and has_room:
+            fields[f"stride_{operand}"] = matrix.rows
         if "strides" in features and operand in "ab":
             fields[f"stride_{operand}"] = rng.choice([0, 2**40])
         if "alignment" in features and operand in "ab":
@@ -177,6 +182,50 @@ def tunableop_row(p):
     )
 
 
+def blas_log_row(p):
+    return f"{tunableop_row(p).strip()},Default,0.5,BLAS_PARAMS: {profile_line(p).replace(': , ', '')}"
+
+
+CUTLASS_HEADER = (
+    "Problem,Provider,OperationKind,Operation,Disposition,Status,gemm_kind,m,n,k,A,B,C,D,alpha,beta,"
+    "batch_count,accum,Runtime,GB/s\n"
+)
+
+
+def cutlass_row(p):
+    """An odd k is written with a row-major output, whose product is the transposed one."""
+    orders = ["column" if trans == "N" else "row" for trans in (p.trans_a, p.trans_b)] + ["column"] * 2
+    m, n = p.m, p.n
+    if p.k % 2:
+        orders = ["row" if trans == "N" else "column" for trans in (p.trans_b, p.trans_a)] + ["row"] * 2
+        m, n = n, m
+    kernel = "tensorop_s1688tf32gemm" if p.compute_type == "tf32" else "simt_gemm"
+    return (
+        f"1,CUTLASS,gemm,cutlass_{kernel},passed,success,universal,{m},{n},{p.k},"
+        f"{','.join(f'{p.a_type}:{order}' for order in orders)},1,{int(not p.beta_zero)},{p.batch},"
+        f"{p.scale_type},0.125,7\n"
+    )
+
+
+TRACELENS_HEADER = (
+    "name,param: B,param: M,param: N,param: K,param: bias,param: stride_A,param: stride_B,param: dtype_A_B,"
+    "Kernel Time (µs)_mean,name_count,UID_first\n"
+)
+
+
+def tracelens_row(p):
+    """The left tensor is the call's B, and the right one its A."""
+    strides = [
+        (x.stride,) * (p.batch > 1) + ((x.ld, 1) if trans == "N" else (1, x.ld))
+        for x, trans in ((p.b, p.trans_b), (p.a, p.trans_a))
+    ]
+    types = (f"c10::{TORCH[p.a_type]}",) * 2
+    return (
+        f"aten::{'b' * (p.batch > 1)}mm,{p.batch},{p.n},{p.m},{p.k},False,"
+        f'"{strides[0]}","{strides[1]}","{types}",12.5,1,7\n'
+    )
+
+
 def table_row(p):
     dtype = "tf32" if p.compute_type == "tf32" else p.a_type
     return f"{p.trans_a},{p.trans_b},{p.m},{p.n},{p.k},{p.batch},{p.lda},{p.ldb},{p.ldc},{dtype}\n"
@@ -233,7 +282,10 @@ FORMATS = {
     ),
     "cublaslt": ("", cublaslt_line, {*_AMD_FEATURES, "epilogue", "alignment"}),
     "classic": ("", classic_record, {"tf32", "batch", "padding", "any padding", "strides", "alignment"}),
-    "tunableop": ("", tunableop_row, {"tf32", "batch", "padding"}),
+    "tunableop": ("", tunableop_row, {"tf32", "batch", "padding", "interleaving"}),
+    "tunableop with BLAS log": ("", blas_log_row, {"tf32", "batch", "padding", "strides", "beta"}),
+    "cutlass": (CUTLASS_HEADER, cutlass_row, {"tf32", "batch", "beta"}),
+    "tracelens": (TRACELENS_HEADER, tracelens_row, {"batch", "tensors"}),
     "table": (
         "trans_a,trans_b,m,n,k,batch,lda,ldb,ldc,dtype\n",
         table_row,

@@ -1,6 +1,5 @@
 """The feasible set that is read, the daily seed, and the manifest of what was chosen."""
 
-import csv
 import dataclasses
 import datetime
 import hashlib
@@ -12,8 +11,10 @@ from typing import Any
 
 from hotshape.errors import InputError
 from hotshape.instances.allocation import op_names
-from hotshape.instances.weights import read_json
+from hotshape.support.text_input import read_text
+from hotshape.workload.parameter_table import read_columns
 
+_LARGEST_BYTES = 256 * 2**20
 _LISTED_AXES = (
     *(f"{part}_{size}" for part in ("tile", "warp", "warp_tile") for size in "mnk"),
     *("pipeline", "epilogue", "scheduler", "pad_m", "pad_n", "pad_k", "persistent"),
@@ -50,8 +51,10 @@ def instance_hash(instance: Mapping[str, Any]) -> str:
 
 
 def read_instances(path: Path) -> list[dict[str, Any]]:
-    """The distinct ones, from a JSON list of objects or a CSV table."""
-    listed = _table(path) if path.suffix.lower() == ".csv" else read_json(path)
+    """The distinct ones, from a JSON list of objects or a table. The content tells which it is."""
+    text = read_text(path, _LARGEST_BYTES)
+    is_json = text.lstrip().startswith(("[", "{")) or path.suffix.lower() == ".json"
+    listed = _json(path, text) if is_json else _table(path, text)
     listed = listed.get("instances") if isinstance(listed, dict) else listed
     if not (listed and isinstance(listed, list) and all(isinstance(item, dict) for item in listed)):
         raise InputError(
@@ -77,23 +80,18 @@ def manifest(build: Build, chosen: Sequence[Mapping[str, Any]], method: str, see
     return {**head, "git_sha": git_sha, "instance_count": len(instances), "instances": instances}
 
 
-def _table(path: Path) -> list[dict[str, Any]]:
-    def value(cell: str) -> Any:
-        try:
-            return json.loads(cell)
-        except (ValueError, RecursionError):
-            return cell.strip()
-
+def _json(path: Path, text: str) -> Any:
     try:
-        with path.open(newline="", encoding="utf-8-sig") as file:
-            header, *rows = [row for row in csv.reader(file) if row] or [[]]
-    except (OSError, UnicodeError, csv.Error) as error:
-        raise InputError(f"Cannot read {path}: {error}; give a CSV file in UTF-8.") from error
-    if ragged := [number for number, row in enumerate(rows, start=2) if len(row) != len(header)]:
-        raise InputError(
-            f"{path}, row {ragged[0]}: it does not have the header's {len(header)} cells; mend it."
-        )
-    return [{name.strip(): value(cell) for name, cell in zip(header, row, strict=True)} for row in rows]
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON ({error}); mend it.") from error
+
+
+def _table(path: Path, text: str) -> list[dict[str, Any]]:
+    if not (columns := read_columns(str(path), text)):
+        return []
+    rows = zip(*map(columns.parameter, columns.cells), strict=True)
+    return [dict(zip(columns.cells, row, strict=True)) for row in rows]
 
 
 def _git_sha() -> str:

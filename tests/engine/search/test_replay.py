@@ -91,7 +91,7 @@ def test_every_format_gives_the_same_space(tmp_path, content):
         ("", "line 1: a table needs"),
         ("x,time\n1,2\n", "line 1: a table needs"),
         ("us\n1\n", "line 2: every entry needs"),
-        ("x,us\n1,2\n2\n", "line 3: 1 cells under 2 headings"),
+        ("x,us\n1,2\n2\n", "line 3: the row has 1 cells, but the header has 2"),
         ("x,us\n1,2\n2,-1\n", "line 3: us is -1"),
         ("x,us\n1,\n", "no configuration with a time"),
         ('{"a": 1}', "neither `cache` nor `results`"),
@@ -99,8 +99,8 @@ def test_every_format_gives_the_same_space(tmp_path, content):
         ('{"tune_params_keys": ["x"], "cache": {"1": {"time": 1}}}', "lacks the field 'x'"),
         ('{"tune_params_keys": ["x"], "cache": [1]}', "is damaged"),
         ('{"schema_version": "2.0.0", "results": []}', "T4 version 2.0.0"),
-        (b"\xff\xfe\x00", "is not text"),
-        (b"\x1f\x8bnot really gzip", "Cannot read"),
+        (b"\xff\xfe\x00", "a table needs"),
+        (b"\x1f\x8bnot really gzip", "damaged gzip file"),
     ],
 )
 def test_a_bad_recording_is_explained(tmp_path, content, complaint):

@@ -1,13 +1,10 @@
 """A recorded space: Kernel Tuner cache files, T4 results, and CSV tables with a `us` column."""
 
 import contextlib
-import csv
-import gzip
-import io
 import json
 import math
 import random
-import zlib
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,8 +15,12 @@ import numpy as np
 from hotshape.errors import InputError
 from hotshape.records.space import Config, Parameter, Space, Value
 from hotshape.records.trial import Outcome
+from hotshape.support.text_input import open_text
+from hotshape.workload import times
+from hotshape.workload.parameter_table import read_columns
+from hotshape.workload.values import AmbiguousError
 
-_LARGEST_BYTES = 2**31
+_LARGEST_BYTES = 512 * 2**20  # parsed whole, it takes about 2 GB
 _MOST_VALUES = 2**16
 _FAILURES = {
     "CompilationFailedConfig": Outcome.BUILD_FAILED,
@@ -32,13 +33,7 @@ _FAILURES = {
     "correctness": Outcome.WRONG,
     "constraints": Outcome.UNSUPPORTED,
 }
-_MICROSECONDS = {
-    "seconds": 1e6,
-    "milliseconds": 1e3,
-    "miliseconds": 1e3,
-    "microseconds": 1,
-    "nanoseconds": 1e-3,
-}
+_NO_TIME = ("", "nan", "inf", "n/a", "none", "null")
 _T4_COSTS = ("compilation", "compilation_time", "validation")
 
 
@@ -57,6 +52,7 @@ class Recording:
     path: Path
     names: tuple[str, ...]
     entries: dict[Config, Evaluation]
+    other_objective: str | None = None  # what it was tuned for, where that ranks otherwise than time
 
     @property
     def best_us(self) -> float:
@@ -75,67 +71,52 @@ class Recording:
         return Space(tuple(parameters), listed=rows[np.lexsort(rows.T[::-1])].tobytes())
 
 
-_Rows = Iterator[
-    tuple[str, Mapping[str, Any], Evaluation]
-]  # where in the file, the parameters, and the result
+class _Result(NamedTuple):
+    where: str  # in the file
+    params: Mapping[str, Any]
+    evaluation: Evaluation
+    objectives: Mapping[str, Any] = {}  # the measured value of each but time
 
 
 def read_recording(path: Path) -> Recording:
     """The format is told by the content, which may be gzipped. Raises InputError."""
-    text = _text(path)
     names: tuple[str, ...] = ()
     entries: dict[Config, Evaluation] = {}
+    scores: dict[str, list[tuple[float, Any]]] = {}  # for each objective, times with its values
     try:
-        for where, params, entry in (
-            _json_rows(path, text) if text.lstrip()[:1] == "{" else _table(path, text)
-        ):
+        for where, params, entry, objectives in _results(path):
             names = names or tuple(params)
             if not params or params.keys() != set(names):
                 raise InputError(f"{path}, {where}: every entry needs the same parameters, and at least one.")
             config = tuple(_value(params[name]) for name in names)
             if config not in entries or entries[config].us is None:
                 entries[config] = entry
-    except (
-        KeyError,
-        TypeError,
-        AttributeError,
-        ValueError,
-        OverflowError,
-        RecursionError,
-        csv.Error,
-    ) as error:
+            for name, score in objectives.items() if entry.us else ():
+                scores.setdefault(name, []).append((entry.us or 0, score))
+    except MemoryError:
+        raise InputError(f"{path} does not fit in memory; record a smaller space.") from None
+    except (KeyError, TypeError, AttributeError, ValueError, OverflowError, RecursionError) as error:
         cause = f"it lacks the field {error}" if isinstance(error, KeyError) else str(error)
         raise InputError(f"{path} is damaged: {cause}. Record it again.") from error
     if not any(entry.us for entry in entries.values()):
         raise InputError(f"{path} has no configuration with a time; give a recording in which one ran.")
-    return Recording(path, names, entries)
+    others = [name for name, pairs in scores.items() if not _restates_time(pairs)]
+    return Recording(path, names, entries, ", ".join(others) or None)
 
 
-def _text(path: Path) -> str:
-    try:
-        content = path.read_bytes()
-        if content[:2] == b"\x1f\x8b":
-            content = _gunzip(content)
-        if len(content) > _LARGEST_BYTES:
-            raise InputError(f"{path} holds more than 2 GiB; record a smaller space.")
-        return content.decode("utf-8-sig")
-    except (OSError, zlib.error) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(f"Cannot read {path}: {cause}. Give the file of a recorded space.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not text; give a Kernel Tuner cache, a T4 file or a CSV.") from error
+def _restates_time(pairs: list[tuple[float, Any]]) -> bool:
+    """Whether the score is the time in another unit, or a rate such as GFLOP/s, but for rounding."""
+    if not all(_positive(score) for _, score in pairs):
+        return False
+    factors = ([score * us**power for us, score in pairs] for power in (-1, 1))
+    return any(max(each) <= min(each) * 1.01 for each in factors)
 
 
-def _gunzip(content: bytes) -> bytes:
-    """A stream that was cut short yields what it has, as an unfinished file does."""
-    unpacked = bytearray()
-    with gzip.GzipFile(fileobj=io.BytesIO(content)) as file, contextlib.suppress(EOFError):
-        while len(unpacked) <= _LARGEST_BYTES and (chunk := file.read1(2**20)):
-            unpacked += chunk
-    return bytes(unpacked)
-
-
-def _json_rows(path: Path, text: str) -> _Rows:
+def _results(path: Path) -> Iterator[_Result]:
+    with open_text(path, _LARGEST_BYTES) as file:
+        text = "".join(file.chunks)
+    if not re.match(r"\s*\{", text):
+        return _table(path, text.rpartition("\n")[0] if file.cut_short else text)
     document = _document(path, text)
     if "cache" in document:
         return _cache_rows(document)
@@ -156,8 +137,9 @@ def _document(path: Path, text: str) -> Any:
         raise InputError(f"{path}, line {error.lineno}: not JSON ({error.msg}); mend that line.") from error
 
 
-def _cache_rows(document: dict[str, Any]) -> _Rows:
+def _cache_rows(document: dict[str, Any]) -> Iterator[_Result]:
     names = document.get("tune_params_keys") or list(document["tune_params"])
+    objectives = _other_objectives(document.get("objective"))
     for key, fields in document["cache"].items():
         results = (value for name, value in fields.items() if name not in names and isinstance(value, str))
         marker = next((value for value in results if value.endswith("Config") and value in _FAILURES), None)
@@ -165,48 +147,75 @@ def _cache_rows(document: dict[str, Any]) -> _Rows:
             _positive(fields.get(f"{part}_time")) for part in ("compile", "verification", "benchmark")
         )
         entry = _entry(marker, _positive(fields.get("time")) * 1e3, cost_ms / 1e3)
-        yield f"entry {key}", {name: fields[name] for name in names}, entry
+        scores = {name: fields.get(name) for name in objectives}
+        yield _Result(f"entry {key}", {name: fields[name] for name in names}, entry, scores)
 
 
-def _t4_rows(path: Path, document: dict[str, Any]) -> _Rows:
+def _t4_rows(path: Path, document: dict[str, Any]) -> Iterator[_Result]:
     if int(str(version := document.get("schema_version", "1")).partition(".")[0]) > 1:
         raise InputError(f"{path} is T4 version {version}, and only version 1 can be read; convert it.")
     unit = document.get("metadata", {}).get("timeunit", "milliseconds")
-    if not (unit_us := _MICROSECONDS.get(unit)):
+    if not (unit_us := times.unit_us(unit)):
         raise InputError(f"{path} has the time unit {unit!r}; use milliseconds.")
     for number, result in enumerate(document["results"], start=1):
-        times = result.get("times", {})
-        runtimes = [_positive(runtime) for runtime in times.get("runtimes") or []]
-        measured = {each["name"]: each.get("value") for each in result.get("measurements", [])}
-        time = _positive(measured["time"]) if "time" in measured else sum(runtimes) / max(1, len(runtimes))
-        cost = sum(_positive(times.get(part)) for part in _T4_COSTS)
-        cost += _positive(times.get("benchmark")) or sum(runtimes)
+        spent = result.get("times", {})
+        runtimes = [_positive(runtime) for runtime in spent.get("runtimes") or []]
+        measured = {each["name"]: each for each in result.get("measurements", [])}
+        time_us = sum(runtimes) / max(1, len(runtimes)) * unit_us
+        if time := measured.get("time"):
+            time_us = _positive(time.get("value")) * (times.unit_us(time.get("unit") or "") or unit_us)
+        cost = sum(_positive(spent.get(part)) for part in _T4_COSTS)
+        cost += _positive(spent.get("benchmark")) or sum(runtimes)
         marker = None if result["invalidity"] == "correct" else result["invalidity"]
-        yield (
-            f"result {number}",
-            result["configuration"],
-            _entry(marker, time * unit_us, cost * unit_us / 1e6),
-        )
+        entry = _entry(marker, time_us, cost * unit_us / 1e6)
+        objectives = _other_objectives(result.get("objectives"))
+        scores = {name: measured.get(name, {}).get("value") for name in objectives}
+        yield _Result(f"result {number}", result["configuration"], entry, scores)
 
 
-def _table(path: Path, text: str) -> _Rows:
-    reader = csv.reader(io.StringIO(text, newline=""))
-    header = [name.strip() for name in next(filter(None, reader), [])]
-    if "us" not in header or len(set(header)) < len(header):
+def _other_objectives(named: str | list[str] | None) -> list[str]:
+    return [name for name in ([named] if isinstance(named, str) else named or []) if name.lower() != "time"]
+
+
+def _table(path: Path, text: str) -> Iterator[_Result]:
+    columns = read_columns(str(path), text, lambda names: bool(_time_heading(names)))
+    if not columns or not (time_name := _time_heading(columns.table.header)):
         raise InputError(
-            f"{path}, line {max(1, reader.line_num)}: a table needs one column for each parameter and one "
-            "named `us`; or give a Kernel Tuner cache or a T4 file."
+            f"{path}, line 1: a table needs rows under one column for each parameter and one named `us`; "
+            "or give a Kernel Tuner cache or a T4 file."
         )
-    for cells in filter(None, reader):
-        where = f"line {reader.line_num}"
-        if len(cells) != len(header):
-            raise InputError(f"{path}, {where}: {len(cells)} cells under {len(header)} headings; mend it.")
-        params = {name: _cell(cell.strip()) for name, cell in zip(header, cells, strict=True)}
-        us, cost_s = params.pop("us"), params.pop("cost_s", 0)
-        failed = us in ("", "nan", "NaN", "inf", *_FAILURES)
-        if not failed and not _positive(us):
-            raise InputError(f"{path}, {where}: us is {us!r}; give a time above 0, or nothing for a failure.")
-        yield where, params, _entry(str(us) if failed else None, _positive(us), _positive(cost_s))
+    table, cells = columns.table, columns.cells
+    cost_name = next((name for name in cells if re.fullmatch(r"(?i)cost[ _]\(?s\)?", name)), "")
+    params = {name: columns.parameter(name) for name in cells if name not in (time_name, cost_name)}
+    counts = [table.header.index(name) for name in params if all(type(x) is int for x in params[name])]
+    time_column = times.TimeColumn(
+        table, table.header.index(time_name), times.column_unit_us(time_name), counts
+    )
+    cost_column = times.TimeColumn(table, table.header.index(cost_name), 1e6, counts) if cost_name else None
+    for at, line in enumerate(columns.lines):
+        time, cost = cells[time_name][at], cells[cost_name][at] if cost_name else ""
+        failed = time.lower() in _NO_TIME or time in _FAILURES
+        try:
+            us = 0.0 if failed or time.startswith("-") else _positive(time_column.microseconds(time))
+            cost_us = cost_column.microseconds(cost) if cost_column and cost.lower() not in _NO_TIME else 0
+        except ValueError as error:
+            remedy = "" if isinstance(error, AmbiguousError) else "; give a number, or nothing for a failure"
+            raise InputError(f"{path}, line {line}: {error}{remedy}.") from None
+        if not failed and not us:
+            raise InputError(
+                f"{path}, line {line}: {time_name} is {time[:40]}; "
+                "give a time above 0, or nothing for a failure."
+            )
+        entry = _entry(time if failed else None, us, _positive(cost_us) / 1e6)
+        yield _Result(f"line {line}", {name: column[at] for name, column in params.items()}, entry)
+
+
+def _time_heading(names: list[str]) -> str | None:
+    """`us`, or else the only one of times with a unit. A bare `ms` or `ns` may well be a parameter."""
+    found = [name for name in names if name.lower() == "us"] or [
+        name for name in names if len(name) > 2 and times.is_time_column(name) and times.column_unit_us(name)
+    ]
+    return found[0] if len(found) == 1 else None
 
 
 def _entry(marker: str | None, us: float, cost_s: float) -> Evaluation:
@@ -218,15 +227,6 @@ def _entry(marker: str | None, us: float, cost_s: float) -> Evaluation:
 def _positive(value: Any) -> float:
     """0 for anything else. Old files have 1e20 or the largest float for a failure."""
     return float(value) if isinstance(value, int | float) and 0 < value < 1e20 else 0.0
-
-
-def _cell(text: str) -> Value:
-    with contextlib.suppress(ValueError):
-        return int(text)
-    with contextlib.suppress(ValueError):
-        if math.isfinite(number := float(text)):
-            return number
-    return text
 
 
 def _value(value: Any) -> Value:

@@ -15,6 +15,7 @@ from hotshape.engine.search.standings import pooled, standings
 from hotshape.engine.search.strategy import DEFAULT_STRATEGY, Strategy, check_strategy, make_strategy
 from hotshape.errors import InputError
 from hotshape.records.space import Config, Value
+from hotshape.workload.values import quoted
 
 SCHEMA = 1
 
@@ -49,6 +50,7 @@ def replay_file(
     warm_start: Sequence[str | os.PathLike[str]] = (),
     noise_percent: float = 0.0,
     budget_s: float | None = None,
+    by_time: bool = False,
 ) -> Replay:
     """The arguments are the flags of `hotshape kernel replay`. Raises InputError."""
     check_strategy(strategy)
@@ -62,6 +64,11 @@ def replay_file(
         if not holds:
             raise InputError(complaint)
     recording = read_recording(Path(file))
+    if recording.other_objective and not by_time:
+        raise InputError(
+            f"{file} was tuned for the objective {quoted(recording.other_objective)}, but a replay seeks the "
+            "least time; add --by-time to replay its times all the same."
+        )
     if budget_s and not any(entry.cost_s for entry in recording.entries.values()):
         raise InputError(f"{file} records no costs to charge; leave --budget out.")
     advice = advice_from([read_recording(Path(path)) for path in warm_start], recording)

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from hotshape.errors import InputError, UnavailableError
+from hotshape.support.tables import cells_of
+from hotshape.support.text_input import read_text
 
 _ASK_TORCH = """
 import torch
@@ -16,6 +18,7 @@ for key, value in torch.cuda.tunable.get_validators():
 print("GPUs", torch.cuda.device_count(), sep=",")
 """
 _TIMEOUT_S = 300
+_LARGEST_BYTES = 256 * 2**20
 
 
 def from_python(python: str | None) -> tuple[dict[str, str], int]:
@@ -42,10 +45,7 @@ def from_python(python: str | None) -> tuple[dict[str, str], int]:
 
 
 def from_file(path: Path) -> dict[str, str]:
-    try:
-        found = parse(path.read_text(encoding="utf-8", errors="replace"))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}; check the path.") from error
+    found = parse(read_text(path, _LARGEST_BYTES))
     if not found:
         raise InputError(f"{path} has no Validator lines; give a results file that TunableOp wrote.")
     return found
@@ -69,4 +69,6 @@ def check(validators: Mapping[str, str], oldest: tuple[int, int], tuned: Mapping
 
 
 def parse(text: str) -> dict[str, str]:
-    return dict(re.findall(r"^Validator,([^,\n]+),(.*?)\r?$", text, re.MULTILINE))
+    lines = re.finditer(r'(?im)^[ \t]*("?Validator"? *([,;\t]).*)', text)
+    rows = (cells_of(line[1], line[2]) for line in lines)
+    return {cells[1]: ",".join(cells[2:]).rstrip(",") for cells in rows if len(cells) > 2 and cells[1]}

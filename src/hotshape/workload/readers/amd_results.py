@@ -3,10 +3,10 @@
 import re
 
 from hotshape.records.problem import Problem
+from hotshape.support.tables import cells_of
 from hotshape.workload.readers.fields import call_from, field_name
 from hotshape.workload.readers.log import LogReader
 from hotshape.workload.readers.rocblas import rocblas_call
-from hotshape.workload.readers.table import cells_of
 from hotshape.workload.source import Block
 from hotshape.workload.tally import Call, Findings
 

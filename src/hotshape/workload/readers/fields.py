@@ -178,7 +178,8 @@ def call_from(fields: dict[str, str], **defaults: Any) -> Call:
     if bias:
         named = fields.get("bias_type")
         given["bias_type"] = _matrix_type("bias_type", named) if named else Problem.of(**given).d_type
-    return Call(Problem.of(**given), _origin(fields), _calls(fields), values.duration(fields.get("us", "0")))
+    calls = calls_in(fields.get("calls", "1"))
+    return Call(Problem.of(**given), _origin(fields), calls, values.duration(fields.get("us", "0")))
 
 
 def _is_zero(name: str, text: str) -> bool:
@@ -195,8 +196,8 @@ def _origin(fields: dict[str, str]) -> Origin:
     return Origin(api=fields.get("api_method", "").lower() or None, algorithm=algorithm)
 
 
-def _calls(fields: dict[str, str]) -> int:
-    calls = values.whole("calls", fields.get("calls", "1"))
+def calls_in(text: str) -> int:
+    calls = values.whole("calls", text)
     if not 0 < calls < limits.CALLS:
         raise ValueError(f"calls is {calls}, but counts run from 1 to 2^53 - 1")
     return calls

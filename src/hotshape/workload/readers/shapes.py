@@ -4,7 +4,7 @@ import re
 
 from hotshape.errors import InputError
 from hotshape.workload.readers.fields import call_from
-from hotshape.workload.readers.table import DEFAULT_TYPE
+from hotshape.workload.readers.shape_columns import DEFAULT_TYPE
 from hotshape.workload.tally import Findings
 
 NAME = "--shape"

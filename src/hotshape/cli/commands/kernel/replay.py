@@ -24,6 +24,9 @@ def replay(
     budget: Annotated[
         str | None, Option(metavar="TIME", help="Charge the recorded costs, and stop at this much.")
     ] = None,
+    by_time: Annotated[
+        bool, Option("--by-time", help="Seek the least time in a file that has another objective.")
+    ] = False,
     as_json: flags.Json = False,
 ) -> None:
     """Run a search strategy on a recorded space; needs no device.
@@ -44,6 +47,7 @@ def replay(
         warm_start=warm_start or (),
         noise_percent=noise,
         budget_s=None if budget is None else parse_duration(budget),
+        by_time=by_time,
     )
     print(json_text(result.to_json()) if as_json else _table(result), end="")
 
