@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from hotshape.backends.registry import tables_by_plugin
 from hotshape.deploy.carry_over import with_whole_plans
-from hotshape.deploy.publishing import check_folder, publish, retire_faulty, standing
+from hotshape.deploy.publishing import check_folder, publish, retire_faulty, without_faulty
 from hotshape.errors import InputError
 from hotshape.records.device import Device
 from hotshape.records.result import Result, Status, TaskResult
@@ -56,33 +56,24 @@ def merge(folders: StrPath | Sequence[StrPath], out: StrPath) -> Result:
     given, target = as_paths(folders), Path(out)
     others = [path for path in given if path.resolve() != target.resolve()]
     with contextlib.ExitStack() as opened:
-        sources = [_Source(path, read_results(path), opened.enter_context(_stored(path))) for path in others]
-        backends = {
-            device.backend for source in sources for t in source.result.tables for device in t.devices
-        }
-        check_folder(target, backends)
+        sources = [_source(path, opened) for path in others]
+        check_folder(target, {each.name for source in sources for each in tables_by_plugin(source.result)})
         has_own = len(others) < len(given) or (target / JSON_NAME).exists()
         own = [read_results(target)] if has_own else []
         if not any(result.devices for result in (*own, *(source.result for source in sources))):
             raise InputError("None of the folders has measurements; give some that `tune` wrote.")
         store = opened.enter_context(database.Store(target))
-        if own:  # again, now that no other run can change it
+        if own:  # read again, now that no other run can change it
             sources.insert(0, _Source(target, read_results(target), None))
         return publish(store, _merged(sources, store))
 
 
-@contextlib.contextmanager
-def _stored(folder: Path) -> Iterator[sqlite3.Connection | None]:
-    path = folder / database.FILE_NAME
-    with contextlib.ExitStack() as opened:
-        db = None
-        if path.is_file():
-            with database.explained(path, InputError):
-                db = opened.enter_context(read_only(path))
-                database.checked_version(db, path)
-                if not database.is_whole(db):
-                    raise InputError(f"{path} is damaged; run `tune` into that folder again to mend it.")
-        yield db
+def _source(folder: Path, opened: contextlib.ExitStack) -> _Source:
+    result, path = read_results(folder), folder / database.FILE_NAME
+    db = opened.enter_context(read_only(path)) if path.is_file() else None
+    if db and not database.is_whole(db):
+        raise InputError(f"{path} is damaged; run `tune` into that folder again to mend it.")
+    return _Source(folder, result, db)
 
 
 def _merged(sources: Sequence[_Source], store: database.Store) -> Result:
@@ -111,7 +102,7 @@ def _copy(db: sqlite3.Connection, store: database.Store) -> None:
     tasks = list(database.stored_tasks(db))
     for device in database.stored_devices(db):
         store.register(replace(device, families=database.families(db, device.key)), tasks)
-        tasks = []
+        tasks = []  # they belong to no device, so once is enough
     for device_key, task_key in db.execute("SELECT DISTINCT device, task FROM records").fetchall():
         known = list(store.records(device_key, task_key))
         store.append(device_key, _news(known, database.task_records(db, device_key, task_key)))
@@ -132,7 +123,7 @@ def _news(known: Sequence[Record], offered: Sequence[Record]) -> Iterator[Record
 
 
 def _table(tables: Sequence[tuple[Path, Result]], store: database.Store, notices: list[str]) -> Result:
-    sound = [standing(store, table) for _, table in tables]
+    sound = [without_faulty(store, table) for _, table in tables]
     offers: dict[str, list[tuple[int, TaskResult]]] = defaultdict(list)
     for number, table in enumerate(sound):
         for row in table.problems:

@@ -52,8 +52,7 @@ def verify(
     """
     budget_s = math.inf if budget is None else Settings(budget_s=parse_duration(budget)).budget_s
     deadline = time.monotonic() + budget_s
-    paths = (os.fspath(path) if path else None for path in (cublas, hipblaslt))
-    choices = Choices(device, next(paths), next(paths), tuple(as_paths(tuners)))
+    choices = Choices(device, _text(cublas), _text(hipblaslt), tuple(as_paths(tuners)))
     problems = [problems] if isinstance(problems, str) else problems
     results = _with_problems(read_all_results(Path(folder)), problems, folder)
     specs = {}
@@ -68,6 +67,10 @@ def verify(
         if found[-1].interrupted:
             break
     return found
+
+
+def _text(path: StrPath | None) -> str | None:
+    return os.fspath(path) if path else None
 
 
 def recheck(

@@ -58,7 +58,7 @@ def publish(store: Store, result: Result) -> Result:
     """Write all the folder's files, without the winners that the store has retired. Returns what it wrote."""
     with uninterrupted():
         store.retire(read_retirements(store.folder))
-        result = Result.of(standing(store, table) for table in result.tables)
+        result = Result.of(without_faulty(store, table) for table in result.tables)
         grouped = tables_by_plugin(result)
         # These go first, since programs read them without hotshape, and a later write may fail.
         for each in {*grouped, *(plugin(device.backend) for device in store.all_devices())}:
@@ -87,7 +87,7 @@ def retire(folder: Path, device: Device, wrong: Sequence[TaskResult], reason: st
     ]
     for table in result_files.read_results(folder).tables:
         if table.devices and table.devices[0].platform == device.platform:
-            retirements += _condemned(table, faults)
+            retirements += _to_retire(table, faults)
     retirements = list({(each.task.key, each.candidate): each for each in retirements}.values())
     done = f"Winners that were retired: {len(retirements):,}"
     if not write_retirements(folder, retirements):
@@ -110,14 +110,14 @@ def retire_faulty(store: Store, table: Result, devices: Iterable[Device]) -> Non
     reason = "its winner failed on an equal device"
     keys = sorted({device.key for device in devices if table.devices[0].shares_faults_of(device)})
     trials = [msgspec.structs.replace(t, reason=reason) for key in keys for t in store.faults(key)]
-    store.retire(_condemned(table, _faults(store, table, trials)))
+    store.retire(_to_retire(table, _faults(store, table, trials)))
 
 
-def standing(store: Store, table: Result) -> Result:
+def without_faulty(store: Store, table: Result) -> Result:
     """The table without the winners that the store has retired."""
     if not table.devices or not (trials := store.faults(table.devices[0].platform)):
         return table
-    retirements = _condemned(table, _faults(store, table, trials))
+    retirements = _to_retire(table, _faults(store, table, trials))
     store.retire(retirements)  # with those that go along, so that the next search looks for others
     return without_retired(table, retirements)
 
@@ -160,7 +160,7 @@ def _faults(store: Store, table: Result, trials: Iterable[Trial]) -> Iterator[_F
             yield _Fault(trial, problem_of(task) if task else None)
 
 
-def _condemned(table: Result, faults: Iterable[_Fault]) -> list[Retirement]:
+def _to_retire(table: Result, faults: Iterable[_Fault]) -> list[Retirement]:
     """One for each row whose winner has one of the faults, or is deployed as one with a winner that has."""
     device = table.devices[0]
     by_candidate: dict[Candidate, list[_Fault]] = defaultdict(list)
@@ -170,7 +170,7 @@ def _condemned(table: Result, faults: Iterable[_Fault]) -> list[Retirement]:
     for row in table.problems:
         if row.winner and row.winner.candidate in by_candidate:
             entries[row.winner.candidate, entry_of(device, row)].append(row)
-    condemned = []
+    retirements = []
     for (candidate, entry), rows in entries.items():
         keys, spans = {row.key for row in rows}, {row.token_range: row for row in rows}.values()
         for trial, problem in by_candidate[candidate]:
@@ -178,6 +178,6 @@ def _condemned(table: Result, faults: Iterable[_Fault]) -> list[Retirement]:
             # A range rests on a few checks, so a wrong result at any other token count ends it too.
             nearby = problem and trial.outcome is Outcome.WRONG and entry == (group_key(problem), candidate)
             if trial.task in keys or served or nearby:
-                condemned += [_retirement(device, row, trial.reason) for row in rows]
+                retirements += [_retirement(device, row, trial.reason) for row in rows]
                 break
-    return condemned
+    return retirements

@@ -104,7 +104,7 @@ def _call(row: TaskResult) -> bytes:
 # kernel's source, and those may be the very change that is being compared.
 _IDENTITIES: tuple[Callable[[TaskResult], Hashable], ...] = (
     lambda row: row.key,
-    lambda row: (_call(row), str(row.origin.get("api"))),
+    lambda row: (_call(row), row.origin.get("api")),
     _call,
 )
 
@@ -144,13 +144,10 @@ def _change(row: TaskResult, old: TaskResult, allowed: float) -> Change:
         finding, note = ChangeKind.NOT_COMPARED, f"no time {'there' if us else 'here'}"
     else:
         limit = allowed * math.exp(math.hypot(_margin(row.speedup_ci), _margin(old.speedup_ci)))
-        finding = (
-            ChangeKind.SLOWER
-            if ratio > limit
-            else ChangeKind.FASTER
-            if ratio < 1 / limit
-            else ChangeKind.SAME
-        )
+        if ratio > limit:
+            finding = ChangeKind.SLOWER
+        else:
+            finding = ChangeKind.FASTER if ratio < 1 / limit else ChangeKind.SAME
         if bool(row.winner) != bool(old.winner):
             note = "new winner" if row.winner else "winner lost"
     return Change(

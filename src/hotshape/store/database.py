@@ -7,7 +7,6 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from types import TracebackType
 from typing import Any, TypeVar
 
 import msgspec
@@ -125,7 +124,7 @@ class Store:
             if not all(os.access(path, os.W_OK) for path in (folder, self.path) if path.exists()):
                 raise InputError(f"Cannot write in {folder}: it is read-only; allow that or choose another.")
             for leftover in folder.glob(f".re*.{'[0-9a-f]' * 8}.partial"):
-                leftover.unlink()
+                leftover.unlink()  # a result or report that a killed run was writing
             if not self._is_sound():
                 self._set_aside()
             self.connection = opened.enter_context(_connected(self.path))
@@ -136,9 +135,7 @@ class Store:
     def __enter__(self) -> "Store":
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self._opened.close()
 
     def register(self, device: Device, tasks: Iterable[Task]) -> None:
@@ -186,11 +183,11 @@ class Store:
 
     def records(self, device_key: str, task_key: str | None = None) -> Iterator[Record]:
         with explained(self.path, InputError):
-            if task_key is not None:
+            if task_key is None:
+                rows = bodies(self.connection, "records WHERE device = ? ORDER BY id", device_key)
+                yield from decoded(_RECORDS.decode, rows)
+            else:
                 yield from task_records(self.connection, device_key, task_key)
-                return
-            rows = bodies(self.connection, "records WHERE device = ? ORDER BY id", device_key)
-            yield from decoded(_RECORDS.decode, rows)
 
     def outlines(self, device_key: str, task_key: str) -> list[Outline]:
         """A task's records, read several times faster by leaving its trials' candidates undecoded."""

@@ -42,8 +42,7 @@ def read_history(path: Path, tasks: Sequence[Task], own: database.Store) -> Iter
     try:
         if stored.is_file():
             if not stored.samefile(own.path):
-                with database.explained(stored, InputError), read_only(stored) as db:
-                    database.checked_version(db, stored)
+                with read_only(stored) as db:
                     yield from _experiences(db, tasks)
         elif (folder / JSON_NAME).is_file():
             yield from _winners(folder, tasks)
@@ -56,15 +55,18 @@ def read_history(path: Path, tasks: Sequence[Task], own: database.Store) -> Iter
 
 @contextlib.contextmanager
 def read_only(path: Path) -> Iterator[sqlite3.Connection]:
+    """Another run's store. Raises InputError if it cannot be read, or is a newer release's."""
     log = path.with_name(f"{path.name}-wal")
-    with contextlib.ExitStack() as stack:
+    with database.explained(path, InputError), contextlib.ExitStack() as stack:
         address = f"{path.absolute().as_uri()}?immutable=1"
         if log.exists():  # its run was killed or is going on, and reading the log would write beside it
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             for each in (path, log):
                 shutil.copyfile(each, scratch / each.name)
             address = (scratch / path.name).as_uri()
-        yield stack.enter_context(contextlib.closing(sqlite3.connect(address, uri=True)))
+        db = stack.enter_context(contextlib.closing(sqlite3.connect(address, uri=True)))
+        database.checked_version(db, path)
+        yield db
 
 
 def _experiences(db: sqlite3.Connection, tasks: Sequence[Task], resumed: str = "") -> Iterator[Experience]:

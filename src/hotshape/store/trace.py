@@ -16,7 +16,7 @@ from hotshape.store import database
 from hotshape.store.history import read_only
 
 _EXAMPLES = 3  # of each way to fail, for each task
-_ROWS_A_LOOK = 4096  # at the clock
+_CHUNK_ROWS = 4096  # read between two checks of the deadline
 
 
 @dataclasses.dataclass
@@ -48,12 +48,11 @@ def read_trace(
     if not path.is_file():
         raise InputError(f"The folder has no {database.FILE_NAME}.")
     reading = _Reading(winners, keep_trials)
-    with database.explained(path, InputError), read_only(path) as db:
-        database.checked_version(db, path)
+    with read_only(path) as db:
         rows = db.execute(
             "SELECT task, at, CAST(body AS BLOB) FROM records WHERE +device = ? ORDER BY id", (device_key,)
         )
-        while (some := rows.fetchmany(_ROWS_A_LOOK)) and time.monotonic() < deadline:
+        while (some := rows.fetchmany(_CHUNK_ROWS)) and time.monotonic() < deadline:
             for task, at, body in some:
                 if task in winners:
                     reading.add(task, at, body)
@@ -70,7 +69,7 @@ class _Reading:
         self._outline = msgspec.json.Decoder(Outline).decode
         self._trial = msgspec.json.Decoder(Trial).decode
         self._gains: dict[str, list[tuple[float, float, bytes]]] = defaultdict(list)
-        self._fallen: set[tuple[str, bytes]] = set()
+        self._failed: set[tuple[str, bytes]] = set()
         self._counts: Counter[tuple[str, Outcome]] = Counter()
         self._timed: dict[tuple[str, bytes], Trial] = {}
 
@@ -89,16 +88,16 @@ class _Reading:
             steps = trace.steps[task] = []
             for moment, relative, name in self._gains[task]:
                 # A candidate that was fast and then turned out wrong was never a gain.
-                if (not steps or relative < steps[-1][1]) and (task, name) not in self._fallen:
+                if (not steps or relative < steps[-1][1]) and (task, name) not in self._failed:
                     steps.append((moment, relative))
-        trace.timed = [trial for key, trial in self._timed.items() if key not in self._fallen]
+        trace.timed = [trial for key, trial in self._timed.items() if key not in self._failed]
         return trace
 
     def _add_trial(self, task: str, outline: TrialOutline, body: bytes) -> None:
         trace, name = self._trace, bytes(outline.candidate)
         trace.search_s += outline.cost_s
         if outline.outcome is not Outcome.OK:
-            self._fallen.add((task, name))
+            self._failed.add((task, name))
             self._counts[task, outline.outcome] += 1
             if self._counts[task, outline.outcome] <= _EXAMPLES:
                 trace.failed.setdefault(task, []).append(self._trial(body))

@@ -185,10 +185,8 @@ class _CpuBench(Bench):
 
     def _numpy_operands(self, a: Array, b: Array) -> tuple[Array, Array]:
         """Row-major NumPy computes the transposed product, with the operands exchanged."""
-        problem = self._problem
-        return transposed(b, problem.trans_b).swapaxes(-1, -2), transposed(a, problem.trans_a).swapaxes(
-            -1, -2
-        )
+        left, right = transposed(b, self._problem.trans_b), transposed(a, self._problem.trans_a)
+        return left.swapaxes(-1, -2), right.swapaxes(-1, -2)
 
     def _time(self, candidate: Candidate, launches: int, slot: int) -> float:
         matrices = {"a": self._problem.a, "b": self._problem.b, "d": self._problem.d}

@@ -22,7 +22,7 @@ BUILD_TIMEOUT_S = 300.0
 _OPEN_BENCHES = 32
 _DRIFT_FACTOR = 1.25
 _CONTENDER_FACTOR = 1.08  # a first sample within this of the best earns two more
-_GROUP_SIZE = 8  # candidates between two sentinels
+_GROUP_SIZE = 8  # candidates between two sentinels, which are timings of the default
 _FRESH_S = 0.05  # for which a group's last sentinel also serves as the next one's first
 
 

@@ -10,8 +10,8 @@ from hotshape.engine.search.grid import Grid
 from hotshape.engine.search.key_set import Keys, locate
 from hotshape.records.space import Config
 
-_FASTEST, _OTHERS = 48, 80  # that the extension rests on
-_TRUST = 0.9  # deviations here for each deviation there
+_FASTEST, _OTHERS = 48, 80  # advised configurations that the model is fitted to
+_TRUST = 0.9  # a donor's standard deviation counts for this much of ours
 _MISMATCH = 0.1  # the variance that is put down to noise and to the donors' disagreement
 
 

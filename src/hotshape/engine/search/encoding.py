@@ -34,7 +34,7 @@ class Encoding:
                 groups += [(view.shape[1], weight) for view, weight in views]
                 sizes += [axis] * _is_size(parameter.values)
         self._expressions = [Expression(text, space.names) for text in space.features]
-        # Without better ideas: threads, registers and memory usually go with products of two sizes.
+        # If no features are given: threads, registers and memory usually go with products of two sizes.
         pairs = [] if space.features else list(itertools.combinations(sizes, 2))
         self._pairs = pairs if len(pairs) <= _MOST_PRODUCTS else []
         self._values = {axis: np.array(space.parameters[axis].values, float) for axis in sizes}

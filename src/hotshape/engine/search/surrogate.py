@@ -148,7 +148,7 @@ class Surrogate(GridStrategy):
         columns = [self._advice.scores(keys, points)] if self._advice else []
         if len(self.grid.leading):
             columns.append(_RANK_TREND * np.log(4.0 + self.grid.ranks(keys)))
-        # Two opinions overlap, so each counts for less.
+        # The ranking and the advice overlap, so with both each counts for less.
         trends = np.reshape(columns, (len(columns), len(keys))).T / math.sqrt(max(1, len(columns)))
         return np.asarray(trends, np.float32)
 

@@ -26,7 +26,7 @@ _ROLL_CALL_S = 0.25
 _COLLECTING_S = 0.5
 _OFFERING_S = 180.0  # looking for devices may load a driver from a cold disk
 _GRACE_S = 3.0  # for a worker to join or a resource to be free, before that is worth a word
-_MOST_LIVES = 3  # of a device on one Dask worker that falls silent and comes back
+_MOST_STARTS = 3  # of a device on one Dask worker that falls silent and comes back
 _CLOSING_S = 0.5
 _decode_events = msgspec.json.Decoder(list[Event]).decode
 
@@ -50,7 +50,7 @@ class DaskPool:
         self._jobs: dict[str, asyncio.Queue[Job]] = {}  # of the devices that are ready
         self._names: dict[tuple[str, str, str], str] = {}  # of those in use, by host, view and id
         self._arriving = 0
-        self._hopeful = True  # whether a device may yet come, while there is none
+        self._may_get_a_device = True  # while there is none
         self._refused_at: float | None = None  # while every worker so far was of no use
         self._had_devices = False
         self._loop = asyncio.new_event_loop()
@@ -62,7 +62,7 @@ class DaskPool:
         return time.monotonic()
 
     def starting(self) -> bool:
-        return bool(self._arriving or (self._hopeful and not self._jobs) or not self._events.empty())
+        return bool(self._arriving or (self._may_get_a_device and not self._jobs) or not self._events.empty())
 
     def submit(self, device: str, job: Job) -> None:
         if jobs := self._jobs.get(device):  # otherwise its `Lost` is on the way
@@ -98,7 +98,7 @@ class DaskPool:
             for machine in machines.values():
                 machine.cancel()
             await asyncio.gather(*machines.values(), return_exceptions=True)
-            self._hopeful = False
+            self._may_get_a_device = False
             with contextlib.suppress(Exception):
                 await asyncio.wait_for(self._client.close(), _GRACE_S)
 
@@ -116,7 +116,7 @@ class DaskPool:
             if self._jobs or self._arriving:
                 empty_since = self.now()
             elif self._refused_at and not self._had_devices:
-                self._hopeful = self.now() < self._refused_at + _GRACE_S
+                self._may_get_a_device = self.now() < self._refused_at + _GRACE_S
             elif empty_since and self.now() > empty_since + _GRACE_S:
                 text = f"No Dask worker at {self._address} has a device; start one with --resources device=1."
                 self._events.put(("", Notice(text)))
@@ -140,7 +140,7 @@ class DaskPool:
                 asyncio.create_task(self._serve_device(address, name, spec, offer.resource))
                 for name, spec in names.items()
             ]
-            await asyncio.sleep(0)  # so that they count as arriving before the machine stops to
+            await asyncio.sleep(0)  # lets them count as arriving, or for a moment nothing would be expected
         try:
             await asyncio.gather(*serving)
         finally:
@@ -162,7 +162,7 @@ class DaskPool:
         return name
 
     async def _serve_device(self, address: str, name: str, spec: WorkerSpec, resource: str) -> None:
-        for _ in range(_MOST_LIVES):
+        for _ in range(_MOST_STARTS):
             key, reason = f"hotshape-{secrets.token_hex(8)}", "its Dask worker has left"
             place = {"workers": [address], "resources": {resource: 1}, "retries": 0}
             holder = self._client.submit(agent.hold, key, msgspec.json.encode(spec), key=key, **place)

@@ -49,7 +49,7 @@ class _WorkerDied(Exception):
 
 
 class _Process:
-    """One life of a worker."""
+    """A worker's process, from its start until it ends or is replaced."""
 
     def __init__(self, spec: WorkerSpec) -> None:
         jobs_out, jobs_in = os.pipe()
@@ -74,7 +74,7 @@ class _Process:
             self._jobs.write(msgspec.json.encode(message) + b"\n")
             self._jobs.flush()
 
-    def speaks_within(self, timeout_s: float | None) -> bool:
+    def has_event_within(self, timeout_s: float | None) -> bool:
         poller = select.poll()
         poller.register(self._events, select.POLLIN)
         return b"\n" in self._unread or bool(poller.poll(None if timeout_s is None else timeout_s * 1e3))
@@ -82,7 +82,7 @@ class _Process:
     def receive(self, timeout_s: float) -> Event:
         deadline = time.monotonic() + timeout_s
         while (end := self._unread.find(b"\n")) < 0:
-            if not self.speaks_within(max(0.0, deadline - time.monotonic())):
+            if not self.has_event_within(max(0.0, deadline - time.monotonic())):
                 raise _WorkerDied(Outcome.TIMED_OUT, f"no answer within {timeout_s:.3g} s")
             if not (chunk := os.read(self._events, 1 << 20)):
                 cause = self._group.cause_of_death()
@@ -181,9 +181,9 @@ class Supervisor:
                 timeout_s = event.timeout_s
             elif isinstance(event, Baseline | Trial | Waiting):
                 timeout_s = _QUIET_TIMEOUT_S
-            if isinstance(event, Waiting) and not process.speaks_within(_MENTIONED_WAIT_S):
+            if isinstance(event, Waiting) and not process.has_event_within(_MENTIONED_WAIT_S):
                 yield Notice(f"Another hotshape process is measuring on {self.spec.device}; taking turns.")
-                process.speaks_within(None)  # the budget ends this
+                process.has_event_within(None)  # the budget ends this
         if event.poisoned:
             self.close()  # a faulted GPU context fails every later launch
         yield event

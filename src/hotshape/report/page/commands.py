@@ -2,21 +2,15 @@
 
 import shlex
 from pathlib import Path
-from typing import NamedTuple
 
 from hotshape.backends.registry import plugin_of
 from hotshape.records.result import Result
 
 
-class Command(NamedTuple):
-    purpose: str
-    text: str
-
-
-def deploy_command(folder: Path, table: Result) -> Command | None:
+def deploy_command(folder: Path, table: Result) -> tuple[str, str] | None:
+    """A heading and the command."""
     has_winners = any(row.winner for row in table.problems)
-    usage = plugin_of(table).how_to_use(folder, _path) if table.devices and has_winners else None
-    return Command(*usage) if usage else None
+    return plugin_of(table).how_to_use(folder, _path) if table.devices and has_winners else None
 
 
 def verify_command(folder: Path) -> str:

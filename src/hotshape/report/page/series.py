@@ -53,7 +53,9 @@ def time_bars(table: Result) -> list[Bar]:
 
 
 def _about(rows: Sequence[TaskResult]) -> str:
-    return "~" if not all(row.default_us for row in rows) else "≈" * any(row.interpolated for row in rows)
+    if not all(row.default_us for row in rows):
+        return "~"
+    return "≈" if any(row.interpolated for row in rows) else ""
 
 
 def roofline_points(table: Result) -> list[Point]:
@@ -78,9 +80,8 @@ def gain_curve(table: Result, trace: Trace) -> list[tuple[float, float]]:
     searched_keys = {_range_key(row): row.key for row in winners if row.token_range and _searched(row, trace)}
     saved_us: dict[str, float] = defaultdict(float)
     for row in winners:
-        saved_us[searched_keys.get(_range_key(row), row.key) if row.token_range else row.key] += (
-            row.before_us - row.after_us
-        )
+        key = searched_keys.get(_range_key(row), row.key) if row.token_range else row.key
+        saved_us[key] += row.before_us - row.after_us
     events = []
     for key, us in saved_us.items():
         reached = 0.0
