@@ -135,7 +135,7 @@ def test_in_commands_to_paste(tmp_path, text):
         return json.loads(subprocess.check_output(["bash", "-c", command], cwd=tmp_path, env=env))
 
     def deploy(folder, backend):
-        return commands.deploy_command(folder, saturated(text, backend)[0]).text
+        return commands.deploy_command(folder, saturated(text, backend)[0])[1]
 
     folder, word = Path(text), f"./{text}" if text == "-rf" else text
     again = f"{commands.verify_command(folder)} {commands.problem_flag(text)}"

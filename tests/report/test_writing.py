@@ -43,7 +43,9 @@ def test_the_gain_curve_takes_its_course_from_screening_and_its_height_from_conf
 def test_a_ranges_gain_comes_when_its_winner_was_found(tmp_path):
     result = tune(layer(range(129, 257)), tmp_path, Gpu())
     assert sum(each.interpolated for each in result.problems) > 16
-    found = curve(tmp_path, result)
+    # The search goes on for a second, wherever in its random order the winner came.
+    later = Trial(result.problems[0].key, candidate(8), Outcome.BUILD_FAILED, cost_s=1.0)
+    found = curve(save(tmp_path, result, [later]), result)
     assert found[-1][1] == pytest.approx(result.speedup)
     before_the_end = [speedup for moment, speedup in found if moment < found[-1][0]]
     assert before_the_end[-1] > 1 + 0.9 * (result.speedup - 1)
