@@ -17,11 +17,20 @@ if os.environ.get("NEEDS_PASSWORD"):
 os.execv(sys.argv[2], sys.argv[2:])
 """
 AMD_SMI = """
-import sys
+import os, sys
+command, capped = sys.argv[1], sys.argv[0] + ".capped"
 if sys.argv[1:] == ["list", "--json"]:
     print('[{"gpu": 0, "bdf": "0000:0a:00.0"}, {"gpu": 1, "bdf": "0000:c1:00.0"}]')
+    print('[{"ai_nic": 0, "bdf": "0000:0b:00.0"}]')
+elif sys.argv[1:] == ["metric", "-g", "1", "--perf-level"]:
+    level = "AMDSMI_DEV_PERF_LEVEL_" + ("DETERMINISM" if os.path.exists(capped) else "AUTO")
+    print("GPU: 1\\n    PERF_LEVEL:", "N/A" if os.environ.get("REFUSES") == command else level)
 else:
     print(*sys.argv[1:], file=open(sys.argv[0] + ".log", "a"))
+    if os.environ.get("REFUSES") == command:  # with status 0, as the original
+        print(f"GPU: 1\\n    PERFDETERMINISM: [AMDSMI_STATUS_NOT_SUPPORTED] Unable to {command} it\\n")
+    elif os.environ.get("IGNORES") != command:
+        open(capped, "w") if command == "set" else os.remove(capped)
 """
 # HIP numbers the two GPUs the other way round.
 HIP = """
@@ -71,6 +80,30 @@ def test_nothing_is_measured_if_sudo_refuses(tmp_path, machine):
     done, _ = tune(tmp_path, bench, line(100), "--lock-clocks", env={**machine, "NEEDS_PASSWORD": 1})
     assert done.returncode == 2 and "a password is required" in done.stderr
     assert not any(entry["M"] == 100 for entry in bench.entries) and "still capped" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ({"REFUSES": "set"}, "Unable to set it"),
+        ({"IGNORES": "set"}, "its performance level is AUTO"),
+        ({"REFUSES": "metric"}, "shows no performance level"),
+    ],
+)
+def test_nothing_is_measured_if_the_cap_fails_with_status_0(tmp_path, machine, fault, cause):
+    bench = Bench(tmp_path / "bin")
+    done, _ = tune(tmp_path, bench, line(100), "--lock-clocks", env=machine | fault)
+    assert done.returncode == 2 and cause in done.stderr and "still capped" not in done.stderr
+    assert not any(entry["M"] == 100 for entry in bench.entries) and UNDO not in changes(tmp_path)
+
+
+@pytest.mark.parametrize("fault", ["REFUSES", "IGNORES"])
+def test_a_cap_that_was_not_lifted_is_named_and_left_to_the_next_run(tmp_path, machine, fault):
+    bench = Bench(tmp_path / "bin", rule({"M": 100}, times={}))
+    done, _ = tune(tmp_path, bench, line(100), "--lock-clocks", env=machine | {fault: "reset"})
+    assert "is still capped" in done.stderr
+    tune(tmp_path, bench, line(100), env=machine)
+    assert changes(tmp_path) == [CAP, UNDO, UNDO] and not (tmp_path / "path/amd-smi.capped").exists()
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])

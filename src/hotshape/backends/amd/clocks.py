@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -16,6 +17,7 @@ from hotshape.errors import UnavailableError
 from hotshape.support.files import cache_dir
 
 CAP_MHZ = 1900
+_CAPPED = "DETERMINISM"  # the performance level
 _TIMEOUT_S = 60
 # In a process of its own, since the HIP runtime cannot be unloaded. It honours *_VISIBLE_DEVICES.
 _ASK_HIP = """
@@ -31,6 +33,11 @@ def capped(devices: Sequence[int], notice: Callable[[str], None]) -> Iterator[No
     """Raises UnavailableError, with every clock as it was, unless all of `devices` can be capped."""
     with contextlib.ExitStack() as undo:
         for address, number in _smi_numbers(devices).items():
+            if _level(number) is None:  # as in a virtual machine
+                raise UnavailableError(
+                    f"amd-smi shows no performance level for GPU {address}, so a cap could not be confirmed; "
+                    "leave out --lock-clocks."
+                )
             try:
                 _notes().mkdir(parents=True, exist_ok=True)
                 note = undo.enter_context((_notes() / address).open("ab"))
@@ -42,12 +49,12 @@ def capped(devices: Sequence[int], notice: Callable[[str], None]) -> Iterator[No
             except OSError as error:
                 raise UnavailableError(f"Cannot write in {_notes()}: {error.strerror}.") from error
             undo.callback(_reset, address, number, notice)
-            if failure := _as_root("set", "-g", number, "--perf-determinism", str(CAP_MHZ)):
-                _lift(number)  # in case it failed only after taking effect
-                _forget(address)
+            if failure := _cap(number):
+                if _level(number) not in (_CAPPED, None):  # or it may have taken effect, and is lifted
+                    _forget(address)
                 raise UnavailableError(
-                    f"Cannot cap the clock of GPU {address} ({failure}); let `sudo -n amd-smi` run without a "
-                    "password, or leave out --lock-clocks."
+                    f"Cannot cap the clock of GPU {address} ({failure}); that takes a GPU that supports it, "
+                    "and `sudo -n amd-smi` without a password. Or leave out --lock-clocks."
                 )
         yield
 
@@ -84,9 +91,36 @@ def _reset(address: str, number: str, notice: Callable[[str], None]) -> None:
         _forget(address)
 
 
+def _cap(number: str) -> str:
+    """Any failure. amd-smi ends with status 0 when the driver refuses, so the level is read back."""
+    output, failure = _as_root("set", "-g", number, "--perf-determinism", str(CAP_MHZ))
+    # An earlier cap at another frequency would show the same level.
+    if failure := failure or _complaint(output):
+        return failure
+    return "" if (level := _level(number)) == _CAPPED else _has_level(level)
+
+
 def _lift(number: str) -> str:
+    """Any failure. Only the level counts: nothing is left to do for a GPU that was reset meanwhile."""
     with uninterrupted():
-        return _as_root("reset", "-g", number, "--perf-determinism")
+        output, failure = _as_root("reset", "-g", number, "--perf-determinism")
+        if (level := _level(number)) not in (_CAPPED, None):
+            return ""
+    return failure or _complaint(output) or _has_level(level)
+
+
+def _level(number: str) -> str | None:
+    """Such as AUTO. It is taken from the text, since the shape of the JSON differs between releases."""
+    output, _ = _run(_amd_smi(), "metric", "-g", number, "--perf-level")
+    return match[1] if (match := re.search(r"AMDSMI_DEV_PERF_LEVEL_(?!UNKNOWN)(\w+)", output)) else None
+
+
+def _has_level(level: str | None) -> str:
+    return f"its performance level is {level}" if level else "amd-smi shows no performance level"
+
+
+def _complaint(output: str) -> str:
+    return match[0].strip() if (match := re.search(r".*Unable to .*", output)) else ""
 
 
 def _rocm() -> Path:
@@ -118,16 +152,17 @@ def _run(*command: str) -> tuple[str, str]:
     return done.stdout, (last_words or f"status {done.returncode}") if done.returncode else ""
 
 
-def _as_root(*arguments: str) -> str:
+def _as_root(*arguments: str) -> tuple[str, str]:
     sudo = ("sudo", "-n") if os.geteuid() or shutil.which("sudo") else ()
-    return _run(*sudo, _amd_smi(), *arguments)[1]
+    return _run(*sudo, _amd_smi(), *arguments)
 
 
 def _listed_gpus() -> dict[str, str]:
     """amd-smi's number for each PCI address."""
     output, failure = _run(_amd_smi(), "list", "--json")
     try:
-        return {str(gpu["bdf"]).lower(): str(int(gpu["gpu"])) for gpu in json.loads(output)}
+        gpus, _ = json.JSONDecoder().raw_decode(output.lstrip())  # a list of network cards may follow
+        return {str(gpu["bdf"]).lower(): str(int(gpu["gpu"])) for gpu in gpus}
     except (ValueError, KeyError, TypeError) as error:
         raise UnavailableError(f"Cannot read `amd-smi list --json` ({failure or error}).") from error
 
