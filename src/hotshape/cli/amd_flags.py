@@ -1,6 +1,7 @@
 """The flags of `tune` for AMD GPUs, each also in QuickTune's spelling."""
 
 import dataclasses
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -55,6 +56,10 @@ class AmdFlags:
     def devices(self, chosen: str | None) -> str | None:
         if chosen is not None and self.gpu_id is not None:
             raise InputError("--gpu_id is another name for --devices; give only one of them.")
+        # QuickTune's guide sets this variable to the same number, which is the machine's own.
+        visible = [number.strip() for number in os.environ.get("HIP_VISIBLE_DEVICES", "").split(",")]
+        if self.gpu_id and self.gpu_id in visible:
+            return str(visible.index(self.gpu_id))
         return chosen if self.gpu_id is None else self.gpu_id
 
     def options(self) -> "AmdOptions":

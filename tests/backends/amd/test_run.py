@@ -59,7 +59,7 @@ def until(condition):
 
 @pytest.mark.parametrize(
     ("other", "refusal"),
-    [({"revision": "ffff"}, "has ffff"), ({"target": "gfx950:xnack-"}, "this machine has gfx950")],
+    [({"revision": "ffff"}, "has 100200 ffff"), ({"target": "gfx950:xnack-"}, "this machine has gfx950")],
 )
 def test_another_revision_or_architecture_is_refused(machine, tuned, other, refusal):
     Bench(machine / "bin", **other)

@@ -121,7 +121,7 @@ def test_a_hang_is_cut_off_and_the_rest_is_still_tried(tmp_path):
 
 def test_quicktunes_flags_on_rocm_6_4(tmp_path):
     bench = Bench(tmp_path / "rocm/bin", build="6.4")
-    (tmp_path / "calls.log").write_text(line(100, api="cpp"))
+    (tmp_path / "calls.log").write_text(line(100, api="cpp", dtype="f32_r"))
     flags = ["--output_path", tmp_path / "out", "--gpu_id", 1, "--requested_solution", -1]
     timing = ["--cold_iters", 7, "--iters", 9]
     done = hotshape(
@@ -144,7 +144,7 @@ def test_quicktunes_flags_on_rocm_6_4(tmp_path):
 
 
 def test_an_entry_that_the_logged_interface_ignores_is_dropped(tmp_path):
-    bench = Bench(tmp_path / "bin", ignores_override=["cpp"])
+    bench = Bench(tmp_path / "bin")
     done, problems = tune(tmp_path, bench, line(100, api="cpp") + line(200))
     assert "does not pick solution 102" in problems[100, 64, True]["reason"]
     assert [row["m"] for row in override_rows(tmp_path / "out/tuning.txt")] == ["200"]

@@ -120,8 +120,12 @@ def _refusal(device: Device) -> str | None:
             found = probe(bench)
         except UnavailableError as error:
             return str(error)
-        if found.revision != revision:
-            return f"The winners are for hipBLASLt {revision}, but {bench} has {found.revision}; tune again."
+        # Debian's builds have no revision, so the library takes any one's file for its own.
+        tuned, here = f"{device.versions['hipblaslt']} {revision}", f"{found.version} {found.revision}"
+        if here != tuned:
+            return (
+                f"The winners are for hipBLASLt {tuned.strip()}, but {bench} has {here.strip()}; tune again."
+            )
         architectures = [hardware.architecture(found.target)]
     if architecture not in architectures:
         here = ", ".join(sorted(set(architectures))) or "no AMD GPU"

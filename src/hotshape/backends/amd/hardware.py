@@ -17,7 +17,7 @@ def _roofline(terabytes: float, **teraflops: float) -> Roofline:
 _ROOFLINES = {
     "gfx90a": _roofline(1.64, f16=192, f8=192, tf32=48, f32=48, f64=48),
     "gfx942": _roofline(6.0, f16=1307, f8=2615, tf32=654, f32=163, f64=163),
-    "gfx950": _roofline(8.0, f16=2517, f8=5033, tf32=839, f32=157, f64=79),
+    "gfx950": _roofline(8.0, f16=2517, f8=5033, f4e2m1=10066, tf32=839, f32=157, f64=79),
 }
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hotshape.backends.amd import hardware
 from hotshape.backends.amd.hipblaslt import override, spelling
+from hotshape.backends.amd.hipblaslt.dialect import Dialect
 from hotshape.backends.amd.hipblaslt.program import NAME
 from hotshape.backends.amd.hipblaslt.requests import BenchSettings, Request
 from hotshape.backends.exporting import Export, ExportOptions, foreign_file, present_lines
@@ -70,11 +71,15 @@ def files(result: Result, log: Path | None) -> dict[str, str]:
             for g in known
         )
         unique = {"unique_workload.log": _commands(calls)}
+    dialect = Dialect(device.versions["hipblaslt"], device.versions["architecture"])
+
+    def reproducing(requests: Iterable[Request]) -> str:
+        return _commands(spelling.flags(dialect.options(settings.options(request))) for request in requests)
+
     return unique | {
-        "baseline_reproduce_commands.log": _commands(settings.arguments(Request(gemm)) for _, gemm in timed),
-        "tuning_reproduce_commands.log": _commands(
-            settings.arguments(Request(gemm, int(p.winner.params["index"]) if p.winner else None))
-            for p, gemm in timed
+        "baseline_reproduce_commands.log": reproducing(Request(gemm) for _, gemm in timed),
+        "tuning_reproduce_commands.log": reproducing(
+            Request(gemm, int(p.winner.params["index"]) if p.winner else None) for p, gemm in timed
         ),
         _RESULT_NAME: _table(_RESULT_HEADER, map(_result_row, result.gemm_rows)),
         "analysis.csv": _table(_ANALYSIS_HEADER, _analysis_rows([problem for problem, _ in timed])),

@@ -2,7 +2,8 @@
 
 It is steered by `bench.json` beside it, and notes each run in `runs.jsonl`. A rule there has `when`, the
 values that an entry must have, and any of: `times` (index to µs, in the heuristic's order), `errors`
-(index to norm_error), `crash` and `hang` (indices). A library from the Tensile stand-in has its own rule.
+(index to the norm_error of one matrix), `crash` and `hang` (indices). A library from the Tensile stand-in has
+its own rule. `build` may be "6.4", and `yaml` or `mx` false for a bench that was installed without them.
 """
 
 import json
@@ -18,15 +19,26 @@ REVISION = CONFIG.get("revision", "1a2b3c4d-dirty")
 TARGET = CONFIG.get("target", "gfx942:sramecc+:xnack-")
 TUNING_FILE = os.environ.get("HIPBLASLT_TUNING_FILE")
 
-SWITCHES = {"print_kernel_info", "flush", "use_gpu_timer", "any_stride", "bias_vector", "verify"}
+SWITCHES = {"help", "print_kernel_info", "flush", "use_gpu_timer", "any_stride", "bias_vector", "verify"}
 SWITCHES |= set() if OLD else {"swizzleA", "swizzleB"}
 VALUED = {
     *("M", "N", "K", "alpha", "beta", "transA", "transB", "batch_count", "scaleA", "scaleB", "bias_source"),
     *(name for x in "abcd" for name in (f"ld{x}", f"stride_{x}", f"{x}_type")),
     *("scale_type", "bias_type", "compute_type", "activation_type", "algo_method", "solution_index"),
     *("requested_solution", "cold_iters", "iters", "rotating", "initialization", "workspace", "device"),
-    *("api_method", "yaml"),
+    *("api_method", "yaml", "skip_slow_solution_ratio"),
 }
+VALUED |= set() if OLD else {"scaleC", "scaleD"}
+PLAIN_TYPES = {"f16_r", "bf16_r", "f32_r", "f64_r", "i8_r", "i32_r", "f8_r", "bf8_r"}
+TYPES = PLAIN_TYPES | (set() if OLD else {"f8_fnuz_r", "bf8_fnuz_r", "f4_r", "f6_r", "bf6_r"})
+ACTIVATIONS = ["none", "gelu", "relu", *([] if OLD else ["swish", "clamp"])]
+SCALES = {0: "None", 1: "scalar", 2: "vector"} | ({} if OLD else {3: "block"})
+HELP = {
+    "compute_input_typeA": ", ".join(sorted(name for name in TYPES if "f8" in name)),
+    "activation_type": f"Options: {', '.join(ACTIVATIONS)}",
+    "scaleA": ", ".join(f"{code} = {name}" for code, name in SCALES.items()),
+}
+NORM_LIMITS = {"f32_r": 1e-5, "f16_r": 0.01, "bf16_r": 0.1}
 COMPUTE_TYPES = {"c_f32_r": "f32_r", "c_xf32_r": "xf32_r", "c_f64_r": "f64_r", "c_i32_r": "i32_r"}
 
 
@@ -62,18 +74,34 @@ def parse_options(words):
     return options
 
 
+def strange_word(entry, types):
+    for name, value in entry.items():
+        known = ACTIVATIONS if name == "activation_type" else types
+        if name.endswith("_type") and name != "compute_type" and value not in known:
+            return name
+    return None
+
+
 def yaml_entries(path):
     print(f"{HERE}/hipblaslt_gentest.py --template hipblaslt_template.yaml -o /tmp/x {path}", file=sys.stderr)
+    if not CONFIG.get("yaml", True):
+        sys.exit(f"sh: 1: {HERE}/hipblaslt_gentest.py: not found")
     if set(path) & set(" ;&$'\"()"):  # the original hands the path to a shell unquoted
         sys.exit(1)
     for line in dict.fromkeys(read(path).splitlines()):  # equal entries run once
         entry = {k: value_of(v) for k, v in (pair.split(": ") for pair in line.strip("- {}").split(", "))}
-        yield entry | {
-            "compute_type": COMPUTE_TYPES[entry["compute_type"]],
-            "algo_method": ("heuristic", "all", "index")[entry.get("algo_method", 0)],
-            "requested_solution": entry.get("requested_solution_num", 1),
-            "verify": entry.get("norm_check") and entry.get("allclose_check"),
-        }
+        if name := strange_word(entry, TYPES | ({"f8_ocp_r", "bf8_ocp_r"} if OLD else set())):
+            sys.exit(f"TypeError: 'str' object cannot be interpreted as an integer for {name}, which has\n")
+        yield (
+            {"norm_check_assert": True}
+            | entry
+            | {
+                "compute_type": COMPUTE_TYPES[entry["compute_type"]],
+                "algo_method": ("heuristic", "all", "index")[entry.get("algo_method", 0)],
+                "requested_solution": entry.get("requested_solution_num", 1),
+                "verify": entry.get("norm_check") and entry.get("allclose_check"),
+            }
+        )
 
 
 def row_of(entry):
@@ -88,8 +116,10 @@ def row_of(entry):
     for x in "abcd":
         row |= {f"ld{x}": entry[f"ld{x}"], f"stride_{x}": entry[f"stride_{x}"] or 4096}
         row |= {"beta": int(entry["beta"])}
-    row |= {name: entry[name] for name in ("a_type", "b_type", "c_type", "d_type", "compute_type")}
-    row |= {name: entry.get(name, 0) for name in ("scaleA", "scaleB", "scaleC", "scaleD", "amaxD")}
+    types = ("a_type", "b_type", "c_type", "d_type", "compute_type")
+    row |= {name: entry[name].replace("_fnuz", "").replace("_ocp", "") for name in types}
+    row |= {name: entry.get(name, 0) if entry.get(name) in SCALES else 0 for name in ("scaleA", "scaleB")}
+    row |= {name: entry.get(name, 0) for name in ("scaleC", "scaleD", "amaxD")}
     row |= {} if OLD else {"swizzle_a": int(entry.get("swizzleA", 0)), "swizzle_b": 0}
     row |= {"activation_type": entry.get("activation_type", "none")}
     row |= {"bias_vector": int(entry.get("bias_vector", 0))}
@@ -100,8 +130,17 @@ def row_of(entry):
     return row | ({} if OLD else {"flush": int(entry.get("flush", 0)), "use_gpu_timer": 1})
 
 
-def overrides(row):
+def has_encoding(entry):
+    """Whether the GPU has the FP8 encoding of A. On 6.4's command line, f8_r means the one that it has."""
+    if "f8" not in entry["a_type"] or (OLD and "function" not in entry):
+        return True
+    fnuz = "ocp" not in entry["a_type"] if OLD else "fnuz" in entry["a_type"]
+    return fnuz == TARGET.startswith("gfx94")
+
+
+def overrides(entry):
     """The indices that the override file has for this call, the last first."""
+    row = row_of(entry) | ({} if OLD else {"a_type": entry["a_type"]})  # it prints f8_r, but reads f8_fnuz_r
     lines = read(os.environ.get("HIPBLASLT_TUNING_OVERRIDE_FILE", "")).split("\n")
     if lines[0] != f"Git Version: {REVISION}":
         return []
@@ -121,8 +160,9 @@ def candidates(entry, times):
         return [index for index in times if index == entry["solution_index"]]
     if method == "all":
         return sorted(times)
-    deaf = entry.get("api_method", "c") in CONFIG.get("ignores_override", ())
-    chosen = [] if deaf else [index for index in overrides(row_of(entry)) if index in times and index > 0]
+    # The C++ interface looks a row up by the inputs' type in place of the compute type.
+    deaf = entry.get("api_method", "c") != "c" and entry["a_type"] != entry["compute_type"]
+    chosen = [] if deaf else [index for index in overrides(entry) if index in times and index > 0]
     ranked = list(dict.fromkeys([*chosen[:1], *times]))
     return ranked if entry["requested_solution"] < 0 else ranked[: entry["requested_solution"]]
 
@@ -142,7 +182,10 @@ def run_entry(entry):
     times = {int(index): us for index, us in rule["times"].items()}
     if entry.get("rotating"):
         print(f"Rotating buffer {entry['rotating']} MiB. Needed Size: 36 MiB. Needed block count: 15")
-    if not (indices := candidates(entry, times)):
+    if entry["a_type"] == "f4_r" and not CONFIG.get("mx", True):
+        print("hip device initialization does NOT support FP4 yet", file=sys.stderr)
+        sys.exit("hipBLASLt status error: Expected HIPBLAS_STATUS_SUCCESS, received INTERNAL_ERROR")
+    if not has_encoding(entry) or not (indices := candidates(entry, times)):
         print("error: NO solution found! at testing_matmul.hpp:2954", file=sys.stderr)
         return
     print(f"Is supported {len(indices)} / Total solutions: {len(indices)}", flush=True)
@@ -162,6 +205,9 @@ def run_entry(entry):
         if entry.get("verify"):
             error = rule.get("errors", {}).get(str(index), 1e-7)
             tolerance = "failed" if float(error) > 0.1 else 0.1
+            error = float(error) * entry["batch_count"]
+            if entry.get("norm_check_assert") and not error < NORM_LIMITS.get(entry["d_type"], 0.125):
+                sys.exit(1)
             row |= {
                 "CPU-Gflops": 90,
                 "CPU-us": 5000,
@@ -183,6 +229,12 @@ def run_entry(entry):
 def main():
     options = parse_options(sys.argv[1:])
     entries = list(yaml_entries(options["yaml"])) if "yaml" in options else [options]
+    if options.get("help"):
+        print(*(f"--{name} <value>  {HELP.get(name, '')}" for name in sorted(VALUED | {*HELP})), sep="\n")
+        return
+    if name := strange_word(options, TYPES):
+        print(f"Invalid value for --{name} {options[name]}", file=sys.stderr)
+        sys.exit(255)
     variables = {name: value for name, value in os.environ.items() if name.startswith("HIP")}
     append(
         f"{HERE}/runs.jsonl", json.dumps({"options": options, "entries": entries, "env": variables}) + "\n"

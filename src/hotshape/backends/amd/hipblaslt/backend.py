@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from hotshape.backends.amd import clocks, hardware
-from hotshape.backends.amd.hipblaslt import override, spelling, tolerance
+from hotshape.backends.amd.hipblaslt import override, tolerance
 from hotshape.backends.amd.hipblaslt.output import ResultBlock
 from hotshape.backends.amd.hipblaslt.requests import CONFIRM_US, ROTATING_MIB, SCREEN_US, Request
 from hotshape.backends.amd.hipblaslt.runner import Answer, BenchRunner
@@ -88,10 +88,10 @@ class HipblasltBackend:
                 yield Baseline(task.key, Outcome.UNSUPPORTED, reason="it is no GEMM")
                 continue
             request = Request(task.subject)
-            if reason := spelling.obstacle(request.gemm.problem, self._runner.installation.columns):
+            if reason := self._runner.obstacle(request.gemm.problem):
                 yield Baseline(task.key, Outcome.UNSUPPORTED, reason=reason)
                 continue
-            planned_s += self._runner.settings.expected_s(request)
+            planned_s += self._runner.expected_s(request)
             if requests and planned_s > watch.remaining_s:
                 break
             requests[request] = task
@@ -104,8 +104,8 @@ class HipblasltBackend:
             if (answer := _timed(answer)).outcome is not Outcome.OK:
                 yield Baseline(task.key, answer.outcome, reason=answer.reason)
                 continue
-            expected_s = self._runner.settings.expected_s(request)
-            check_s = self._runner.settings.expected_s(Request(request.gemm, verify=True, sample_us=0))
+            expected_s = self._runner.expected_s(request)
+            check_s = self._runner.expected_s(Request(request.gemm, verify=True, sample_us=0))
             check_s *= 1 + len(variants(request.gemm.problem))
             yield Baseline(
                 task.key,
@@ -204,11 +204,20 @@ class HipblasltBackend:
         if self._not_picked is None:
             self._not_picked = self._check_picks()
         key = task.key, candidate
-        plan = _plan(self._sampled[key][1]) | {"variants": self._variants[key]}
+        plan = self._plan(self._sampled[key][1]) | {"variants": self._variants[key]}
         return plan | ({"not_picked": self._not_picked[key]} if key in self._not_picked else {})
 
     def conditions(self) -> dict[str, str | int]:
         return {"clock_cap_mhz": clocks.CAP_MHZ} if self._options.lock_clocks else {}
+
+    def _plan(self, block: ResultBlock) -> dict[str, Any]:
+        return {
+            "backend": FAMILY,
+            "solution_index": block.index,
+            "solution_name": block.solution_name,
+            "kernel_name": block.kernel_name,
+            "row": self._runner.dialect.row(block.cells),
+        }
 
     def _answers(self, requests: dict[Request, Task], watch: Watch) -> Iterator[tuple[Request, Answer]]:
         if requests:
@@ -252,7 +261,7 @@ class HipblasltBackend:
             return {}
         keys = {Request(gemm, sample_us=0): key for key, (gemm, _) in self._sampled.items()}
         by_yaml = [request for request in keys if request.gemm.origin.api not in ("cpp", "mix")]
-        text = override.text_for(self.device, [_plan(block) for _, block in self._sampled.values()])
+        text = override.text_for(self.device, [self._plan(block) for _, block in self._sampled.values()])
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, override.FILE_NAME)).write_text(text, encoding="utf-8")
             in_force = {override.VARIABLE: str(path)}
@@ -305,16 +314,6 @@ def _error(failure: Trial) -> CandidateError:
     if failure.candidate == DEFAULT:
         return CandidateError(Outcome.UNSUPPORTED, f"the default could not be timed: {failure.reason}")
     return CandidateError(failure.outcome, failure.reason)
-
-
-def _plan(block: ResultBlock) -> dict[str, Any]:
-    return {
-        "backend": FAMILY,
-        "solution_index": block.index,
-        "solution_name": block.solution_name,
-        "kernel_name": block.kernel_name,
-        "row": block.cells,
-    }
 
 
 def _timed(answer: Answer) -> Answer:

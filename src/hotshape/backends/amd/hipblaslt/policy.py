@@ -12,7 +12,7 @@ from hotshape.backends.amd import clocks
 from hotshape.backends.amd.hipblaslt import override
 from hotshape.backends.amd.hipblaslt.backend import FAMILY, index_of
 from hotshape.backends.amd.hipblaslt.entries import key_of, layout_of, related_count
-from hotshape.backends.amd.hipblaslt.program import Installation, probe
+from hotshape.backends.amd.hipblaslt.program import NAME, Installation, dialect_of, probe
 from hotshape.backends.amd.hipblaslt.settling import Settling
 from hotshape.backends.plugin import LocalRun
 from hotshape.engine.session import Session, Stop
@@ -29,7 +29,7 @@ from hotshape.workload.model import Entry, Workload
 
 _MOST_RESERVED = 0.4  # of the budget, for settling
 _SETTLING_STARTS = 8  # bench processes
-_SETTLING_S = 4.0  # a guess, for one problem
+_SETTLING_S, _SETTLING_REQUESTS = 4.0, 30  # guesses, for one problem
 _SWIZZLED = (
     "With --swizzle-a these are other problems than the logged ones, defaults included: the winners "
     "hold only once the application stores A transposed and swizzled."
@@ -40,13 +40,20 @@ def tune(run: LocalRun, workload: Workload, settings: Settings) -> Result:
     options = run.options.amd
     if options.swizzle_a:
         workload = _swizzled(workload)
-    found = probe(Path(run.specs[0].options["bench"]), 0, options.bench_timeout_s)
-    _users_file(
-        run.folder, found.revision
-    )  # so that one that cannot take the rows is refused before any work
+    bench = Path(run.specs[0].options["bench"])
+    found = probe(bench, 0, options.bench_timeout_s)
+    yaml_failure = dialect_of(bench, found).yaml_failure
+    # One that cannot take the rows is refused before any work.
+    _users_file(run.folder, found.revision)
     tasks = workload.tasks()
-    reserved_s = min(_MOST_RESERVED * settings.budget_s, _settling_s(workload, found))
+    reserved_s = min(_MOST_RESERVED * settings.budget_s, _settling_s(workload, found, bool(yaml_failure)))
     with run.open_session(workload, settings) as session:
+        if yaml_failure:
+            session.notice(
+                f"With --yaml, {yaml_failure}. So every timing starts {NAME} anew, which is much slower; to "
+                "avoid that, put its build's hipblaslt_gentest.py, hipblaslt_template.yaml and "
+                "hipblaslt_common.yaml beside it, and install PyYAML for python3."
+            )
         clocks.undo_abandoned(session.notice)
         numbers = [int(spec.device.partition(":")[2]) for spec in run.specs]
         with clocks.capped(numbers, session.notice) if options.lock_clocks else contextlib.nullcontext():
@@ -65,9 +72,10 @@ def _earlier_tables(folder: Path) -> Sequence[Result]:
         return ()
 
 
-def _settling_s(workload: Workload, found: Installation) -> float:
+def _settling_s(workload: Workload, found: Installation, starts_each: bool) -> float:
     related = related_count((entry.problem for entry in workload.gemm_entries), found.layout)
-    return _SETTLING_STARTS * found.startup_s + related * _SETTLING_S if related and found.layout else 0.0
+    each_s = _SETTLING_S + starts_each * _SETTLING_REQUESTS * found.startup_s
+    return _SETTLING_STARTS * found.startup_s + related * each_s if related and found.layout else 0.0
 
 
 def _search_and_settle(

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hotshape.backends.amd.hipblaslt import spelling
+from hotshape.backends.amd.hipblaslt.dialect import Dialect
 from hotshape.backends.amd.hipblaslt.output import read_banner, read_sections, split_cells
 from hotshape.engine.workers.process_group import ProcessGroup
 from hotshape.errors import UnavailableError
@@ -19,9 +20,11 @@ from hotshape.records.trial import Outcome
 
 NAME = "hipblaslt-bench"
 INSTALL_HINT = f"build or install hipBLASLt's clients, and give the place of {NAME} with --hipblaslt"
+PROBLEMS_FILE = "problems.yaml"  # a plain relative name, since the bench hands it to a shell unquoted
 _FOLDERS = ("", "bin", "clients", "clients/staging", "build/release/clients", "build/release/clients/staging")
 # Logging would overwrite the user's captured log, and the rest would change what the default is.
 _INTERFERING = ("HIPBLASLT_LOG_", "HIPBLASLT_TUNING_", "HIPBLASLT_BENCH_")
+_SMALL = Problem.of(128, 128, 128, "f16")
 _FIRST_START_S = 120.0  # the library's kernels may have to come from a slow disk
 
 
@@ -59,6 +62,7 @@ def find_bench(chosen: str | None) -> Path | None:
         os.environ.get("ROCM_PATH"),
         shutil.which(NAME),
         "/opt/rocm",
+        "/usr/libexec/rocm/libhipblaslt1-bench",  # Debian's
     ]
     return next((found for root in roots if root and (found := _bench_in(Path(root)))), None)
 
@@ -102,7 +106,7 @@ def run_bench(
 def probe(bench: Path, device: int = 0, quiet_s: float | None = None) -> Installation:
     """Have the bench tune one small GEMM, and see how it records it. Raises UnavailableError."""
     arguments = [
-        *spelling.arguments(Problem.of(128, 128, 128, "f16")),
+        *spelling.arguments(_SMALL),
         *spelling.flags({"algo_method": "heuristic", "requested_solution": 1, "cold_iters": 1, "iters": 1}),
         *("--print_kernel_info", "--device", str(device)),
     ]
@@ -132,3 +136,14 @@ def probe(bench: Path, device: int = 0, quiet_s: float | None = None) -> Install
         compute_units=int(records[-1][-1]) if records and records[-1][-1].isdecimal() else 0,
         startup_s=run.wall_s,
     )
+
+
+@functools.cache
+def dialect_of(bench: Path, found: Installation) -> Dialect:
+    """The bench converts a --yaml file before it reads --help, so one start shows whether it can."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, PROBLEMS_FILE).write_text(spelling.yaml_line(spelling.entry(_SMALL)), encoding="utf-8")
+        run = run_bench(bench, ["--yaml", PROBLEMS_FILE, "--help"], Path(folder), _FIRST_START_S, {})
+        if yaml_failure := run.reason:
+            run = run_bench(bench, ["--help"], Path(folder), _FIRST_START_S, {})
+    return Dialect(found.version, found.target, run.stdout, yaml_failure)

@@ -35,13 +35,15 @@ class BenchSettings:
         self.workspace_bytes = min(workspace_bytes, BENCH_WORKSPACE_BYTES)
         self._options = options
 
-    def arguments(self, request: Request) -> list[str]:
-        """The command line that times the default, or one solution."""
-        choice: spelling.Fields = {"algo_method": "heuristic", "requested_solution": 1}
+    def options(self, request: Request) -> spelling.Fields:
+        """For the command line."""
+        choice: spelling.Fields = {"algo_method": "heuristic", "requested_solution": request.top}
         if request.index is not None:
             choice = {"algo_method": "index", "solution_index": request.index}
-        settings = choice | self._timing(request) | {"workspace": self._workspace(request.gemm)}
-        return [*spelling.arguments(request.gemm.problem), *spelling.flags(settings)]
+        elif request.top == ALL:
+            choice = {"algo_method": "all"}
+        rest: spelling.Fields = {"workspace": self._workspace(request.gemm), "verify": request.verify}
+        return spelling.options(request.gemm.problem) | choice | self._timing(request) | rest
 
     def expected_s(self, request: Request) -> float:
         """A guess at the wall time for one solution, start-up aside."""
@@ -69,7 +71,10 @@ class BenchSettings:
 
     def _timing(self, request: Request) -> spelling.Fields:
         cold, hot = self._iterations(request)
+        # A wrong solution may be the fastest, so those that trail it are skipped only in long lists.
+        skips = request.sample_us and not 0 < request.top <= _LONG_LIST
         return {
+            **({"skip_slow_solution_ratio": 0.3} if skips else {}),
             "cold_iters": cold,
             "iters": hot,
             "rotating": ROTATING_MIB if request.sample_us else 0,
@@ -90,7 +95,7 @@ class BenchSettings:
             fields |= {"algo_method": 2, "solution_index": request.index}
         else:
             fields |= {"algo_method": int(request.top == ALL), "requested_solution_num": request.top}
-        # A wrong solution may be the fastest, so those that trail it are skipped only in long lists.
-        if request.sample_us and not 0 < request.top <= _LONG_LIST:
-            fields["skip_slow_solution_ratio"] = 0.3
-        return fields | ({"norm_check": 1, "allclose_check": 1} if request.verify else {})
+        if request.verify:
+            # The bench's own limit is for a whole batch's sum, and ends the process without a row.
+            fields |= {"norm_check": 1, "allclose_check": 1, "norm_check_assert": False}
+        return fields

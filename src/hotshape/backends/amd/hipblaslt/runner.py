@@ -1,5 +1,6 @@
 """Answer many requests with few bench processes, and find out which request broke one."""
 
+import re
 import tempfile
 from collections import Counter, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -9,15 +10,26 @@ from typing import NamedTuple
 from hotshape.backends.amd import hardware
 from hotshape.backends.amd.hipblaslt import spelling
 from hotshape.backends.amd.hipblaslt.output import ResultBlock, read_sections
-from hotshape.backends.amd.hipblaslt.program import INSTALL_HINT, NAME, BenchRun, find_bench, probe, run_bench
+from hotshape.backends.amd.hipblaslt.program import (
+    INSTALL_HINT,
+    NAME,
+    PROBLEMS_FILE,
+    BenchRun,
+    dialect_of,
+    find_bench,
+    probe,
+    run_bench,
+)
 from hotshape.backends.amd.hipblaslt.requests import ALL, BENCH_WORKSPACE_BYTES, BenchSettings, Request
 from hotshape.backends.options import AmdOptions
 from hotshape.errors import UnavailableError
+from hotshape.records.problem import Problem
 from hotshape.records.subject import Gemm
 from hotshape.records.trial import Outcome
 
 NO_SOLUTION = "hipBLASLt has no solution for it"
-_PROBLEMS_FILE = "problems.yaml"  # a plain relative name, since the bench hands it to a shell unquoted
+# From the bench's options, its YAML front end and its random data.
+_REFUSAL = re.compile(r".*(Invalid value for|is not defined\.|TypeError: .* for |does NOT support).*")
 
 
 class Answer(NamedTuple):
@@ -34,16 +46,33 @@ class BenchRunner:
     def __init__(self, bench: Path, device: int, options: AmdOptions, workspace_bytes: int) -> None:
         self.bench = bench
         self.installation = probe(bench, device, options.bench_timeout_s)
+        self.dialect = dialect_of(bench, self.installation)
         self.settings = BenchSettings(hardware.roofline(self.installation.target), options, workspace_bytes)
         self._device = ["--device", str(device)]
         self._options = options
         self._environment = {"HIP_FORCE_DEV_KERNARG": "1"} if options.lock_clocks else {}
 
+    def obstacle(self, problem: Problem) -> str | None:
+        """Why this bench cannot replay the problem, or None if it can."""
+        return spelling.obstacle(problem, self.installation.columns) or self.dialect.obstacle(problem)
+
+    def expected_s(self, request: Request) -> float:
+        """A guess at the wall time for one solution, with the start-up if it needs a process of its own."""
+        return self.settings.expected_s(request) + self.installation.startup_s * bool(
+            self.dialect.yaml_failure
+        )
+
     def answers(
         self, requests: Sequence[Request], environment: Mapping[str, str] | None = None
     ) -> Iterator[tuple[Request, Answer]]:
         """Every request with its answer, in no fixed order. Requests run in the order given."""
-        waiting = deque(_unambiguous(requests, self.installation.columns))
+        obstacles = {request: self.obstacle(request.gemm.problem) for request in requests}
+        yield from ((r, Answer([], Outcome.UNSUPPORTED, why)) for r, why in obstacles.items() if why)
+        requests = [request for request in requests if not obstacles[request]]
+        by_yaml = not self.dialect.yaml_failure
+        waiting = deque(
+            _unambiguous(requests, self.installation.columns) if by_yaml else ([r] for r in requests)
+        )
         broken: dict[tuple[Gemm, int | None, int], Answer] = {}
         while waiting:
             batch = []
@@ -54,14 +83,17 @@ class BenchRunner:
                     batch.append(request)
             if not batch:
                 continue
-            run = self._run_yaml(batch, environment or {})
+            if by_yaml:
+                run = self._run_yaml(batch, environment or {})
+            else:
+                run = self._run(batch, self._arguments(batch[0]), environment or {})
             whole, partial = _join(batch, run)
             yield from ((request, Answer(blocks)) for request, blocks in whole.items())
             left = [request for request in batch if request not in whole]
             if run.outcome is Outcome.OK:
                 yield from ((request, _no_answer(run)) for request in left)
             elif left and (len(batch) == 1 or _hung_in_next(run, len(whole))):
-                answer = Answer(partial, run.outcome, run.reason)
+                answer = _failure(run, partial)
                 broken[left[0].gemm, left[0].index, left[0].top] = answer
                 yield left[0], answer
                 waiting.appendleft(left[1:])
@@ -73,10 +105,13 @@ class BenchRunner:
     def answer_by_api(self, request: Request, environment: Mapping[str, str]) -> Answer:
         """A process for one request, since only the command line can choose the interface."""
         api = request.gemm.origin.api or "c"
-        run = self._run([request], ["--api_method", api, *self.settings.arguments(request)], environment)
+        run = self._run([request], ["--api_method", api, *self._arguments(request)], environment)
         if blocks := _join([request], run)[0].get(request):
             return Answer(blocks)
-        return _no_answer(run) if run.outcome is Outcome.OK else Answer([], run.outcome, run.reason)
+        return _no_answer(run) if run.outcome is Outcome.OK else _failure(run, [])
+
+    def _arguments(self, request: Request) -> list[str]:
+        return spelling.flags(self.dialect.options(self.settings.options(request)))
 
     def _quiet_s(self, batch: Sequence[Request]) -> float:
         listing_s = 60.0 if any(request.top == ALL for request in batch) else 0.0
@@ -90,8 +125,8 @@ class BenchRunner:
             entries.append(self.settings.entry(request, repeats[request.gemm, request.index]))
             repeats[request.gemm, request.index] += 1
         any_stride = ["--any_stride"] if any(spelling.overlaps(r.gemm.problem) for r in batch) else []
-        text = "".join(map(spelling.yaml_line, entries))
-        return self._run(batch, ["--yaml", _PROBLEMS_FILE, *any_stride], environment, text)
+        text = "".join(spelling.yaml_line(self.dialect.entry(entry)) for entry in entries)
+        return self._run(batch, ["--yaml", PROBLEMS_FILE, *any_stride], environment, text)
 
     def _run(
         self,
@@ -102,7 +137,7 @@ class BenchRunner:
     ) -> BenchRun:
         arguments, environment = [*arguments, *self._device], {**self._environment, **environment}
         with tempfile.TemporaryDirectory() as folder:
-            Path(folder, _PROBLEMS_FILE).write_text(problems, encoding="utf-8")
+            Path(folder, PROBLEMS_FILE).write_text(problems, encoding="utf-8")
             return run_bench(self.bench, arguments, Path(folder), self._quiet_s(batch), environment)
 
 
@@ -166,6 +201,13 @@ def _hung_in_next(run: BenchRun, answered: int) -> bool:
     """Whether the output shows which request hung, which saves waiting for it a second time."""
     began_one_more = len(read_sections(run.stdout)) == answered + 1
     return run.outcome is Outcome.TIMED_OUT and began_one_more and not _lacked_a_solution(run)
+
+
+def _failure(run: BenchRun, blocks: list[ResultBlock]) -> Answer:
+    """A problem that the bench turns down before it looks for solutions is no crash."""
+    if not read_sections(run.stdout) and (refusal := _REFUSAL.search(run.stderr)):
+        return Answer([], Outcome.UNSUPPORTED, f"{NAME} does not take it: {refusal[0].strip()}")
+    return Answer(blocks, run.outcome, run.reason)
 
 
 def _no_answer(run: BenchRun) -> Answer:

@@ -7,12 +7,14 @@ from hotshape.records.problem import Problem
 
 Fields = dict[str, bool | int | float | str]
 
+INPUT_ONLY_TYPES = {"f4e2m1": "f4_r", "f6_r": "f6_r", "bf6_r": "bf6_r"}  # of the MX formats
 TYPES = {
     **{name: f"{name}_r" for name in ("f16", "bf16", "f32", "f64", "i8", "i32")},
     "f8e4m3": "f8_r",
     "f8e5m2": "bf8_r",
     "f8e4m3fnuz": "f8_fnuz_r",
     "f8e5m2fnuz": "bf8_fnuz_r",
+    **INPUT_ONLY_TYPES,
 }
 # On the command line and in result rows, and in YAML.
 COMPUTE_TYPES = {
@@ -23,8 +25,8 @@ COMPUTE_TYPES = {
     "f32_fast_f16": ("f32_f16_r", "c_f32_fast_f16_r"),
     "f32_fast_bf16": ("f32_bf16_r", "c_f32_fast_bf16_r"),
 }
-_BLOCK_SCALES = {str(code): code for code in range(3, 9)}
-_SCALES = {"none": 0, "scalar": 1, "vector": 2, **_BLOCK_SCALES}
+BLOCK_SCALES = {str(code): code for code in (*range(3, 9), 1001)}
+_SCALES = {"none": 0, "scalar": 1, "vector": 2, **BLOCK_SCALES}
 _ACTIVATIONS = ("none", "relu", "gelu", "swish", "clamp")
 _SHAPE_COLUMNS = ("transA", "transB", "batch_count", "m", "n", "k")
 
@@ -53,9 +55,10 @@ def obstacle(problem: Problem, columns: Collection[str]) -> str | None:
     """Why a bench that prints these columns cannot replay the problem, or None if it can."""
     if problem.unknown:
         return "the call uses " + ", ".join(f"{name}={value}" for name, value in problem.unknown)
-    types = (problem.a_type, problem.b_type, problem.c_type, problem.d_type, problem.scale_type)
+    others = (problem.c_type, problem.d_type, problem.scale_type, problem.bias_type or "f32")
     for what, names, known in (
-        ("type", (*types, problem.bias_type or "f32"), TYPES),
+        ("type", (problem.a_type, problem.b_type), TYPES),
+        ("type", others, TYPES.keys() - INPUT_ONLY_TYPES.keys()),
         ("compute type", (problem.compute_type,), COMPUTE_TYPES),
         ("scaling", (problem.scale_a, problem.scale_b), _SCALES),
         ("activation", (problem.activation,), _ACTIVATIONS),
@@ -117,10 +120,15 @@ def yaml_line(fields: Fields) -> str:
     return f"- {{{', '.join(pairs)}}}\n"
 
 
-def arguments(problem: Problem) -> list[str]:
+def options(problem: Problem) -> Fields:
+    """The same for the command line."""
     fields = entry(problem) | {"compute_type": COMPUTE_TYPES[problem.compute_type][0]}
     del fields["function"]
-    return flags(fields | {"any_stride": overlaps(problem)})
+    return fields | {"any_stride": overlaps(problem)}
+
+
+def arguments(problem: Problem) -> list[str]:
+    return flags(options(problem))
 
 
 def cells(problem: Problem) -> dict[str, str]:
