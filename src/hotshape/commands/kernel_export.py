@@ -52,9 +52,10 @@ def export_kernels(
         raise InputError(f"The results are of {', '.join(by_algorithm)}; give a folder for their headers.")
     texts = {}
     for name, choices in by_algorithm.items():
-        path = out if single else out / f"{name}.hpp"
+        file_name = f"{name}.hpp" if format == "cpp" else rocprim_header.file_name(name)
+        path = out if single else out / file_name
         earlier = Path(existing or path)
-        earlier = earlier / f"{name}.hpp" if earlier.is_dir() else earlier
+        earlier = earlier / file_name if earlier.is_dir() else earlier
         if os.path.lexists(path) and not _may_replace(path, format):
             raise InputError(
                 f"{path} is not a header that hotshape wrote in the format {format}; choose another place, "
@@ -66,6 +67,8 @@ def export_kernels(
             texts[path] = cpp_header.header(name, choices, headers)
         else:
             texts[path] = rocprim_header.header(name, choices, headers, gpu)
+            if not headers:
+                warn(f"{path} will not compile in ROCm 6.4; for that form, give its headers with --existing.")
     make_folder(out.parent if single else out)
     for path, text in texts.items():
         write_whole(path, text)

@@ -51,16 +51,17 @@ def test_merge_has_rocprims_48_combinations_and_its_restrictions():
     assert sizes["rocprim::int128_t", "rocprim::int128_t"] == 52
 
 
+@pytest.mark.parametrize("variant", [0, 1], ids=["cub", "rocprim"])
 @pytest.mark.parametrize("name", BUILT_IN)
-def test_references_agree_with_plain_python_on_varied_data(name):
-    code = code_of(name)
+def test_references_agree_with_plain_python_on_varied_data(name, variant):
+    code = code_of(name, variant)
     for case in code.kernel.cases:
         assert Grid(space_for(code.kernel, case)).size >= 16, case
         arguments, expected, _ = make_case_data(code, Case(types=case.types, sizes={"bytes": 8000}))
         first = numbers(next(iter(arguments.values())))
         assert len(set(first)) > 100
         if name == "device_reduce":
-            assert expected["total"] == sum(first)
+            assert expected["total"] == np.array(sum(first)).astype(arguments["total"].dtype)
         elif name == "device_scan":
             assert (int(expected["sums"][-1]) - sum(first)) % 256 == 0
         else:
@@ -73,11 +74,11 @@ def test_references_agree_with_plain_python_on_varied_data(name):
             assert not compare(output, arguments[output], values, 0).passed
 
 
-def test_merge_compiles_for_rocprim_on_gfx90a():
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_rocprims_wrappers_compile_for_gfx90a(name):
     need("hipcc")
-    code = code_of("device_merge", 1)
-    cases, tuned = (code.kernel.cases[0], code.kernel.cases[-1]), {"block_size_x": 256, "ipt": 8}
-    texts = [code.text(case, params) for case in cases for params in ({}, tuned)]
+    code = code_of(name, 1)
+    texts = [text for case in (code.kernel.cases[0], code.kernel.cases[-1]) for text in variants(code, case)]
     for binary in LibraryCompiler(code, "gfx90a").compile(texts):
         assert b"gfx90a" in binary.path.read_bytes() and binary.symbol.encode() in binary.path.read_bytes()
 

@@ -10,6 +10,7 @@ import types
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from hotshape.backends.source.builtin import rocprim
 from hotshape.backends.source.definition import Kernel
 from hotshape.errors import HotshapeError, InputError
 from hotshape.support.digests import digest
@@ -95,7 +96,8 @@ def _load(file: Path, text: bytes) -> tuple[Kernel, ...]:
     kernels = tuple(declared) if isinstance(declared, list | tuple) else (declared,)
     if not kernels or not all(isinstance(kernel, Kernel) for kernel in kernels):
         raise InputError(f"{file} declares no kernel; assign a hotshape.Kernel to the name `kernel`.")
-    return tuple(kernel for kernel in kernels if kernel)
+    added = rocprim.KERNELS.get(file.stem.removeprefix("tuning_")) if file.parent == BUILT_IN else None
+    return tuple(kernel for kernel in (*kernels, added) if kernel)
 
 
 def _is_tuner_class(node: ast.stmt) -> bool:

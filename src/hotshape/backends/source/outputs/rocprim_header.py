@@ -1,32 +1,34 @@
-"""rocPRIM's own form of header, whose TARGET and CONFIG comments are its database."""
+"""rocPRIM's own headers. The later form has a picker for each target, and its comments are its database."""
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hotshape.backends.source.cases import type_bytes
-from hotshape.backends.source.definition import NO_VALUE, Case, plain_type
+from hotshape.backends.source.builtin.rocprim import HEADERS
+from hotshape.backends.source.outputs import rocprim_specialisations
+from hotshape.backends.source.outputs.rocprim_entries import beats, check_sizes, condition
 from hotshape.backends.source.outputs.tuned_config import TunedConfig, check_names
 from hotshape.errors import InputError
 
 MARK = "// Written by `hotshape kernel export`."
+# rocPRIM's enums `gen`, `target_arch` and `gpu`. A header with any other name does not compile.
 _GENERATIONS = {
-    "gfx803": "gcn3",
-    "gfx90[06]": "gcn5",
-    "gfx908": "cdna1",
-    "gfx90a": "cdna2",
-    "gfx94.": "cdna3",
-    "gfx95.": "cdna4",
-    "gfx101.": "rdna1",
-    "gfx103.": "rdna2",
-    "gfx11..": "rdna3",
-    "gfx12..": "rdna4",
+    "gcn3": "gfx803",
+    "gcn5": "gfx900 gfx906",
+    "cdna1": "gfx908",
+    "cdna2": "gfx90a",
+    "cdna3": "gfx942",
+    "cdna4": "gfx950",
+    "cdna5": "gfx1250",
+    "rdna1": "gfx1010 gfx1011 gfx1012",
+    "rdna2": "gfx1030",
+    "rdna3": "gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1152 gfx1153",
+    "rdna4": "gfx1200 gfx1201",
 }
+_GPUS = "generic v620 rx6900 rx7900 rx9060 rx9070 mi50 mi100 mi210 mi300a mi300x mi308x mi325x mi350x mi455x"
 _PARAMETERS = ("block_size_x", "ipt")
-_FLOATS = ("half", "bfloat16", "float", "double")
-_MARGIN = 1.05  # by which an unconfirmed time must beat that of the shipped entry
 _COMMENT = re.compile(r"//\s*(TARGET|CONFIG):(.*(?:\n\s*//(?!\s*(?:TARGET|CONFIG):).*)*)")
 _INCLUDES = ("../../../config", "../../../type_traits", "../../config_types", "../device_config_helper")
 
@@ -47,8 +49,17 @@ class Target(NamedTuple):
 _UNKNOWN = Target("unknown", "unknown", "generic")
 
 
+def file_name(name: str) -> str:
+    return f"{HEADERS[name].stem if name in HEADERS else name}.hpp"
+
+
 def header(name: str, choices: Sequence[TunedConfig], earlier: Mapping[Path, str], gpu: str | None) -> str:
-    """Entries of `earlier` headers stay, unless a winner has beaten them."""
+    """In the form of the `earlier` headers, whose entries stay unless a winner has beaten them."""
+    if other := next((choice for choice in choices if not choice.arch.startswith("gfx")), None):
+        raise InputError(f"{other.path} is for {other.arch}, which rocPRIM lacks; use --format cpp.")
+    if any(map(rocprim_specialisations.has_form, earlier.values())):
+        text = rocprim_specialisations.header(name, choices, earlier)
+        return text if text.startswith(MARK) else f"{MARK}\n\n{text}"
     targets: dict[Target, dict[tuple[str, ...], Config]] = {}
     for path, text in earlier.items():
         for target, config in _read(path, text):
@@ -56,12 +67,10 @@ def header(name: str, choices: Sequence[TunedConfig], earlier: Mapping[Path, str
             if config:
                 configs[tuple(_types(config).values())] = config
     for choice in choices:
-        if not choice.arch.startswith("gfx"):
-            raise InputError(f"{choice.path} is for {choice.arch}, which rocPRIM lacks; use --format cpp.")
         if winner := choice.verdict.winner:
             config = _checked({**choice.verdict.types, **winner}, str(choice.path))
-            configs = targets.setdefault(_target(choice, gpu), {})
-            if _beats(choice, configs.get(key := tuple(_types(config).values()))):
+            configs = targets.setdefault(_target(choice, gpu, targets), {})
+            if beats(choice, _time_of(configs.get(key := tuple(_types(config).values())), choice)):
                 configs[key] = config
     # An unknown target that has entries of its own keeps them.
     if not targets.get(_UNKNOWN):
@@ -76,7 +85,8 @@ def header(name: str, choices: Sequence[TunedConfig], earlier: Mapping[Path, str
 def _text(name: str, type_names: list[str], targets: dict[Target, list[Config]]) -> str:
     short, guard = name.removeprefix("device_"), f"ROCPRIM_DEVICE_DETAIL_CONFIG_{name.upper()}_HPP_"
     types, ordered = ", ".join(type_names), sorted(targets, key=_number)
-    lines = [f"{MARK}\n\n#ifndef {guard}\n#define {guard}\n"]
+    lines = [MARK, "// For a rocPRIM with config pickers. For ROCm 6.4, export anew with --existing.\n"]
+    lines += [f"#ifndef {guard}\n#define {guard}\n"]
     lines += [*(f'#include "{path}.hpp"' for path in _INCLUDES), "\n#include <type_traits>\n"]
     lines += ["BEGIN_ROCPRIM_NAMESPACE\n\nnamespace detail\n{\n"]
     donor = next((target for target in ordered if target.gen != "gcn5"), None)
@@ -89,9 +99,8 @@ def _text(name: str, type_names: list[str], targets: dict[Target, list[Config]])
             f"    -> std::enable_if_t<std::is_same_v<Target, {target.code}>, {short}_config_params>\n{{",
         ]
         for config in targets.get(target, ()):
-            tests = " && ".join(f"({test})" for test in _tests(config))
             numbers = ", ".join(str(config[parameter]) for parameter in _PARAMETERS)
-            lines += [f"    // CONFIG: {config!r}", f"    if constexpr({tests or 'true'})\n    {{"]
+            lines += [f"    // CONFIG: {config!r}", f"    if constexpr({condition(_types(config))})\n    {{"]
             lines += [f"        return {short}_config_params{{{{{numbers}}}}};\n    }}"]
         if donor and target not in targets:
             lines.append(f"    return {short}_config_picker<{', '.join([donor.code, *type_names])}>();\n}}\n")
@@ -100,24 +109,6 @@ def _text(name: str, type_names: list[str], targets: dict[Target, list[Config]])
     listed = ",\n".join(f"    {target.code}" for target in everything)
     lines += [f"using {short}_targets = comp_targets<\n{listed}>;\n", "} // namespace detail\n"]
     return "\n".join([*lines, "END_ROCPRIM_NAMESPACE\n", f"#endif // {guard}\n"])
-
-
-def _tests(config: Config) -> Iterator[str]:
-    """An entry serves a class of types: floats or not, from above half its size up to its size."""
-    types = _types(config)
-    for position, (name, spelling) in enumerate(types.items()):
-        empty = f"std::is_same_v<{name}, rocprim::{NO_VALUE}>"
-        if plain_type(spelling) == NO_VALUE:
-            yield empty
-            continue
-        size, floating = type_bytes(Case(types=types), name), plain_type(spelling) in _FLOATS
-        if position == 0:
-            yield f"{'' if floating else '!'}rocprim::is_floating_point<{name}>::value"
-        elif size == 1:
-            yield f"!{empty}"  # which has one byte too
-        if size > 1 and not (position == 0 and plain_type(spelling) == "half"):
-            yield f"sizeof({name}) > {size // 2}"
-        yield f"sizeof({name}) <= {size}"
 
 
 def _types(config: Config) -> dict[str, str]:
@@ -130,25 +121,31 @@ def _checked(config: Config, where: str) -> Config:
         type(config[p]) is not int for p in _PARAMETERS
     ):
         raise InputError(
-            f"{where}: rocPRIM's form takes the numbers block_size_x and ipt and types named *_type, "
-            f"but this has {', '.join(config)}; use --format cpp."
+            f"{where}: rocPRIM's form with pickers takes the numbers block_size_x and ipt and types named "
+            f"*_type, but this has {', '.join(config)}; give the headers of ROCm 6.4 with --existing, or use "
+            "--format cpp."
         )
-    for name, spelling in types.items():
-        if plain_type(spelling) != NO_VALUE and not type_bytes(Case(types=types), name):
-            raise InputError(f"{where}: the size of {spelling} is not known; use --format cpp.")
+    check_sizes(types, where)
     return config
 
 
-def _target(choice: TunedConfig, gpu: str | None) -> Target:
-    generation = next((g for pattern, g in _GENERATIONS.items() if re.fullmatch(pattern, choice.arch)), None)
-    return Target(generation or "unknown", choice.arch, gpu or choice.gpu or "generic")
+def _target(choice: TunedConfig, gpu: str | None, shipped: Collection[Target]) -> Target:
+    """A name that a shipped header has is good too, since later releases add some."""
+    generations = {arch: gen for gen, archs in _GENERATIONS.items() for arch in archs.split()}
+    generations |= {target.arch: target.gen for target in shipped}
+    models = dict.fromkeys([*_GPUS.split(), *(target.gpu for target in shipped)])
+    if choice.arch not in generations:
+        raise InputError(f"{choice.path} is for {choice.arch}, which rocPRIM lacks; use --format cpp.")
+    if (model := gpu or choice.gpu or "generic") not in models:
+        raise InputError(
+            f"rocPRIM has no GPU named {model}, and takes such a one for `generic`; give --gpu one of "
+            f"{', '.join(models)}."
+        )
+    return Target(generations[choice.arch], choice.arch, model)
 
 
-def _beats(choice: TunedConfig, shipped: Config | None) -> bool:
-    if not choice.times or not shipped:
-        return True
-    shipped_us = choice.times.get(tuple(shipped[name] for name in choice.verdict.winner or ()))
-    return shipped_us is None or shipped_us > _MARGIN * min(choice.times.values())
+def _time_of(shipped: Config | None, choice: TunedConfig) -> float | None:
+    return choice.times.get(tuple(shipped[name] for name in choice.verdict.winner or ())) if shipped else None
 
 
 def _number(target: Target) -> tuple[bool, int, Target]:
