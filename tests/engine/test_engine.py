@@ -113,7 +113,7 @@ def test_a_raced_problem_is_weighed_by_its_time_in_the_race_even_without_a_winne
 def test_a_problem_whose_confirmation_could_not_fit_asks_for_more_time(tmp_path, monkeypatch):
     monkeypatch.setattr(Bench, "other_regimes_s", lambda self: 30.0)
     (problem,) = simulate([task("t")], tmp_path, OneFastCandidate(), budget_s=20).problems
-    assert (problem.status, problem.trials) == (Status.OUT_OF_BUDGET, 0)
+    assert (problem.status, problem.trials) == (Status.OUT_OF_BUDGET, 32)
     assert "raise --budget" in problem.reason
 
 

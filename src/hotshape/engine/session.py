@@ -171,21 +171,30 @@ class Session:
         tables, stop = self.search(tasks)
         return self.result(tables, tasks, finished=stop is Stop.FINISHED)
 
-    def search(self, tasks: Sequence[Task], budget_s: float | None = None) -> Searched:
+    def search(
+        self,
+        tasks: Sequence[Task],
+        budget_s: float | None = None,
+        *,
+        leave_s: float = 0.0,
+        settings: Settings | None = None,
+    ) -> Searched:
         """On every kind of device, going on from what is stored.
 
+        The last `leave_s` go only to searches that pay well. `settings` stand in for the session's own.
         Raises InputError, before anything is measured, for a warm start that cannot be read.
         """
         store = self.store
         assert store, "a search needs a store"
         advice = self._warm_start(tasks, store)
-        settings = self.settings if budget_s is None else replace(self.settings, budget_s=max(budget_s, 1e-3))
+        own = settings or self.settings
+        own = own if budget_s is None else replace(own, budget_s=max(budget_s, 1e-3))
         campaigns: dict[str, Campaign] = {}
 
         def campaign_for(device: Device) -> Campaign:
             transfer = advice.copy()
             transfer.remember(own_history(store, tasks, device.key))
-            campaigns[device.key] = Campaign(device, tasks, settings, transfer, store)
+            campaigns[device.key] = Campaign(device, tasks, own, transfer, store, leave_s)
             self.keep_back(len(tasks))
             return campaigns[device.key]
 
@@ -240,7 +249,8 @@ class Session:
 
     def result(self, tables: Sequence[Result], tasks: Sequence[Task], finished: bool = False) -> Result:
         """`tasks` give the rows if there is no table; `finished` says that no work is left."""
-        if finished and self.elapsed_s < _EARLY_SHARE * self.settings.budget_s:
+        early = self.elapsed_s < _EARLY_SHARE * self.settings.budget_s
+        if finished and early and self.settings.min_payoff is None:  # with one, the budget is only a cap
             left_s = self.settings.budget_s - self.elapsed_s
             self.notice(f"Ended early, with {left_s:.0f} s left: nothing more is worth trying.")
         tables = tables or [replace(self._empty_table(), problems=tuple(map(untouched, tasks)))]

@@ -22,6 +22,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     strategy: str | None = None  # None: the default one
     warm_start: tuple[str, ...] = ()  # result folders whose trials serve as hints
     max_trials: int | None = None  # for each task, earlier runs included
+    # The share of the workload's time that a further second must be expected to save. None: any will do.
+    min_payoff: float | None = None
 
     def __post_init__(self) -> None:
         if not 0 < self.budget_s < math.inf:
@@ -29,6 +31,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         for flag, percent in (("--min-share", self.min_share_percent), ("--min-gain", self.min_gain_percent)):
             if not 0 <= percent <= 100:
                 raise InputError(f"{flag} is {percent:g}, but it is a percentage from 0 to 100.")
+        if self.min_payoff is not None and not 0 <= self.min_payoff <= 1:
+            raise InputError(f"min_payoff is {self.min_payoff:g}, but it is a share from 0 to 1.")
         if self.seed < 0:
             raise InputError(f"--seed is {self.seed}, but a seed cannot be negative.")
 

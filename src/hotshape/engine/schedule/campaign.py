@@ -2,14 +2,14 @@
 
 import functools
 import itertools
-import operator
 import statistics
 from collections import deque
 from collections.abc import Iterable, Sequence
 
 from hotshape.engine.schedule.effort import FEWEST_CALLS, Effort, affordable_effort, fitting_effort
-from hotshape.engine.schedule.priority import Priority, Tier, best_first, priority_of
+from hotshape.engine.schedule.priority import USUAL_PAYOFF, Priority, Tier, best_first, priority_of
 from hotshape.engine.schedule.ranking import worth_tuning
+from hotshape.engine.schedule.reserve import FinishCost, Reserve
 from hotshape.engine.schedule.search_cache import SearchCache
 from hotshape.engine.schedule.spread_race import SpreadRace, worth_spreading
 from hotshape.engine.schedule.task_state import TaskState
@@ -19,6 +19,7 @@ from hotshape.records.device import Device
 from hotshape.records.job import (
     BaselineJob,
     Batch,
+    Check,
     CheckJob,
     Done,
     Finding,
@@ -31,6 +32,7 @@ from hotshape.records.job import (
     tasks_of,
 )
 from hotshape.records.settings import Settings
+from hotshape.records.space import Candidate
 from hotshape.records.task import Task
 from hotshape.records.trial import Drift, Outcome, Trial
 from hotshape.store.database import Store
@@ -38,7 +40,11 @@ from hotshape.support.digests import digest
 
 _BASELINE_SHARE = 0.3  # of the time that is left, before searching starts with the tasks measured so far
 _FINISH_SHARE = 0.3  # of the budget, spread over the tasks by weight
-_RESERVE_FACTOR = 1.2  # finishing costs are estimates
+_REGIMES_CHANCE = 0.25  # that a task which has had no trial will have a winner to judge in the other regimes
+_REGIMES_PAYOFF = (
+    0.25  # of `min_payoff`, below which they are skipped: this saving has been seen, not hoped for
+)
+_EARLY_FIELD = 6  # finalists in an early race
 _BASELINES_A_JOB = 64
 _BATCH_S = 0.12
 _BATCH_OVER_STARTUP = 10  # so that starting a batch costs at most a tenth of it
@@ -57,8 +63,10 @@ class Campaign:
         settings: Settings,
         transfer: Transfer,
         store: Store,
+        leave_s: float = 0.0,
     ) -> None:
-        """It goes on from what earlier runs measured."""
+        """It goes on from what is stored. The last `leave_s` go only to searches that pay well."""
+        self._leave_s = leave_s
         self.device = device
         self._transfer = transfer
         self.settings = settings
@@ -83,9 +91,12 @@ class Campaign:
         self._screen_s = 0.0  # how long a batch has lately taken
         self._out_s: dict[int, float] = {}  # the likely length of each search job that is out, by its id
         self._postponed: set[str] = set()  # tasks whose next batch did not fit in the time
+        self._unpaid: set[str] = set()  # those whose next batch is not expected to reach `min_payoff`
         self._at_limit = False  # whether the limit on trials has stopped a search
         self._priorities: dict[str, Priority] = {}  # of the tasks that can take a batch now
-        self._finish_costs_s: dict[str, float] = {}  # of the tasks that still need a verdict
+        self._finish_costs: dict[str, FinishCost] = {}  # of the tasks that still need a verdict
+        self._reserve_changed = False  # since the postponed tasks were last offered
+        self._using_leftover = False  # all finishes that fitted are done
         self._heats: deque[CheckJob] = deque()  # parts of races that wait for a device
         self._resume(store)
 
@@ -97,6 +108,8 @@ class Campaign:
         elif isinstance(record, Timing):
             if race := self.states[record.task].race:
                 race.timings[record.candidate] = record
+            else:
+                self.states[record.task].early_speedups.append(record.speedup)
         elif state := self.states.get(record.task):
             state.add(record)
             if isinstance(record, Trial):
@@ -157,20 +170,26 @@ class Campaign:
             if self._baseline_jobs_out:
                 return None
             self._select()
-        # A finish may have only one device, so the reserve is at least the longest one.
-        costs_s = self._finish_costs_s.values()
-        spare_s = remaining_s - _RESERVE_FACTOR * max(sum(costs_s) / devices, max(costs_s, default=0.0))
+        reserve = Reserve(self._finish_costs, remaining_s, devices)
+        if self.phase == "searching" and (job := self._search_job(reserve, remaining_s, devices)):
+            return job
+        if job := self._early_race(remaining_s):
+            return job
         if self.phase == "searching":
-            if job := self._search_job(spare_s - sum(self._out_s.values()) / devices):
-                return job
-            if spare_s > self._batch_s and self._busy:
+            costly = any(cost.regimes_s for cost in self._finish_costs.values())
+            if self._busy and (costly or reserve.spare_s > self._batch_s):
                 return None
-            self.phase = "confirming"
-        if job := self._heats.popleft() if self._heats else self._finish_job(remaining_s, devices):
+        if self._reserve_changed and not self._busy and (job := self._resume_search(remaining_s, devices)):
             return job
-        if not self._finish_costs_s and (job := self._start_postponed(spare_s)):
+        self.phase = "confirming"
+        if job := self._heats.popleft() if self._heats else self._finish_job(reserve, remaining_s, devices):
             return job
-        if self._unmeasured and remaining_s > self._batch_s and not self._finish_costs_s:
+        if not self._busy:
+            # Finishing often takes less than was held for it.
+            self._using_leftover = True
+            if job := self._resume_search(remaining_s, devices):
+                return job
+        if self._unmeasured and remaining_s > self._batch_s and not (self._finish_costs and self._busy):
             self.phase, self._baseline_spent_s = "ranking", 0.0
             return self._baseline_job(_BASELINE_SHARE * remaining_s, devices)
         return None
@@ -202,6 +221,10 @@ class Campaign:
                 state.errors.append(done.error)
             if isinstance(job, FinishJob):
                 state.race = None
+                # If the confirmation refused its candidate, the time of the other regimes is free again.
+                self._reserve_changed |= bool(
+                    state.baseline and state.baseline.other_regimes_s and job.finalists
+                )
                 state.finished = bool(state.verdicts) and not state.finalist_count and not done.error
             self._update(state)
             for idle in self._cache.used(state):
@@ -217,7 +240,7 @@ class Campaign:
     def nothing_left(self) -> bool:
         """Whether all that was worth trying has been tried and judged."""
         unfinished = (
-            self._at_limit or self._postponed or self._unmeasured or self._priorities or self._finish_costs_s
+            self._at_limit or self._postponed or self._unmeasured or self._priorities or self._finish_costs
         )
         searched = any(state.selected and not self.given_up(state) for state in self.states.values())
         return searched and not unfinished and not self._busy
@@ -225,12 +248,29 @@ class Campaign:
     def is_postponed(self, state: TaskState) -> bool:
         return state.task.key in self._postponed
 
+    def search_pays(self, state: TaskState) -> bool:
+        return state.task.key not in self._unpaid
+
+    def shows_gain(self, state: TaskState) -> bool:
+        return bool(state.finalist_count) and state.promised_gain >= self._min_gain / (1 + self._min_gain)
+
+    def regimes_pay(self, state: TaskState) -> bool:
+        """Whether what its finalists promise is worth the time of judging one in the other regimes."""
+        assert state.baseline
+        least_us = _REGIMES_PAYOFF * self._least_saving * state.baseline.other_regimes_s
+        return state.weight_us * state.promised_gain >= least_us
+
     def given_up(self, state: TaskState) -> bool:
         return len(state.errors) >= MOST_ERRORS
 
     @property
     def _busy(self) -> bool:
         return self._jobs_out > 0
+
+    @property
+    def _least_saving(self) -> float:
+        """In calls × µs for each second."""
+        return (self.settings.min_payoff or 0.0) * self._total_us
 
     @property
     def _batch_s(self) -> float:
@@ -259,28 +299,38 @@ class Campaign:
         share = max(state.weight_us / self._total_us, 0.02)
         return affordable_effort(state.baseline, _FINISH_SHARE * share * self.settings.budget_s)
 
-    def _fitting_effort(self, state: TaskState, remaining_s: float) -> Effort | None:
+    def _fitting_effort(self, state: TaskState, finalists: int, remaining_s: float) -> Effort | None:
         assert state.baseline
         left_s = remaining_s - self.device.startup_s
-        return fitting_effort(self._effort(state), state.baseline, state.to_race, left_s)
+        return fitting_effort(self._effort(state), state.baseline, finalists, left_s)
 
-    def _finish_cost_s(self, state: TaskState, finalists: int) -> float:
+    def _rounds_s(self, state: TaskState, finalists: int) -> float:
         assert state.baseline
-        return self._effort(state).cost_s(state.baseline, finalists) + self.device.startup_s
+        return self._effort(state).rounds_s(state.baseline, finalists) + self.device.startup_s
 
     def _update(self, state: TaskState) -> None:
         key = state.task.key
         self._priorities.pop(key, None)
-        self._finish_costs_s.pop(key, None)
+        self._finish_costs.pop(key, None)
+        self._unpaid.discard(key)
         if state.finished or self.given_up(state):
             return
+        assert state.baseline
+        regimes_s = state.baseline.other_regimes_s
         # A task that was surveyed and never screened has not had its turn, so there is nothing to judge.
         had_turn = state.trials or state.exhausted
-        if state.finalist_count or (had_turn and not state.verdicts):
-            self._finish_costs_s[key] = self._finish_cost_s(state, state.to_race)
-            state.gain_us = state.weight_us * (1 - state.best_relative_time)
+        if self.shows_gain(state):
+            if self.regimes_pay(state):
+                saving_us = state.weight_us * state.promised_gain
+                self._finish_costs[key] = FinishCost(
+                    self._rounds_s(state, state.to_race), regimes_s, saving_us
+                )
+        elif state.finalist_count or (had_turn and not state.verdicts):
+            self._finish_costs[key] = FinishCost(self._rounds_s(state, 0 if regimes_s else state.to_race))
         awaits_survey = state.search is None and state.jobs_out
-        opening_s = self._survey_s(state) + (0 if state.trials else self._finish_cost_s(state, 1))
+        opening_s = self._survey_s(state)
+        if not state.trials:
+            opening_s += self._rounds_s(state, 1) + _REGIMES_CHANCE * regimes_s
         exhaustive = self.settings.strategy == "brute_force"
         if not awaits_survey and (priority := priority_of(state, opening_s, exhaustive)):
             since_survey = len(state.trials) + state.candidates_out - state.trials_at_survey
@@ -288,7 +338,9 @@ class Campaign:
                 priority = priority._replace(tier=Tier.JUST_LOADED)
             elif state.spent_s + state.candidates_out * priority.trial_s < _AFTER_SURVEY * state.survey_s:
                 priority = priority._replace(tier=Tier.JUST_SURVEYED)
-            if self._trials_left(state):
+            if priority.saving < self._least_saving and priority.tier is not Tier.JUST_SURVEYED:
+                self._unpaid.add(key)
+            elif self._trials_left(state):
                 self._priorities[key] = priority
             else:
                 self._at_limit = True
@@ -301,22 +353,33 @@ class Campaign:
             return _LARGEST_BATCH
         return max(0, self.settings.max_trials - len(state.trials) - state.candidates_out)
 
-    def _search_job(self, spare_s: float) -> Job | None:
+    def _search_job(self, reserve: Reserve, remaining_s: float, devices: int) -> Job | None:
+        out_s = sum(self._out_s.values()) / devices
+        left_us = sum(priority.left_us for priority in self._priorities.values()) if reserve.planned else 0.0
+        least_saving = USUAL_PAYOFF * self._total_us if remaining_s < self._leave_s else 0.0
         for key in best_first(self._priorities):
+            state = self.states[key]
             # A family may turn out to be spent, and the task then turns to another.
             while priority := self._priorities.pop(key, None):
-                if job := self._place(self.states[key], priority, spare_s):
+                spare_s = reserve.spare_for(key, self._likely_cost(state, reserve), priority.saving, left_us)
+                limit_s = spare_s - out_s - self._batch_s - self._survey_s(state)
+                if limit_s <= priority.trial_s or priority.saving < least_saving:
+                    self._postponed.add(key)
+                elif job := self._place(state, priority, limit_s):
                     return job
         return None
 
-    def _place(self, state: TaskState, priority: Priority, spare_s: float) -> Job | None:
-        # Searching is wasted unless there would be time to confirm what it finds.
-        reserved_s = self._finish_costs_s.get(state.task.key, 0)
-        further_s = self._finish_cost_s(state, state.finalist_count + 2) - reserved_s
-        limit_s = spare_s - _RESERVE_FACTOR * further_s - self._batch_s - self._survey_s(state)
-        if limit_s <= priority.trial_s:
-            self._postponed.add(state.task.key)
-            return None
+    def _likely_cost(self, state: TaskState, reserve: Reserve) -> FinishCost:
+        """Searching is wasted unless there would be time to judge what it finds.
+
+        But leftover time has no better use: trials may show that there is no gain, and serve the next run.
+        """
+        assert state.baseline
+        waived = self._using_leftover and state.task.key not in reserve.planned
+        regimes_s = 0.0 if waived else state.baseline.other_regimes_s
+        return FinishCost(self._rounds_s(state, state.finalist_count + 2), regimes_s)
+
+    def _place(self, state: TaskState, priority: Priority, limit_s: float) -> Job | None:
         state.load()
         job = self._screen_job(state, priority, limit_s) if state.search else SurveyJob(state.task)
         if job:
@@ -327,17 +390,37 @@ class Campaign:
         self._update(state)
         return job
 
-    def _start_postponed(self, spare_s: float) -> Job | None:
-        """Finishing often takes less than was kept for it, which leaves time for tasks that had no turn."""
-        if self._busy:
-            return None
+    def _resume_search(self, remaining_s: float, devices: int) -> Job | None:
+        self._reserve_changed = False
         for key in sorted(self._postponed):
-            if not (state := self.states[key]).trials:
+            if not (state := self.states[key]).finished:
                 self._postponed.remove(key)
                 self._update(state)
-        if job := self._search_job(spare_s):
+        if job := self._search_job(Reserve(self._finish_costs, remaining_s, devices), remaining_s, devices):
             self.phase = "searching"
         return job
+
+    def _early_race(self, remaining_s: float) -> CheckJob | None:
+        """A short race tells a gain from a lucky trial, before a costly finish is planned round it."""
+        costly = [key for key, cost in self._finish_costs.items() if cost.regimes_s]
+        for key in sorted(costly, key=lambda key: -self._finish_costs[key].saving_us):
+            state = self.states[key]
+            if state.raced_early or state.jobs_out or state.race:
+                continue
+            assert state.baseline
+            effort = self._effort(state)
+            count = min(_EARLY_FIELD, effort.finalists, state.finalist_count)
+            race_s = 2 * count * effort.race_rounds * state.baseline.sample_s + self.device.startup_s
+            if race_s < min(state.baseline.other_regimes_s, remaining_s) / 2:
+                state.early_speedups, state.best_at_early_race = [], state.best_relative_time
+                state.jobs_out += 1
+                self._jobs_out += 1
+                self._reserve_changed = True
+                checks = tuple(Check(state.task, candidate) for candidate in state.finalists(count))
+                return CheckJob(
+                    checks=checks, rounds=effort.race_rounds, seed=self._seed(state) // 2, race=True
+                )
+        return None
 
     def _screen_job(self, state: TaskState, priority: Priority, limit_s: float) -> ScreenJob | None:
         assert state.search and state.default_us
@@ -355,23 +438,32 @@ class Campaign:
         batch = Batch(state.task, tuple(candidates), state.default_us, state.best_relative_time)
         return ScreenJob((batch,), min(limit_s, 2 * self._batch_s))
 
-    def _finish_job(self, remaining_s: float, devices: int) -> FinishJob | CheckJob | None:
+    def _finish_job(self, reserve: Reserve, remaining_s: float, devices: int) -> FinishJob | CheckJob | None:
         """For the task with the most to gain, among those whose finish still fits."""
-        ready = [
-            state
-            for key, cost_s in self._finish_costs_s.items()
-            if not (state := self.states[key]).jobs_out
-            and (cost_s <= remaining_s or self._fitting_effort(state, remaining_s))
-        ]
-        if not ready:
-            return None
-        state = max(ready, key=operator.attrgetter("gain_us"))
+        ready = [key for key in self._finish_costs if not self.states[key].jobs_out]
+
+        def rank(key: str) -> tuple[bool, float]:
+            cost = self._finish_costs[key]
+            return not cost.regimes_s or key in reserve.planned, cost.saving_us
+
+        for key in sorted(ready, key=rank, reverse=True):
+            state = self.states[key]
+            # A gain below the least is seldom confirmed, so its finalists run only in time that nobody needs.
+            doubtful = state.baseline and state.baseline.other_regimes_s and not self.shows_gain(state)
+            spare_s = remaining_s if not doubtful else reserve.spare_s if self.regimes_pay(state) else 0.0
+            idle = (devices - self._jobs_out) // len(ready)
+            if effort := self._fitting_effort(state, state.to_race, spare_s):
+                return self._finish(state, effort, state.finalists(effort.finalists), idle)
+            if doubtful and (effort := self._fitting_effort(state, 0, remaining_s)):
+                return self._finish(state, effort, [], 0)
+        return None
+
+    def _finish(
+        self, state: TaskState, effort: Effort, finalists: Sequence[Candidate], idle: int
+    ) -> FinishJob | CheckJob:
         self._priorities.pop(state.task.key, None)
-        effort = self._fitting_effort(state, remaining_s) or self._effort(state)
-        finalists = state.finalists(effort.finalists)
         incumbent = state.incumbent.candidate if state.incumbent else None
         field = [*finalists, incumbent] if incumbent else finalists
-        idle = (devices - self._jobs_out) // len(ready)
         if not state.race and worth_spreading(len(field), idle):
             state.race = SpreadRace(state.task, field)
             self._heats += state.race.heats(idle, effort.race_rounds, self._seed(state))
@@ -379,12 +471,12 @@ class Campaign:
             self._jobs_out += len(self._heats)
             return self._heats.popleft()
         raced: list[Timing] = []
-        if state.race:
+        if state.race and finalists:
             failed = {c for c, trial in state.trials.items() if trial.outcome is not Outcome.OK}
             raced = state.race.ranking(failed)
         state.jobs_out += 1
         self._jobs_out += 1
-        del self._finish_costs_s[state.task.key]
+        del self._finish_costs[state.task.key]
         return FinishJob(
             task=state.task,
             finalists=tuple(t.candidate for t in raced if t.candidate != incumbent)

@@ -11,9 +11,13 @@ class Effort(NamedTuple):
     race_rounds: int
     confirm_rounds: int
 
-    def cost_s(self, baseline: Baseline, finalists: int) -> float:
+    def rounds_s(self, baseline: Baseline, finalists: int) -> float:
+        """Without the other regimes, which only a confirmed candidate reaches."""
         samples = sample_count(min(finalists, self.finalists), self.race_rounds, self.confirm_rounds)
-        return samples * baseline.sample_s + baseline.verify_s + (baseline.other_regimes_s if samples else 0)
+        return samples * baseline.sample_s + baseline.verify_s
+
+    def cost_s(self, baseline: Baseline, finalists: int) -> float:
+        return self.rounds_s(baseline, finalists) + (baseline.other_regimes_s if finalists else 0)
 
 
 _EFFORTS = (Effort(12, 5, 40), Effort(8, 4, 30), Effort(5, 3, 20), Effort(3, 2, 12), Effort(2, 1, 8))

@@ -9,6 +9,9 @@ from typing import NamedTuple
 from hotshape.engine.schedule.task_state import TaskState
 from hotshape.engine.search.task_search import FamilySearch
 
+# A `Settings.min_payoff` that keeps nearly all of the gain on recorded spaces (benchmarks/payoff.py).
+USUAL_PAYOFF = 1e-4
+
 # Gains are shares of a task's best time so far.
 _MOST_EXPECTED = 0.3  # however far away the roofline is
 _ROOFLINE_DOUBT = 0.04  # it is an estimate, so even a task that has reached it may gain this
@@ -32,6 +35,7 @@ class Tier(enum.IntEnum):
 
 class Priority(NamedTuple):
     saving: float  # calls × µs, for each second of tuning
+    left_us: float  # calls × µs that are still to be found
     trial_s: float
     family: FamilySearch | None = None  # None: the survey or its suggestions
     tier: Tier = Tier.ORDINARY
@@ -51,7 +55,8 @@ def priority_of(state: TaskState, opening_s: float, exhaustive: bool = False) ->
         trial_s = (state.spent_s + sample_s) / (trials + 1)
         pace = _pace(_USUAL_SIZE)
         gain = expected * (_unfound(trials, pace) - _unfound(trials + _OPENING_TRIALS, pace))
-        return Priority(_OPENING_BONUS * weight_us * gain / (opening_s + _OPENING_TRIALS * trial_s), trial_s)
+        saving = _OPENING_BONUS * weight_us * gain / (opening_s + _OPENING_TRIALS * trial_s)
+        return Priority(saving, weight_us * gain, trial_s)
 
     options = []
     for family in state.search.open_families:
@@ -66,7 +71,8 @@ def priority_of(state: TaskState, opening_s: float, exhaustive: bool = False) ->
         if left >= _NEGLIGIBLE or exhaustive:
             guess_s = sample_s + _BUILD_S * bool(family.family.space.compiled)
             trial_s = (progress.spent_s + guess_s) / (progress.trials + 1)
-            options.append(Priority(weight_us * left / (effort + pace) / trial_s, trial_s, family))
+            left_us = weight_us * left
+            options.append(Priority(left_us / (effort + pace) / trial_s, left_us, trial_s, family))
     return max(options, key=_rank, default=None)
 
 

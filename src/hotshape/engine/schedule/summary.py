@@ -10,6 +10,8 @@ from hotshape.records.space import DEFAULT
 from hotshape.records.task import Task
 from hotshape.records.trial import Outcome, Verdict
 
+_AT_ROOFLINE = 1.1  # a default within this factor of its floor has next to nothing to gain
+
 
 def rows_of(campaign: Campaign) -> list[TaskResult]:
     """In the workload's order. `totalled` adds the shares."""
@@ -100,16 +102,34 @@ def _status(campaign: Campaign, state: TaskState) -> tuple[Status, str | None]:
     if on_default and not on_default.verification.passed:
         return Status.FAILED, f"the default itself fails verification: {on_default.verification.reason}"
     if state.verdicts and not state.finalist_count:
-        return Status.DEFAULT_KEPT, _why_kept(state, campaign.settings.min_gain_percent / 100)
+        reason = _why_kept(state, campaign.settings.min_gain_percent / 100)
+        return Status.DEFAULT_KEPT, reason or _at_roofline(state)
     if not state.selected and campaign.ranked:
         return Status.BELOW_THRESHOLD, None
+    if state.selected and campaign.shows_gain(state) and baseline.other_regimes_s:
+        found = f"a candidate seems to save {state.promised_gain:.1%}"
+        cost = f"the {baseline.other_regimes_s:.1f} s of judging it under load"
+        if campaign.regimes_pay(state):
+            return Status.OUT_OF_BUDGET, f"{found}, but {cost} did not fit; raise --budget"
+        return Status.BELOW_THRESHOLD, f"{found}, which is too little of the whole to be worth {cost}"
+    if state.selected and not campaign.shows_gain(state) and (reason := _at_roofline(state)):
+        return Status.DEFAULT_KEPT, reason
     if state.finalist_count:
         return Status.OUT_OF_BUDGET, "the run ended before its finalists were confirmed"
     if state.trials or state.exhausted:
         return Status.DEFAULT_KEPT, None
     if campaign.is_postponed(state):
         return Status.OUT_OF_BUDGET, "too little time was left to search and then confirm; raise --budget"
+    if state.selected and not campaign.search_pays(state):
+        return Status.BELOW_THRESHOLD, "it is expected to save too little to be worth a search"
     return Status.OUT_OF_BUDGET, "the run ended before its turn"
+
+
+def _at_roofline(state: TaskState) -> str | None:
+    if state.default_us and state.default_us <= _AT_ROOFLINE * state.floor_us:
+        ratio = state.default_us / state.floor_us
+        return f"it is at its roofline: the default takes {ratio:.2f} times the estimated least time"
+    return None
 
 
 def _why_kept(state: TaskState, min_gain: float) -> str | None:

@@ -64,7 +64,8 @@ class TaskState:
         self.survey_s = 0.0
         self.trials_at_survey = 0
         self.race: SpreadRace | None = None
-        self.gain_us = 0.0  # what its finalists promise, as of its latest job
+        self.early_speedups: list[float] = []  # from a short race, before time is held for a costly finish
+        self.best_at_early_race = 0.0
         self.selected = False
         self.finished = False
         self.jobs_out = 0
@@ -170,6 +171,18 @@ class TaskState:
     @property
     def finalist_count(self) -> int:
         return len(self._unjudged) + self._stored_finalists
+
+    @property
+    def raced_early(self) -> bool:
+        """Whether the early race has timed the fastest candidate so far."""
+        return bool(self.early_speedups) and self.best_at_early_race == self.best_relative_time
+
+    @property
+    def promised_gain(self) -> float:
+        """What its finalists may save, as a share of the default's time. The best of many trials flatters."""
+        incumbent = self.incumbent
+        now = 1 / incumbent.comparison.speedup if incumbent and incumbent.comparison else 1.0
+        return max(0.0, now - (1 / max(self.early_speedups) if self.raced_early else self.best_relative_time))
 
     @property
     def to_race(self) -> int:
