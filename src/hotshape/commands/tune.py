@@ -28,6 +28,7 @@ from hotshape.store.trust import remember_programs, trusted
 from hotshape.support.files import StrPath, as_paths
 from hotshape.workload.model import Workload
 from hotshape.workload.reading import read_workload
+from hotshape.workload.token_groups import parse_cover
 
 _NO_GPU = "No GPU was found, so this run tunes for the processor. `hotshape devices` says what is missing."
 
@@ -44,6 +45,8 @@ def tune(
     warm_start: StrPath | Sequence[StrPath] = (),
     min_share: float = 0.1,
     min_gain: float = 1.0,
+    min_payoff: float | None = None,
+    cover_tokens: str | tuple[int, int] = "auto",
     cast: str | None = None,
     cublas: StrPath | None = None,
     workspace: str | int = "256MiB",
@@ -60,6 +63,7 @@ def tune(
     The arguments are the flags of `hotshape tune`, with those for AMD in `amd`. `budget` is wall time,
     counted from this call or from `started` on `time.monotonic`. A second call with the same folder
     resumes, and the folder keeps earlier winners that still hold; the result covers this workload alone.
+    With `min_payoff` it ends once a further second is not expected to save that share of the workload's time.
     Ctrl-C ends the run early, with `Result.interrupted` set. Raises HotshapeError for bad input or when
     nothing can run it.
     """
@@ -68,11 +72,13 @@ def tune(
         budget_s=parse_duration(budget),
         min_share_percent=min_share,
         min_gain_percent=min_gain,
+        min_payoff=min_payoff,
         seed=seed,
         strategy=strategy,
         warm_start=tuple(map(str, as_paths(warm_start))),
     )
     check_strategy(strategy)
+    cover = parse_cover(cover_tokens)
     if not isinstance(workload, Workload):
         check_inputs(Path(out), as_paths(workload))
         workload = read_workload(*as_paths(workload))
@@ -114,7 +120,7 @@ def tune(
 
         def search(workload: Workload, settings: Settings) -> Result:
             with open_session(workload, settings) as session:
-                return tune_with_ranges(session, workload.tasks(), plugin)
+                return tune_with_ranges(session, workload.tasks(), plugin, cover)
 
         kept_s = writing.reserve_s(len(workload.entries), settings.budget_s) if report else 0.0
         shorter = msgspec.structs.replace(settings, budget_s=settings.budget_s - kept_s)

@@ -1,11 +1,13 @@
 """Problems that differ only in their token count: one layer, seen at several batch sizes or lengths."""
 
+import re
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from hotshape.records.problem import Problem
+from hotshape.errors import InputError
+from hotshape.records.problem import SIZE_LIMIT, Problem
 
 _FOLLOWS = -1  # in a key, marks a field that follows from the token count
 
@@ -17,6 +19,29 @@ class TokenGroup(NamedTuple):
     @property
     def tokens(self) -> tuple[int, ...]:
         return tuple(getattr(member, self.axis) for member in self.members)
+
+
+class TokenCover(NamedTuple):
+    """Which token counts get winners although the workload lacks them."""
+
+    own_span: bool = True  # of each weight that is called with varying counts
+    asked: range = range(0)  # of every weight
+
+
+AUTO = TokenCover()
+
+
+def parse_cover(given: str | tuple[int, int]) -> TokenCover:
+    """`auto`, `none`, or a span such as `1-256` or (1, 256)."""
+    text = "-".join(map(str, given)) if isinstance(given, tuple) else str(given).strip()
+    if text in ("auto", "none"):
+        return TokenCover(own_span=text == "auto")
+    match = re.fullmatch(r"([0-9]{1,10}) *- *([0-9]{1,10})", text)
+    if not match or not 0 < int(match[1]) <= int(match[2]) < SIZE_LIMIT:
+        raise InputError(
+            f"--cover-tokens is {text!r}; give auto, none, or the least and the most tokens, such as 1-256."
+        )
+    return TokenCover(asked=range(int(match[1]), int(match[2]) + 1))
 
 
 def token_groups(problems: Iterable[Problem]) -> list[TokenGroup]:
@@ -43,6 +68,22 @@ def with_tokens(problem: Problem, tokens: int) -> Problem:
     followers = _followers(problem)
     fields = {name: getattr(problem, name) for name in problem.__struct_fields__ if name not in followers}
     return Problem.of(dtype=fields.pop("a_type"), **fields, **{problem.token_axis: tokens})
+
+
+def most_tokens(problem: Problem) -> int:
+    """The largest count that its group has room for, within padded leading dimensions and strides."""
+    axis, followers = problem.token_axis, _followers(problem)
+    most = SIZE_LIMIT - 1
+    for operand in "bcd" if axis == "n" else "ab":
+        matrix = getattr(problem, operand)
+        padded_stride = matrix.stride and f"stride_{operand}" not in followers
+        if operand != "b" or axis != "n" or problem.trans_b != "T":
+            most = min(most, (matrix.stride - 1) // matrix.ld) if padded_stride else most
+        elif "ldb" not in followers:
+            most = min(most, matrix.ld - 1)
+        elif padded_stride:
+            most = min(most, (matrix.stride - 1) // matrix.cols)
+    return most
 
 
 def _followers(problem: Problem) -> list[str]:

@@ -13,6 +13,7 @@ from hotshape.records.space import DEFAULT, Family
 from hotshape.records.subject import Gemm
 from hotshape.records.task import Task
 from hotshape.store.database import Store
+from hotshape.workload.token_groups import parse_cover
 from tests.support.simulation import SimulatedBackend, SimulatedBench, line_family
 
 FAST = 3
@@ -72,8 +73,8 @@ class _Bench(SimulatedBench):
         return {"scratch_bytes": 100 * tokens_of(self.task), "steps": [self.backend.step]}
 
 
-def tune_in(session, tasks):
-    return tune_with_ranges(session, tasks, plugin)
+def tune_in(session, tasks, cover="none"):
+    return tune_with_ranges(session, tasks, plugin, parse_cover(cover))
 
 
 def tune(tasks, folder, *gpus, budget_s=60, progress=None, policy=tune_in, pool_type=VirtualPool, **settings):

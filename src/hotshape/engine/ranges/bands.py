@@ -12,13 +12,15 @@ from hotshape.records.device import Device
 from hotshape.records.problem import Origin, Problem
 from hotshape.records.subject import Gemm
 from hotshape.records.task import Task
-from hotshape.workload.token_groups import group_key, with_tokens
+from hotshape.workload.token_groups import TokenCover, group_key, most_tokens, with_tokens
 
+SMALL_COUNT = 16  # up to here a count that no range serves is searched itself
 _HANDFUL = 8  # up to this many token counts of a weight are each tuned by themselves
 _FEWEST_MEMBERS = 4  # checking a range takes three counts, so a smaller band would save nothing
 _SMALLEST_TILE = 8
 _OWN_SHARE = 0.02  # of the workload's time, from which a count that stands out is a representative
 _DOMINANT_SHARE = 0.25  # of a band's time
+_UNSEEN_SHARE = 0.02  # what all the counts that a weight lacks weigh together, beside those that it has
 
 Group = dict[int, Task]  # by rising token count
 
@@ -34,39 +36,55 @@ class RangeRules(Protocol):
 
 
 class Band(NamedTuple):
-    """Neighbouring token counts of one weight. Bands of one group never interleave."""
+    """Neighbouring token counts of one weight, from `low` to `high`. Only the members are in the workload."""
 
+    gemm: Gemm  # any one of the weight's calls
+    low: int
+    high: int
+    representative: int
     members: Group
     weights: dict[int, float]  # each member's estimated time in the workload
-    representative: int
+    unseen_us: float = 0.0  # what the counts that the weight lacks weigh; 0 if they need no winners
+    depth: int = 0  # a band that fills a hole in another is one deeper
 
     @property
     def axis(self) -> str:
         return self.gemm.problem.token_axis
 
     @property
-    def gemm(self) -> Gemm:
-        return self.members[self.representative].gemm
-
-    @property
     def weight(self) -> float:
         return sum(self.weights.values())
 
+    def unseen_weight(self, low: int, high: int) -> float:
+        """Steers the order of work, and is no part of any result. Small counts are the likeliest."""
+        return float(self.unseen_us * (low**-0.5 - (high + 1) ** -0.5))
+
     def weighted_task(self) -> Task:
-        """The representative, with as many calls as take the whole band's time."""
+        """A representative that is a member, with as many calls as take all the members' time."""
         task = self.members[self.representative]
-        return replace(task, calls=task.calls * self.weight / self.weights[self.representative])
+        return replace(task, calls=task.calls * (self.weight / self.weights[self.representative]))
 
     def task_at(self, tokens: int) -> Task:
         """For a count that is not in the workload, the default is the library's own choice."""
         if tokens in self.members:
             return self.members[tokens]
-        gemm = self.gemm
-        return Task.of(Gemm(with_tokens(gemm.problem, tokens), replace(gemm.origin, algorithm=())), 0)
+        origin = replace(self.gemm.origin, algorithm=())
+        return Task.of(Gemm(with_tokens(self.gemm.problem, tokens), origin), 0)
+
+    def part(self, low: int, high: int) -> "Band":
+        """Without members its top represents it, since a tile that holds so many tokens also holds fewer."""
+        weights = {t: weight for t, weight in self.weights.items() if low <= t <= high}
+        return self._replace(
+            low=low,
+            high=high,
+            representative=weighted_median(weights) if weights else high,
+            members={t: self.members[t] for t in weights},
+            weights=weights,
+        )
 
 
-def crowded_groups(tasks: Iterable[Task]) -> list[Group]:
-    """The groups with more than a handful of token counts.
+def groups_to_band(tasks: Iterable[Task], cover: TokenCover) -> list[Group]:
+    """The groups with more than a handful of token counts, or with counts to cover.
 
     Where a weight is called in several ways, only the busiest is grouped: the defaults differ, and a
     second set of ranges would overlap the first.
@@ -81,21 +99,69 @@ def crowded_groups(tasks: Iterable[Task]) -> list[Group]:
         max(groups.values(), key=lambda group: sum(task.calls * task.flops for task in group.values()))
         for groups in ways.values()
     )
-    return [dict(sorted(group.items())) for group in busiest if len(group) > _HANDFUL]
+    fewest = 1 if cover.asked else 2 if cover.own_span else _HANDFUL + 1
+    return [dict(sorted(group.items())) for group in busiest if len(group) >= fewest]
 
 
-def bands_of(groups: Iterable[Group], tasks: Sequence[Task], call_us: Callable[[Task], float]) -> list[Band]:
-    """A band lies within an octave that ends on a power of two, as tiles and their best use do."""
-    own_us = _OWN_SHARE * sum(task.calls * call_us(task) for task in tasks)
-    bands = []
+def bands_of(
+    groups: Iterable[Group],
+    tasks: Sequence[Task],
+    call_us: Callable[[Task], float],
+    cover: TokenCover,
+    min_share: float,
+) -> list[Band]:
+    """A band lies within an octave that ends on a power of two, as tiles and their best use do.
+
+    A weight with less than `min_share` of the time gets nothing for the counts that it lacks.
+    """
+    total_us = sum(task.calls * call_us(task) for task in tasks)
+    bands: list[Band] = []
     for group in groups:
-        for _, octave in itertools.groupby(group, lambda t: (max(t, _SMALLEST_TILE) - 1).bit_length()):
-            weights = {t: group[t].calls * call_us(group[t]) for t in octave}
-            for representative, counts in _shared_out(weights, own_us):
-                if len(counts) >= _FEWEST_MEMBERS:
-                    members = {t: group[t] for t in counts}
-                    bands.append(Band(members, {t: weights[t] for t in counts}, representative))
-    return bands
+        weights = {t: task.calls * call_us(task) for t, task in group.items()}
+        whole = Band(group[max(group)].gemm, min(group), max(group), max(group), group, weights)
+        spans = _spans(whole, cover) if whole.weight >= min_share * total_us else []
+        if spans:
+            whole = whole._replace(unseen_us=_UNSEEN_SHARE * whole.weight)
+        for span in spans or [(whole.low, whole.high)]:
+            for low, high in _octaves(*span):
+                bands += _divided(whole.part(low, high), len(group) > _HANDFUL, _OWN_SHARE * total_us)
+    return [band for band in bands if band.low < band.high or not band.members]
+
+
+def _spans(whole: Band, cover: TokenCover) -> list[tuple[int, int]]:
+    """The counts that should have winners. A server's batches shrink to one token; a gradient's do not."""
+    spans = [(cover.asked[0], cover.asked[-1])] if cover.asked else []
+    if cover.own_span and whole.low < whole.high:
+        spans.append((1, max(whole.high, SMALL_COUNT)) if whole.axis == "n" else (whole.low, whole.high))
+    spans.sort()
+    if len(spans) == 2 and spans[1][0] <= spans[0][1] + 1:
+        spans = [(spans[0][0], max(high for _, high in spans))]
+    most = max(whole.high, most_tokens(whole.gemm.problem))
+    return [(low, min(high, most)) for low, high in spans if low <= most]
+
+
+def _octaves(low: int, high: int) -> Iterator[tuple[int, int]]:
+    while low <= high:
+        top = 1 << (max(low, _SMALLEST_TILE) - 1).bit_length()
+        yield low, min(top, high)
+        low = top + 1
+
+
+def _divided(octave: Band, shared: bool, own_us: float) -> list[Band]:
+    """Unless members are `shared`, each represents itself. An unseen count goes with the member above it."""
+    if not octave.members:
+        return [octave] if octave.unseen_us else []
+    parts: list[tuple[int, list[int]]] = []
+    for representative, counts in _shared_out(octave.weights, own_us):
+        together = shared and len(counts) >= _FEWEST_MEMBERS
+        parts += [(representative, counts)] if together else [(t, [t]) for t in counts]
+    lows, highs = [counts[0] for _, counts in parts], [counts[-1] for _, counts in parts]
+    if octave.unseen_us:
+        lows, highs = [octave.low, *(high + 1 for high in highs[:-1])], [*highs[:-1], octave.high]
+    return [
+        octave.part(low, high)._replace(representative=representative)
+        for (representative, _), low, high in zip(parts, lows, highs, strict=True)
+    ]
 
 
 def weighted_median(weights: dict[int, float]) -> int:

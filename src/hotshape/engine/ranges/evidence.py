@@ -1,7 +1,9 @@
 """What is known of a representative's winner at other token counts, and where to check it next."""
 
+import enum
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,7 +18,27 @@ _ALIGNED = 16  # a count that is a multiple of this is aligned for every type
 _ENOUGH_POINTS, _MOST_POINTS = 7, 16  # of a band: while all pass, and while an end is being looked for
 _LEAST_GAP = 0.02  # of a band's time, for a gap to be worth a check
 _REFINING_WORTH = 0.05  # what a further check inside a range is worth, as a share of one that opens a range
+_LEAST_UNSEEN_GAP = 1 / 8  # of a band's width, for a gap without members
 _FAULTS = (Outcome.WRONG, Outcome.CRASHED, Outcome.TIMED_OUT)
+UNJUDGED = (Status.OUT_OF_BUDGET, Status.BELOW_THRESHOLD)
+
+
+class Purpose(enum.IntEnum):
+    """What checks are for; the higher goes first."""
+
+    NONE = 0
+    REFINING = 1  # testing a range inside
+    UNSEEN = 2  # winners for counts that the workload lacks
+    MEMBERS = 3
+
+
+class Wanted(NamedTuple):
+    purpose: Purpose
+    saving_us: float
+    counts: list[int]
+
+
+_NOTHING = Wanted(Purpose.NONE, 0.0, [])
 
 
 class Evidence:
@@ -40,14 +62,14 @@ class Evidence:
 
     def own_checks(self, tasks: Iterable[Task]) -> dict[int, Task]:
         """By token count, those of the tasks that check this winner in this band."""
-        low, high = min(self.band.members), max(self.band.members)
+        low, high = self.band.low, self.band.high
         counts = ((getattr(task.gemm.problem, self.band.axis), task.key) for task in tasks)
         inside = ((t, key) for t, key in counts if low <= t <= high and t not in self.points)
         return {t: task for t, key in inside if (task := self.check_task(t)).key == key}
 
     def add(self, tokens: int, row: TaskResult) -> bool:
         """Whether the row judges the winner; a check that the budget cut short does not."""
-        judged = row.status not in (Status.OUT_OF_BUDGET, Status.BELOW_THRESHOLD)
+        judged = row.status not in UNJUDGED
         if judged:
             self.points[tokens] = row
         return judged
@@ -62,20 +84,28 @@ class Evidence:
         """The checked counts of each range that the winner may serve."""
         return [] if self.faulty else [run for run in self._runs() if run[1:] and not self._lacking(run)]
 
-    def wanted(self) -> tuple[float, list[int]]:
-        """The time that the next checks may save, and their counts."""
+    def served(self) -> list[tuple[int, int]]:
+        """The ends of each range, and each single count at which it won, in order."""
+        ranges = self.ranges()
+        singles = {t for t in self.points if self._won(t)}.difference(*ranges)
+        return sorted([*((run[0], run[-1]) for run in ranges), *((t, t) for t in singles)])
+
+    def wanted(self) -> Wanted:
+        """The next checks."""
         if self.faulty:
-            return 0.0, []
-        members, worth = self.band.members, self._gain * self.band.weight
-        ends = [t for t in (min(members), max(members)) if t not in self.points]
-        needed = list(ends)
+            return _NOTHING
+        band = self.band
+        ends = [t for t in (band.low, band.high) if t not in self.points]
+        needed = []
         for run in self._runs(ends):
-            if len(self.points) < _MOST_POINTS and self._between(run[0], run[-1]):
+            if len(self.points) < _MOST_POINTS and (band.unseen_us or self._between(run[0], run[-1])):
                 needed += self._lacking(run)
-        if needed:
-            return worth, needed
-        weight, counts = max(self._gaps(), default=(0.0, []))
-        return self._gain * weight, counts
+        # The ends go last, or a round that is cut short could leave a stored range without its middle.
+        if not (needed := needed + ends):
+            return max(self._gaps(), default=_NOTHING)
+        if len(band.members) > 1:
+            return Wanted(Purpose.MEMBERS, self._gain * band.weight, needed)
+        return Wanted(Purpose.UNSEEN, self._gain * band.unseen_weight(band.low, band.high), needed)
 
     def _won(self, tokens: int) -> bool:
         return self.points[tokens].status is Status.IMPROVED
@@ -105,10 +135,21 @@ class Evidence:
                 lacking.append(weighted_median(logged) if logged else kind[len(kind) // 2])
         return lacking
 
-    def _gaps(self) -> Iterator[tuple[float, list[int]]]:
+    def _gaps(self) -> Iterator[Wanted]:
         """Halve the gap between a win and a loss to find the range's end, or between two wins to test it."""
+        band = self.band
         for low, high in itertools.pairwise(sorted(self.points)):
             inside, wins = self._between(low, high), self._won(low) + self._won(high)
-            weight, limit = sum(inside.values()), _ENOUGH_POINTS if wins == 2 else _MOST_POINTS
-            if wins and len(self.points) < limit and weight >= _LEAST_GAP * self.band.weight:
-                yield weight * (_REFINING_WORTH if wins == 2 else 0.5), [weighted_median(inside)]
+            if not wins or len(self.points) >= (_ENOUGH_POINTS if wins == 2 else _MOST_POINTS):
+                continue
+            if inside and (weight := sum(inside.values())) >= _LEAST_GAP * band.weight:
+                purpose, tokens = Purpose.MEMBERS, weighted_median(inside)
+            elif band.unseen_us and high - low - 1 >= _LEAST_UNSEEN_GAP * (band.high - band.low + 1):
+                weight = band.unseen_weight(low + 1, high - 1)
+                purpose, tokens = Purpose.UNSEEN, (low + high) // 2
+            else:
+                continue
+            if wins == 2:
+                yield Wanted(Purpose.REFINING, self._gain * weight * _REFINING_WORTH, [tokens])
+            else:
+                yield Wanted(purpose, self._gain * weight / 2, [tokens])

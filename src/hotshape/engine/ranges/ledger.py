@@ -1,16 +1,19 @@
 """What the searches and checks have found on one kind of device."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from hotshape.engine.ranges.bands import Band, RangeRules
-from hotshape.engine.ranges.evidence import Evidence
+from hotshape.engine.ranges.evidence import UNJUDGED, Evidence, Purpose
+from hotshape.engine.ranges.holes import holes, is_settled
 from hotshape.engine.ranges.rows import band_rows
 from hotshape.engine.session import Session
 from hotshape.records.device import Device
 from hotshape.records.job import Check
+from hotshape.records.problem import Problem
 from hotshape.records.result import Result, Status, TaskResult
 from hotshape.records.space import DEFAULT
 from hotshape.records.subject import Gemm
@@ -22,48 +25,74 @@ from hotshape.workload.token_groups import group_key
 _FIRST_CHECKS = 12  # from which the pace is learnt
 
 
+class UnseenCounts(NamedTuple):
+    """How many token counts were to be covered although the workload lacks them."""
+
+    total: int
+    served: int
+    unreached: int  # for lack of time
+
+
 class Ledger:
-    def __init__(self, session: Session, device: Device, bands: dict[str, Band], rules: RangeRules) -> None:
-        """`bands` and `evidence` go by the representative's key."""
+    def __init__(self, session: Session, device: Device, bands: Sequence[Band], rules: RangeRules) -> None:
         assert session.store
-        self.evidence: dict[str, Evidence] = {}
         self._session = session
-        self._store = session.store
         self._device = device
-        self._bands = bands
         self._rules = rules
+        # These go by the representative's key. A band that fills a hole comes after the one that has it.
+        self._bands = {_key(band): band for band in bands}
+        self.evidence: dict[str, Evidence] = {}
+        self._split: set[str] = set()  # those whose holes have become bands
         self._rows: dict[str, TaskResult] = {}  # of the tasks that are searched
         self._checks_per_s: float | None = None
+        self._stored_checks: dict[Problem, list[Task]] = defaultdict(list)
+        for task in database.stored_tasks(session.store.connection):
+            if not task.kind and isinstance(task.subject, Gemm):
+                self._stored_checks[group_key(task.gemm.problem)].append(task)
 
     def add_search(self, table: Result) -> None:
         # A winner that is being checked stays, since a new one might get no time to earn its range.
         self._rows |= {row.key: row for row in table.problems if row.key not in self.evidence}
 
-    def find_winners(self, searched: Sequence[Task]) -> None:
-        """Find the winners to check. Earlier runs' work counts even if this one has no time for more."""
-        self._rows |= self._recalled([task for task in searched if task.key not in self._rows])
-        may_serve = self._rules.may_serve_a_range
-        stored_checks = defaultdict(list)
-        for task in database.stored_tasks(self._store.connection):
-            if not task.kind and isinstance(task.subject, Gemm):
-                stored_checks[group_key(task.gemm.problem)].append(task)
-        for key, band in self._bands.items():
-            winner, problem = self._rows[key].winner, band.gemm.problem
-            if key not in self.evidence and winner and may_serve(winner.plan, problem, self._device):
-                evidence = self.evidence[key] = Evidence(band, self._rows[key])
-                tasks = evidence.own_checks(stored_checks[group_key(problem)])
-                for tokens, row in zip(tasks, self._recalled(list(tasks.values())).values(), strict=True):
-                    evidence.add(tokens, row)
+    def update(self) -> None:
+        """Find the winners to check, and the holes that they leave. Earlier runs' work counts too."""
+        keys = [key for key in self._bands if key not in self._split]
+        while keys:
+            unknown = (self._bands[key] for key in keys if key not in self._rows)
+            self._rows |= self._recalled([band.task_at(band.representative) for band in unknown])
+            found: dict[str, Band] = {}
+            for key in keys:
+                band, row = self._bands[key], self._rows[key]
+                if key not in self.evidence and (evidence := self._stored_evidence(band, row)):
+                    self.evidence[key] = evidence
+                if band.unseen_us and is_settled(row, self.evidence.get(key)):
+                    parts = {_key(part): part for part in holes(band, row, self.evidence.get(key))}
+                    found |= parts
+                    if parts:  # without any, a later search may still find it a winner
+                        self._split.add(key)
+            self._bands |= found
+            keys = list(found)
 
-    def check(self, budget_s: float) -> bool:
-        """One round of checks; whether it judged any."""
+    def unsearched(self, most_tokens: int) -> Iterator[Task]:
+        """The representatives that only the unseen counts and the holes need, weighted for them."""
+        for key, band in self._bands.items():
+            searched_first = band.members and not band.depth
+            waiting = [Status.BELOW_THRESHOLD] if searched_first else UNJUDGED
+            if band.unseen_us and band.high <= most_tokens and self._rows[key].status in waiting:
+                task = band.task_at(band.representative)
+                weight = band.weight + band.unseen_weight(band.low, band.high)
+                yield replace(task, calls=weight / self._device.floor_us(task))
+
+    def check(self, budget_s: float, least: Purpose, most_tokens: int) -> bool:
+        """One round of checks, in the bands up to `most_tokens`; whether it judged any."""
         # A round that the budget cuts short leaves ranges half checked, so each aims at half of the time.
         count = _FIRST_CHECKS if self._checks_per_s is None else self._checks_per_s * budget_s / 2
         wanted: list[tuple[Evidence, int, Check]] = []
-        offers = [(*evidence.wanted(), evidence) for evidence in self.evidence.values()]
-        for _, counts, evidence in sorted(offers, key=lambda offer: -offer[0]):
-            if len(wanted) < max(count, 1):
-                wanted += [(evidence, t, Check(evidence.check_task(t), evidence.candidate)) for t in counts]
+        offers = [(each.wanted(), each) for each in self.evidence.values() if each.band.high <= most_tokens]
+        for offer, evidence in sorted(offers, key=lambda each: each[0], reverse=True):
+            if offer.purpose >= least and len(wanted) < max(count, 1):
+                checks = [Check(evidence.check_task(t), evidence.candidate) for t in offer.counts]
+                wanted += [(evidence, t, check) for t, check in zip(offer.counts, checks, strict=True)]
         if not wanted:
             return False
         checks, began_s = [check for *_, check in wanted], self._session.elapsed_s
@@ -80,11 +109,62 @@ class Ledger:
         return judged > 0
 
     def table(self, tasks: Sequence[Task]) -> Result:
-        rows = dict(self._rows)
+        """The workload's rows, and then those of the counts that it lacks."""
+        rows: dict[str, TaskResult] = {}
         for key, band in self._bands.items():
-            own = band_rows(band, self._rows[key], self.evidence.get(key), self._device, self._rules)
-            rows |= {row.key: row for row in own}
-        return self._session.table(self._device, [rows[task.key] for task in tasks])
+            for row in band_rows(band, self._rows[key], self.evidence.get(key), self._device, self._rules):
+                if row.key not in rows or row.winner or (row.key == key and row.status not in UNJUDGED):
+                    rows[row.key] = row
+        known = rows.keys() | self._rows.keys()
+        self._rows |= self._recalled([task for task in tasks if task.key not in known])
+        own = [rows.pop(task.key, None) or self._rows[task.key] for task in tasks]
+        # A count at which one winner lost may lie in the range of another.
+        served = self._served()
+        unseen = [row for row in rows.values() if row.winner or not _is_served(row.gemm.problem, served)]
+        unseen.sort(key=lambda row: (row.subject.dimensions, row.key))
+        return self._session.table(self._device, own + unseen)
+
+    def unseen_counts(self) -> UnseenCounts:
+        total = served = unreached = 0
+        for key, band in self._bands.items():
+            row, evidence = self._rows[key], self.evidence.get(key)
+            if band.unseen_us:
+                spans = evidence.served() if evidence else [(band.representative,) * 2] * bool(row.winner)
+                lacking = band.high - band.low + 1 - len(band.members)
+                won = sum(high - low + 1 - len(band.part(low, high).members) for low, high in spans)
+                total, served = total + lacking * (not band.depth), served + won
+                if row.status in UNJUDGED or (evidence and not is_settled(row, evidence)):
+                    unreached += lacking - won
+        return UnseenCounts(total, served, unreached)
+
+    def _served(self) -> dict[Problem, list[tuple[int, int]]]:
+        served = defaultdict(list)
+        for evidence in self.evidence.values():
+            served[group_key(evidence.band.gemm.problem)] += evidence.served()
+        return served
+
+    def _stored_evidence(self, band: Band, row: TaskResult) -> Evidence | None:
+        """None unless the row has a winner to check at other counts."""
+        problem, plan = band.gemm.problem, row.winner and row.winner.plan
+        if (
+            band.low == band.high
+            or not plan
+            or not self._rules.may_serve_a_range(plan, problem, self._device)
+        ):
+            return None
+        evidence = Evidence(band, row)
+        tasks = evidence.own_checks(self._stored_checks[group_key(problem)])
+        for tokens, checked in zip(tasks, self._recalled(list(tasks.values())).values(), strict=True):
+            evidence.add(tokens, checked)
+        return evidence
 
     def _recalled(self, tasks: Sequence[Task]) -> dict[str, TaskResult]:
         return {row.key: row for row in self._session.recall(self._device, tasks)}
+
+
+def _key(band: Band) -> str:
+    return band.task_at(band.representative).key
+
+
+def _is_served(problem: Problem, served: dict[Problem, list[tuple[int, int]]]) -> bool:
+    return any(low <= problem.tokens <= high for low, high in served.get(group_key(problem), ()))

@@ -23,12 +23,17 @@ _NO_WINNER = "nothing beat the default at the token count that was tuned for it"
 def band_rows(
     band: Band, tuned: TaskResult, evidence: Evidence | None, device: Device, rules: RangeRules
 ) -> Iterator[TaskResult]:
-    """`tuned` is the representative's row. Calls are the workload's again."""
+    """`tuned` is the representative's row. Calls are the workload's again.
+
+    A count that the workload lacks has a row, with no calls, only if it was judged.
+    """
     points = evidence.points if evidence else {band.representative: tuned}
     timed = sorted(t for t, row in points.items() if row.default_us and row.floor_us)
     served = {t: r for run in evidence.ranges() for t, r in _served(evidence, run, rules)} if evidence else {}
     status, reason = _unserved(tuned, evidence)
-    for tokens, task in band.members.items():
+    unseen = [t for t, row in points.items() if row.status in (Status.IMPROVED, Status.DEFAULT_KEPT)]
+    for tokens in sorted({*band.members, *(unseen if band.unseen_us else ())}):
+        task = band.task_at(tokens)
         blank, floor_us = untouched(task), device.floor_us(task) or None
         if row := served.get(tokens) or points.get(tokens):
             if row.status is Status.DEFAULT_KEPT and tokens != band.representative:
@@ -57,7 +62,7 @@ def _served(evidence: Evidence, run: list[int], rules: RangeRules) -> Iterator[t
         t: replace(evidence.points[t], winner=replace(winners[t], plan=plans[t]), token_range=span)
         for t in run
     }
-    for tokens in evidence.band.members:
+    for tokens in {*evidence.band.members, *run}:
         if tokens in measured:
             yield tokens, measured[tokens]
         elif span.low < tokens < span.high:
@@ -90,7 +95,8 @@ def _unserved(tuned: TaskResult, evidence: Evidence | None) -> tuple[Status, str
     if evidence and evidence.faulty:
         return Status.DEFAULT_KEPT, _FAULTY
     if evidence:
-        return (Status.OUT_OF_BUDGET, _UNCHECKED) if evidence.wanted()[1] else (Status.DEFAULT_KEPT, _OUTSIDE)
+        unchecked = evidence.wanted().counts
+        return (Status.OUT_OF_BUDGET, _UNCHECKED) if unchecked else (Status.DEFAULT_KEPT, _OUTSIDE)
     if tuned.status in (Status.IMPROVED, Status.DEFAULT_KEPT):
         return Status.DEFAULT_KEPT, _NO_RANGE if tuned.winner else _NO_WINNER
     return tuned.status, tuned.reason
