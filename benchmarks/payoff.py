@@ -1,6 +1,6 @@
 """How much of the gain each `min_payoff` keeps, and how long the run then takes.
 
-    python -m benchmarks.payoff SPACES/h100-cublaslt [--workloads 6] [--payoffs 1e-4 3e-4 1e-3]
+    python -m benchmarks.payoff SPACES/h100-cublaslt [--workloads 5] [--payoffs 3e-5 3e-4]
 
 A workload is 12 of the recorded shapes, whose shares of the time fall as 1/rank. The whole engine runs on the
 replay back end, with noise and with the costs of an H100. Gains are the winners' recorded ones, as a share of
@@ -115,9 +115,9 @@ def workload(spaces: list[Path], seed: int) -> tuple[list[Task], Recordings]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("spaces", type=Path)
-    parser.add_argument("--workloads", type=int, default=6)
+    parser.add_argument("--workloads", type=int, default=5)
     parser.add_argument("--budget", type=float, default=120.0)
-    parser.add_argument("--payoffs", type=float, nargs="+", default=[1e-4, 3e-4, 1e-3])
+    parser.add_argument("--payoffs", type=float, nargs="+", default=[1e-5, 3e-5, 1e-4, 3e-4, 1e-3])
     arguments = parser.parse_args()
     spaces = sorted(arguments.spaces.glob("*.csv"))
     workloads = [workload(spaces, seed) for seed in range(arguments.workloads)]

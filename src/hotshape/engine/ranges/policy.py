@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from hotshape.engine.ranges.bands import SMALL_COUNT, Band, RangeRules, bands_of, groups_to_band
 from hotshape.engine.ranges.evidence import Purpose
 from hotshape.engine.ranges.ledger import Ledger
-from hotshape.engine.schedule.priority import USUAL_PAYOFF
+from hotshape.engine.schedule.priority import HIGH_PAYOFF
 from hotshape.engine.session import Session, Stop
 from hotshape.records.problem import SIZE_LIMIT
 from hotshape.records.result import Result
@@ -94,8 +94,7 @@ class _RangeRun:
         session = self._session
         began_s, allowed_s = session.elapsed_s, min(session.left_s, self._cover_s)
         end_s = began_s + _COVER_SHARE * allowed_s
-        payoff = session.settings.min_payoff or USUAL_PAYOFF
-        settings = replace(session.settings, min_share_percent=0, min_payoff=payoff)
+        settings = replace(session.settings, min_share_percent=0, min_payoff=HIGH_PAYOFF)
         for most_tokens in _COVER_STAGES:
             earlier: set[str] = set()
             while True:

@@ -16,6 +16,7 @@ _LOST = "the winner of a nearby token count does not win at this one"
 _FAULTY = "the winner of a nearby token count failed a check, so it serves only the counts where it passed"
 _OUTSIDE = "it lies outside the ranges in which a nearby token count's winner was seen to win"
 _UNCHECKED = "the run ended before a nearby token count's winner was checked around it"
+_UNTRIED = "a nearby token count is at its roofline, and the run ended before it was searched"
 _NO_RANGE = "the winner of a nearby token count is of a kind that serves no range"
 _NO_WINNER = "nothing beat the default at the token count that was tuned for it"
 
@@ -97,6 +98,8 @@ def _unserved(tuned: TaskResult, evidence: Evidence | None) -> tuple[Status, str
     if evidence:
         unchecked = evidence.wanted().counts
         return (Status.OUT_OF_BUDGET, _UNCHECKED) if unchecked else (Status.DEFAULT_KEPT, _OUTSIDE)
+    if tuned.status is Status.DEFAULT_KEPT and not (tuned.trials or tuned.verified):
+        return Status.OUT_OF_BUDGET, _UNTRIED
     if tuned.status in (Status.IMPROVED, Status.DEFAULT_KEPT):
         return Status.DEFAULT_KEPT, _NO_RANGE if tuned.winner else _NO_WINNER
     return tuned.status, tuned.reason

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 
 from hotshape.engine.schedule.effort import FEWEST_CALLS, Effort, affordable_effort, fitting_effort
-from hotshape.engine.schedule.priority import USUAL_PAYOFF, Priority, Tier, best_first, priority_of
+from hotshape.engine.schedule.priority import HIGH_PAYOFF, Priority, Tier, best_first, priority_of
 from hotshape.engine.schedule.ranking import worth_tuning
 from hotshape.engine.schedule.reserve import FinishCost, Reserve
 from hotshape.engine.schedule.search_cache import SearchCache
@@ -356,7 +356,7 @@ class Campaign:
     def _search_job(self, reserve: Reserve, remaining_s: float, devices: int) -> Job | None:
         out_s = sum(self._out_s.values()) / devices
         left_us = sum(priority.left_us for priority in self._priorities.values()) if reserve.planned else 0.0
-        least_saving = USUAL_PAYOFF * self._total_us if remaining_s < self._leave_s else 0.0
+        least_saving = HIGH_PAYOFF * self._total_us if remaining_s < self._leave_s else 0.0
         for key in best_first(self._priorities):
             state = self.states[key]
             # A family may turn out to be spent, and the task then turns to another.

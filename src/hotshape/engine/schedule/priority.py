@@ -9,8 +9,9 @@ from typing import NamedTuple
 from hotshape.engine.schedule.task_state import TaskState
 from hotshape.engine.search.task_search import FamilySearch
 
-# A `Settings.min_payoff` that keeps nearly all of the gain on recorded spaces (benchmarks/payoff.py).
-USUAL_PAYOFF = 1e-4
+# Values of `Settings.min_payoff`, from benchmarks/payoff.py.
+USUAL_PAYOFF = 3e-5  # keeps nearly all of the gain
+HIGH_PAYOFF = 3e-4  # keeps most of it, while other work waits for the time
 
 # Gains are shares of a task's best time so far.
 _MOST_EXPECTED = 0.3  # however far away the roofline is
