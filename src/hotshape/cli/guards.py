@@ -13,8 +13,8 @@ import typer
 
 from hotshape.errors import HotshapeError, InputError
 
-_LARGEST_NUMBER = 2**63 - 1  # that JSON libraries, SQLite and C all hold
-_NOT_UTF8 = re.compile(r"[^\s\"']{0,200}[\udc80-\udcff][^\s\"']{0,200}")
+_LARGEST_NUMBER = 2**64 - 1  # a seed may be this large
+_NOT_UTF8 = re.compile(r"[^\s\"']{0,200}[\udc80-\udcff][^\s\"';]{0,200}")
 
 
 class _Output(io.FileIO):
@@ -56,16 +56,12 @@ def system_errors_as_sentences() -> Iterator[None]:
     except UnicodeEncodeError as error:
         if not (path := _NOT_UTF8.search(error.object)):
             raise
-        raise not_utf8(path[0]) from error
+        shown = path[0].encode(errors="surrogateescape").decode(errors="backslashreplace")
+        raise InputError(f"{shown} is not valid UTF-8, which JSON needs; rename it.") from error
     except OSError as error:
         if error.filename is None:
             raise
         raise HotshapeError(f"Cannot use {error.filename}: {error.strerror}; check the path.") from error
-
-
-def not_utf8(text: str) -> InputError:
-    shown = text.encode(errors="surrogateescape").decode(errors="backslashreplace")
-    return InputError(f"{shown} is not valid UTF-8, which hotshape's files need; rename it, or link to it.")
 
 
 def bound_numbers(app: typer.Typer) -> None:
@@ -82,9 +78,9 @@ def _bounded(command: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(command)
     def checking(**flags: Any) -> Any:
         for name, value in flags.items():
-            if isinstance(value, int | float) and not abs(value) <= _LARGEST_NUMBER:
+            if isinstance(value, int) and abs(value) > _LARGEST_NUMBER:
                 raise InputError(
-                    f"The number for {name.replace('_', ' ')} is out of range; give one below 2^63."
+                    f"The number for {name.replace('_', ' ')} is out of range; give one below 2^64."
                 )
         return command(**flags)
 
