@@ -20,7 +20,7 @@ from hotshape.workload.source import Block, Source
 from hotshape.workload.tally import Findings
 
 # Formats that fill a whole file. Each module has `matches(head)` and `read(source, findings)`.
-DOCUMENTS = (trace, rewritten_profile)
+DOCUMENTS = (own_format, trace, rewritten_profile)
 # Formats whose records stand among other output. Each sees what the ones before it leave.
 LOGS: tuple[type[LogReader], ...] = (
     HipblasltBenchLines,
@@ -83,9 +83,7 @@ def read_source(source: Source, findings: Findings) -> None:
         findings.why_empty = findings.why_empty or "is a binary file; give a log, a trace or a table as text"
     if findings.why_empty:
         return
-    if own_format.matches(head.encode()):
-        own_format.read(source, findings)
-    elif document := next((document for document in DOCUMENTS if document.matches(head)), None):
+    if document := next((document for document in DOCUMENTS if document.matches(head)), None):
         document.read(source, findings)
     elif size_list.matches(head) and not _has_records(head):  # a program's output can resemble these two
         size_list.read(source, findings)

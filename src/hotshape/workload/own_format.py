@@ -46,9 +46,9 @@ def write_workload(path: str | os.PathLike[str], workload: Workload) -> None:
     write_whole(Path(path), msgspec.json.encode(document)[:-1] + b',"problems":[\n' + rows + b"\n]}\n")
 
 
-def matches(head: bytes) -> bool:
-    return bool(re.match(rb'\s*\{\s*"', head) and re.search(rb'"schema"\s*:', head)) and (
-        b'"problems"' in head or re.match(rb'\s*\{\s*"schema"\s*:\s*\d', head) is not None
+def matches(head: str) -> bool:
+    return bool(re.match(r'\s*\{\s*"', head) and re.search(r'"schema"\s*:', head)) and (
+        '"problems"' in head or re.match(r'\s*\{\s*"schema"\s*:\s*\d', head) is not None
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from pathlib import Path
 
+from hotshape.support.cache import cached, with_checksum
 from hotshape.support.compiler import CompileError
 from hotshape.support.digests import digest
 from hotshape.support.files import cache_dir, write_whole
@@ -25,11 +26,11 @@ class Nvrtc:
     def cubin(self, source: str, architecture: str, options: Sequence[str] = ()) -> bytes:
         """Raises CompileError with the compiler's first complaint."""
         options = [f"--gpu-architecture={architecture}", *self._options, *options]
-        cached = cache_dir() / "cuda" / f"{digest([source, options, self.version])}.cubin"
-        if not cached.exists():
-            cached.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(cached, self._compile(source, options))
-        return cached.read_bytes()
+        path = cache_dir() / "cuda" / f"{digest([source, options, self.version])}.cubin"
+        if not (cubin := cached(path)):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(path, with_checksum(cubin := self._compile(source, options)))
+        return cubin
 
     def _compile(self, source: str, options: Sequence[str]) -> bytes:
         program = c_void_p()
