@@ -1,15 +1,28 @@
 """Scripts, pasted output and logs as people have them. The files in cases/ are small copies of such input."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
+import yaml
 
 from hotshape import read_workload
 from hotshape.errors import InputError
 from hotshape.records.problem import Problem
 from hotshape.workload import inspection
-from tests.workload.writers import FORMATS, bench_line, counts, kernel, operator, rocblas_line, trace
+from tests.backends.amd.support import Bench
+from tests.support.cli import hotshape
+from tests.workload.writers import (
+    FORMATS,
+    bench_line,
+    counts,
+    kernel,
+    operator,
+    profile_fields,
+    rocblas_line,
+    trace,
+)
 
 CASES = Path(__file__).parent / "cases"
 PLAIN, OTHER = Problem.of(64, 32, 128, "f32"), Problem.of(8, 16, 24, "f32")
@@ -245,3 +258,29 @@ def test_out_dtype_is_not_taken_for_beta(name, batch, beta, zero, only):
 def test_pytorch_fuses_a_contiguous_row(addend, strides, outputs, ending, only):
     event = operator("aten::addmm", [addend, [4, 8], [8, outputs]], [strides, [8, 1], [1, 8]])
     assert only(trace([event])).problem.label.endswith(f"bf16 {ending}")
+
+
+def test_bench_output_whose_columns_were_moved_is_a_table(only):
+    assert only("m,n,k,[0]:transA,transB,a_type\n64,32,128,N,N,f32_r\n").problem == PLAIN
+
+
+def test_yaml_may_keep_the_fence_that_it_was_copied_with(only):
+    assert only(f"```yaml\n{yaml.dump([profile_fields(PLAIN)])}```\n").problem == PLAIN
+
+
+def test_inspect_tells_apart_problems_that_differ_in_one_type_or_scale(save):
+    rows = hotshape("inspect", CASES / "13_mixed_fp8.log").stdout.splitlines()[3:5]
+    assert sorted("e5m2" in row for row in rows) == [False, True]
+    changes = ["", "--c_type f16_r", "--compute_type f32_f16_r", "--scaleB 2", "--scaleD", "--swizzleA"]
+    changes += ["--swizzleB", "--ldc 72", "--bias_vector", "--bias_vector --bias_type f16_r"]
+    line = "hipblaslt-bench -m 64 -n 32 -k 128 -r f32_r --ldd 64"
+    rows = hotshape("inspect", save("".join(f"{line} {change}\n" for change in changes))).stdout.splitlines()
+    assert len({re.sub(r"~\S+| ", "", row) for row in rows[3:13]}) == len(changes)
+
+
+def test_rocblas_lines_with_a_workspace_or_a_math_mode_are_tuned(tmp_path):
+    flags = ["--backend", "hipblaslt", "--hipblaslt", Bench(tmp_path).path, "--budget", "10m", "--no-report"]
+    done = hotshape("tune", CASES / "10_rocblas_flags.log", *flags, "-o", tmp_path / "out")
+    rows = json.loads((tmp_path / "out/results.json").read_text())["problems"]
+    timed = {(row["m"], row["compute_type"]) for row in rows if row["default_us"]}
+    assert timed == {(1600, "f32"), (768, "tf32")}, done.stderr

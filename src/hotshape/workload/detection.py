@@ -59,7 +59,7 @@ _NOT_TEXT = re.compile(r"[\x01-\x06]|\ufffd{64}")
 # Tried in order on the start of a file that gave no calls.
 _LOOKALIKES = {
     r"\A\s*\Z": "is empty; check that the program made GEMM calls while the log was on",
-    r'"(traceEvents|schemaVersion|problems)"': "is not valid JSON; remove any text before the `{`",
+    r'"(traceEvents|schemaVersion|problems|schema)"': "is not valid JSON; remove any text before the `{`",
     r"(?m)^Tests *:": _SUITE,
     r"(?m)^GlobalParameters *:": "is a Tensile configuration; give the log that its sizes came from",
     r"Kernel_?Name|TotalDurationNs": f"is a profiler's table, without GEMM sizes; {_RECORD_INSTEAD}",

@@ -1,5 +1,6 @@
 """YAML as lists, mappings and strings that remember their lines. An alias is shared, never expanded."""
 
+import re
 from typing import NamedTuple
 
 import yaml
@@ -11,6 +12,7 @@ from hotshape.workload.source import Source
 from hotshape.workload.tally import Findings
 from hotshape.workload.values import quoted
 
+_FENCE = re.compile(r"(?m)^```.*")  # around YAML that was copied from an issue
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
@@ -51,7 +53,7 @@ def load(source: Source, findings: Findings) -> list[Node]:
     """Each document of the file. Raises InputError for one that is too large or not YAML."""
     text, open_line = "", None
     for block in source.blocks():
-        text += block.text
+        text += _FENCE.sub("", block.text)
         open_line = block if block.unterminated else None
         if len(text) > limits.YAML_CHARACTERS:
             raise InputError(f"{findings.file} is larger than the limit of 8 MiB for YAML; split it.")

@@ -17,8 +17,8 @@ _ROCM_6_4_HEADER = (
     "bias_vector,bias_type,rotating_buffer,hipblaslt-Gflops,hipblaslt-GB/s,us,solution_index,gcnArchName,CUs"
 )
 _NEXT = r'"? *[,;\t] *"?'
-_LEADING = rf"(?:(?:function|[a-d]_type|compute_type){_NEXT}){{0,6}}"
-_HEADER = re.compile(rf"(?i)(?P<columns>{_LEADING}transA\"? *(?P<delimiter>[,;\t]) *\"?transB.*)")
+_LEADING = rf"(?:(?:function|(?:[a-d]|compute)[_ ]type){_NEXT}){{0,6}}"
+_HEADER = re.compile(rf"(?i)(?P<columns>{_LEADING}trans ?A\"? *(?P<delimiter>[,;\t]) *\"?trans ?B.*)")
 # With its columns as a bench orders them, and none before them. Any other order is somebody's table.
 _OWN_HEADER = re.compile(
     rf"(?im)^[ \t]*+(?:[^,;\t|\n]*[ :\]])?\"?{_LEADING}transA{_NEXT}transB{_NEXT}"
@@ -56,7 +56,7 @@ class BenchResults(LogReader):
             lowered = line.lower()
             if "is supported" in lowered:
                 self._lists_candidates, self._problem = True, None
-            elif "transb" in lowered and (header := _HEADER.search(line)):
+            elif "trans" in lowered and (header := _HEADER.search(line)):
                 self._start_rows(line, header)
             elif "rocblas-gflops" in lowered:
                 self._columns = []
@@ -72,7 +72,8 @@ class BenchResults(LogReader):
     def _start_rows(self, line: str, header: re.Match[str]) -> None:
         columns = _columns(cells_of(header["columns"], header["delimiter"]))
         self._columns = columns if {"m", "n", "k", "trans_a"} <= set(columns) else []
-        self._from_rocblas = "rocblas-" in line.lower()
+        self.findings.why_empty = "has a bench's header but no row of a GEMM; copy the rows under it too"
+        self._from_rocblas = "rocblas" in header["columns"].lower()
         if candidate := _CANDIDATE.search(line, 0, header.start()):
             self._lists_candidates = True
             if candidate[1] == "0" and not self._winner_follows and "winner" not in line.lower():

@@ -114,7 +114,7 @@ def field_name(spelling: str) -> str | None:
     """The name that `call_from` knows a field by, whatever its case and punctuation."""
     if re.fullmatch(r"\W*d[_ -]type\W*", spelling.lower()):
         return "d_type"  # D's type, which only its underscore tells from `dtype`
-    return _NAMES.get(_squeezed(spelling))
+    return _NAMES.get(_squeezed(re.sub(r"^\[\d+\]", "", spelling)))  # hipblaslt-bench numbers its headers
 
 
 def merged_fields(given: dict[str, list[str]]) -> dict[str, str]:

@@ -8,7 +8,9 @@ from hotshape.workload.readers.log import CUT_OFF
 from hotshape.workload.source import Source
 from hotshape.workload.tally import Findings
 
-_LIST = re.compile(r"(?:[ \t]*(?:#.*|---[ \t]*|%.*)?\n)*+ *-[ \t]+(?:[&{]|(?P<block_style>[\"']?\w+[\"']?:))")
+_LIST = re.compile(
+    r"(?:[ \t]*(?:#.*|```.*|---[ \t]*|%.*)?\n)*+ *-[ \t]+(?:[&{]|(?P<block_style>[\"']?\w+[\"']?:))"
+)
 _NOT_ON_ONE_LINE = re.compile(r"- (?:&\w+\s|\*\w+\n|\{[^{}\n]*,\n +\w)")
 _KEYS = [re.compile(rf"(?i)\b{key}[\"']? *:") for key in ("M", "K")]
 
