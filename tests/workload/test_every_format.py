@@ -146,6 +146,13 @@ def documents(rng):
         + "Input Strides_first,Concrete Inputs_first\n"
         + """aten::addmm,4,8,16,"[[8], [4, 16], [16, 8], [], []]","['float', 'float', 'float']","""
         + """"[[1], [16, 1], [1, 16], [], []]","['', '', '', '1', '1']"\nother::gemm,4,8,16,,,,\n""",
+        "aiter log": (
+            "[aiter] shape is M:1, N:2, K:3 dtype='torch.float16' otype='torch.float32' bias=True, "
+            "scaleAB=False, bpreshuffle=False, not found tuned config in /a/bf16_tuned_gemm.csv\n"
+            "[aiter] shape is B:4, M:1, N:2, K:3, q_dtype_w:torch.int8, is tuned in a8w8_tuned_gemm.csv!\n"
+        ),
+        "script": 'B=./rocblas-bench\nM="8"\n# a\n$B -f gemm -r s \\\n -m $M -n 2 -k 3\n'
+        "${X} -f gemm -m 1 -n 2 -k 3\n",
         "aiter": "M,N,K,bias,dtype,outdtype,scaleAB,bpreshuffle\n"
         + "1,2,3,True,half,torch.float32,0,0\n" * 3,
     }

@@ -1,6 +1,7 @@
 """Scripts, pasted output and logs as people have them. The files in cases/ are small copies of such input."""
 
 import json
+import random
 import re
 from pathlib import Path
 
@@ -30,6 +31,10 @@ LINE = rocblas_line(PLAIN)
 ROCBLAS_HEADER = "transA,transB,M,N,K,alpha,lda,beta,ldb,ldc,cold_iters,hot_iters,rocblas-Gflops,us\n"
 
 
+def blockscale(m, n, k):
+    return Problem.of(m, n, k, "f8e4m3", trans_a="T", scale_a="block", scale_b="block")
+
+
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
@@ -42,6 +47,7 @@ ROCBLAS_HEADER = "transA,transB,M,N,K,alpha,lda,beta,ldb,ldc,cold_iters,hot_iter
             {Problem.of(1600, 144, 896, "f32"): 1, Problem.of(768, 768, 320, "tf32"): 1},
         ),
         ("14_conv_trace.json", {Problem.of(40, 4, 96, "f16", trans_a="T"): 1}),
+        ("16_aiter_server.log", {blockscale(1408, 36, 2560): 2, blockscale(2560, 900, 704): 1}),
         ("17_rocblas_layer1.log", {Problem.of(448, 24, 192, "f16", trans_a="T"): 2}),
         ("20_variable_program.sh", {Problem.of(2400, 192, 320, "f32"): 1}),
     ],
@@ -106,7 +112,9 @@ def test_comments_are_said_to_be_left_out(read):
         'HIP_VISIBLE_DEVICES=$gpu "${bench}" \\\n  -f gemm -m 64 \\\n  -n 32 -k 128 -i $iters',
         "${B:-./hipblaslt-bench} -r s -m 64 -n 32 -k 128",
         "$B --transA N -r s -m 64 -n 32 -k 128",
-        'export B="$ROCM/bin/hipblaslt-bench"\n"$ROCM/bin/hipblaslt-bench" -r s -m 64 -n 32 -k 128',
+        'export B="$ROCM/bin/hipblaslt-bench"\n"$B" -r s -m 64 -n 32 -k 128',
+        "out=$(hipblaslt-bench -r s -m 64 -n 32 -k 128)",
+        "Run `hipblaslt-bench -r s -m 64 -n 32 -k 128 -v` twice.",
         "B='bin/hipblaslt-bench -r s'\nM=64  # outputs\nrest=\"\"\n$B -m $M -n 32 -k 128 ${rest}",
     ],
 )
@@ -121,6 +129,11 @@ def test_variables_that_have_one_meaning_are_read(script, only):
 def test_a_variable_with_no_one_value_is_named(setting, read):
     with pytest.raises(InputError, match=r"'\$m'.*bash -x"):
         read(f"{setting}\nrocblas-bench -f gemm -m $m -n 32 -k 128\n")
+
+
+def test_a_variable_is_not_taken_for_the_value_of_a_switch(read):
+    with pytest.raises(InputError, match=r"'\$types'"):
+        read("hipblaslt-bench -m 64 -n 32 -k 128 -v $types\n")
 
 
 def test_an_unknown_program_is_not_guessed(read):
@@ -284,3 +297,39 @@ def test_rocblas_lines_with_a_workspace_or_a_math_mode_are_tuned(tmp_path):
     rows = json.loads((tmp_path / "out/results.json").read_text())["problems"]
     timed = {(row["m"], row["compute_type"]) for row in rows if row["default_us"]}
     assert timed == {(1600, "f32"), (768, "tf32")}, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "table", "columns", "cells"),
+    [
+        ("is {}, not found tuned config in /tmp/{}, will use default config!", "a8w8_tuned_gemm.csv", "", ""),
+        ("is {}, found padded_M: 9, N:9, K:9 is tuned on cu_num = 80 in {} ,", "a4w4_tuned_gemm.csv", "", ""),
+        (
+            "{} q_dtype_w:torch.float8_e4m3fnuz, found padded_M: 9, N:9, K:9 is tuned, in {}!",
+            "a8w8_bpreshuffle_tuned_gemm.csv",
+            ",q_dtype_w",
+            ",torch.float8_e4m3fnuz",
+        ),
+        (
+            "is {} dtype='torch.float16' otype='torch.float32' bias=True, scaleAB=False, bpreshuffle=True, "
+            "not found tuned config in {}, will use default config! using torch solution:0",
+            "bf16_tuned_gemm.csv",
+            ",dtype,outdtype,bias,bpreshuffle",
+            ",torch.float16,torch.float32,True,True",
+        ),
+        ("is B:6, {}, not found tuned config in CKGEMM, will", "a8w8_untuned_batched_gemm.csv", ",B", ",6"),
+        ("is B:6, {} dtype is bf16, not found tuned config in CKGEMM,", "bf16_untuned.csv", ",B", ",6"),
+    ],
+)
+def test_aiters_lines_give_the_problems_that_its_tables_do(line, table, columns, cells, read):
+    rng = random.Random(line)
+    sizes = [[rng.choice([1, 77, 4096]) for _ in "MNK"] for _ in range(30)]
+    log = "".join(f"[aiter] shape {line.format('M:{}, N:{}, K:{}'.format(*x), table)}\n" for x in sizes)
+    rows = "".join("{},{},{}".format(*x) + f"{cells}\n" for x in sizes)
+    assert counts(read(log, strict=True)) == counts(read(f"M,N,K{columns}\n{rows}", table, strict=True))
+
+
+def test_an_aiter_line_that_is_cut_off_is_never_misread(read):
+    line = (CASES / "16_aiter_server.log").read_text().splitlines(keepends=True)[0]
+    for length in range(len(line)):
+        assert counts(read(line + line[:length])).keys() == {blockscale(1408, 36, 2560)}

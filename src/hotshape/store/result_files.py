@@ -129,7 +129,7 @@ def read_results(folder: Path) -> Result:
     """Without the winners that were retired while the folder was locked or read-only."""
     path = folder / JSON_NAME
     try:
-        document = msgspec.json.decode(path.read_bytes())
+        document = msgspec.json.decode(path.read_text(encoding="utf-8-sig"))
         _check_schema(path, document["schema"])
         return without_retired(Result.from_json(document), read_retirements(folder))
     except OSError as error:

@@ -8,6 +8,7 @@ from hotshape.errors import InputError
 from hotshape.workload import own_format
 from hotshape.workload.lookahead import with_sizes_counted
 from hotshape.workload.readers import rewritten_profile, script, size_list, table, trace
+from hotshape.workload.readers.aiter_log import AiterLines
 from hotshape.workload.readers.amd_profile import ProfileLines
 from hotshape.workload.readers.amd_results import BenchResults
 from hotshape.workload.readers.bench_lines import HipblasltBenchLines, RocblasBenchLines
@@ -29,6 +30,7 @@ LOGS: tuple[type[LogReader], ...] = (
     TunableOpRows,  # a row can end in what looks like a profile record
     ProfileLines,
     RocblasTraceLines,
+    AiterLines,
     CublasLog,
     BenchResults,
 )

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from hotshape.workload import limits
 from hotshape.workload.model import Entry, GpuTime, KernelTime, Workload
 from hotshape.workload.readers import shapes
+from hotshape.workload.readers.aiter_log import AiterLines
 from hotshape.workload.readers.amd_profile import ProfileLines
 from hotshape.workload.readers.amd_results import BenchResults
 from hotshape.workload.readers.bench_lines import HipblasltBenchLines, RocblasBenchLines
@@ -26,6 +27,8 @@ _LOGS_IN_ONE_FILE = (
     (ProfileLines.name, HipblasltBenchLines.name),
     (ProfileLines.name, RocblasBenchLines.name),
     (RocblasTraceLines.name, ProfileLines.name),
+    (AiterLines.name, HipblasltBenchLines.name),
+    (AiterLines.name, RocblasBenchLines.name),
 )
 
 

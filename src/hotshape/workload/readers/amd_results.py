@@ -86,7 +86,7 @@ class BenchResults(LogReader):
             cells = re.findall(r"\w+", line[: row.start()])[-leading:] + cells
         if len(cells) < len(self._columns) or any(cells[len(self._columns) :]):
             raise ValueError(f"the row has {len(cells)} cells, but there are {len(self._columns)} columns")
-        return {name: cell.strip('"') for name, cell in zip(self._columns, cells, strict=False) if name}
+        return {name: cell.strip('"`') for name, cell in zip(self._columns, cells, strict=False) if name}
 
     def _call(self, fields: dict[str, str]) -> Call:
         if "a_type" not in fields:

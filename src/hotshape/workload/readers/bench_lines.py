@@ -16,8 +16,9 @@ _SHORT_FLAGS = {"-r": "dtype", "-i": "iters", "-j": "cold_iters", "-f": "functio
 _NEED_A_VALUE = re.compile(
     r"[mnk]|ld.|stride_.|trans_.|(?!log_)\w*type|batch|alpha|beta|function|solution_index|flags|activation|api_method"
 )
+_SWITCHES = frozenset(("verify", "use_gpu_timer", "print_kernel_info", "flush", "any_stride", "c_equal_d"))
 _FLAG = re.compile(r"--?[A-Za-z]\w*")
-_SHELL_TAIL = re.compile(r"[>|#&;]")
+_SHELL_TAIL = re.compile(r"[>|#&;`)]")
 # The rest of the line and its continuations.
 _ARGUMENTS = r"""(?:\.exe|["'])?([ \t].*(?:(?<=\\)\n+.*)*)"""
 
@@ -37,7 +38,7 @@ class _BenchLines(RepeatedLines):
         try:
             return self._parse(_before_shell_tail(record).replace("\\\n", " ").split(), unterminated)
         except ValueError as error:
-            if "'$" not in str(error):
+            if "$" not in str(error):
                 raise
             raise ValueError(f"{error} (it is a shell variable; {script.REMEDY})") from None
 
@@ -142,6 +143,8 @@ def _flags(words: list[str]) -> dict[str, list[str]]:
     waiting = None  # the flag that has no value yet
     for word in words:
         name = _flag_name(word) if word[0] == "-" else None
+        if waiting in _SWITCHES and "$" in word:  # which may hold more flags
+            waiting = None
         if waiting:
             flags.setdefault(waiting, []).append(_switched_on(waiting) if name else word.strip("\"'"))
         elif not name:

@@ -9,7 +9,7 @@ REMEDY = "`bash -x` prints a script's lines as they run"
 # `#12 3.4 ` starts each line of a Docker build, and `step # 3` is a count.
 _COMMENT = re.compile(r"#(?:(?<![^\n]#)(?!\d+ \d+\.\d)|(?<=[ \t]#)(?! ?\d)).*")
 _ASSIGNMENT = re.compile(
-    r"""(?m)^(?:export +)?(\w+)=(?:"([^"$`\\\n]*)"|'([^'\n]*)'|([^\s"'$`\\;()]*))[ \t]*$"""
+    r"""(?m)^(?:export +)?(\w+)=(?:"([^"`\\\n]*)"|'([^'\n]*)'|([^\s"'`\\;()]*))[ \t]*$"""
 )
 # An assignment of any kind, a loop's variable, or one that is read.
 _CHANGE = re.compile(r"(?<![\w$-])(\w++)(?: ?[-+*/]?=|\+\+|--| in\b)|\bread (?:-\w+ )*(\w[\w ]*)")

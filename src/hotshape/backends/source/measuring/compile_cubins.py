@@ -19,7 +19,8 @@ _nvrtc = functools.cache(Nvrtc)
 
 def _stored(cubin: bytes, symbol: str) -> dict[str, Any]:
     content = digest(cubin)
-    if not (path := cache_dir() / "kernels" / f"{content}.cubin").exists():
+    path = cache_dir() / "kernels" / f"{content}.cubin"
+    if not path.exists() or path.read_bytes() != cubin:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_whole(path, cubin)
     return {"path": str(path), "symbol": symbol, "content": content}

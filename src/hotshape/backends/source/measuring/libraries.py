@@ -19,6 +19,7 @@ from hotshape.backends.source.toolchain import COMPILE_TIMEOUT_S, NICENESS, Bina
 from hotshape.errors import UnavailableError
 from hotshape.records.trial import CandidateError, Outcome
 from hotshape.support import compiler
+from hotshape.support.cache import cached, with_checksum
 from hotshape.support.compiler import CompileError
 from hotshape.support.digests import digest
 from hotshape.support.files import cache_dir, write_whole
@@ -62,17 +63,18 @@ class LibraryCompiler:
 
     def compile(self, texts: Sequence[str]) -> list[Binary]:
         paths = {text: self._folder / f"{digest([self._key, text])}.so" for text in texts}
-        if missing := [text for text, path in paths.items() if not path.exists()]:
+        if missing := [text for text, path in paths.items() if not cached(path)]:
             self._folder.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
                 library = self._build(Path(scratch), self._code.prelude, *map(self._wrapped, missing))
+                library.write_bytes(with_checksum(library.read_bytes()))
                 for text in missing:
                     try:
                         paths[text].hardlink_to(library)
-                    except OSError:  # another worker was quicker, or the file system has no links
+                    except OSError:  # a file is there, damaged or another worker's, or there are no links
                         write_whole(paths[text], library.read_bytes())
         return [
-            Binary(path, self._symbol(text), digest(text if self.shares_prelude else path.read_bytes()))
+            Binary(path, self._symbol(text), digest(text if self.shares_prelude else cached(path)))
             for text, path in paths.items()
         ]
 
