@@ -14,6 +14,7 @@ from hotshape.records.problem import Problem
 from hotshape.workload import inspection
 from tests.backends.amd.support import Bench
 from tests.support.cli import hotshape
+from tests.workload.test_every_format import LOGS
 from tests.workload.writers import (
     FORMATS,
     bench_line,
@@ -86,7 +87,7 @@ def test_token_weights_go_by_k_in_a_weight_gradient():
 
 
 @pytest.mark.parametrize("comment", ["#", "# ", "  ## sudo /opt/rocm/bin/", "\t# A=1 ", "true # ", "# 2. "])
-@pytest.mark.parametrize("name", [name for name in FORMATS if "table" not in name and name != "classic"])
+@pytest.mark.parametrize("name", LOGS)
 def test_records_that_are_commented_out_do_not_count(name, comment, read):
     start, write, _ = FORMATS[name]
     commented = "".join(comment + line for line in write(OTHER).splitlines(keepends=True))
