@@ -1,5 +1,6 @@
 """How builds of hipblaslt-bench differ, and QuickTune's command line."""
 
+import gzip
 import shlex
 import subprocess
 
@@ -124,3 +125,11 @@ def test_quicktunes_command_line_works_in_the_environment_of_its_guide(tmp_path,
     assert {run["options"]["device"] for run in runs} == {device}
     assert {(e["cold_iters"], e["iters"]) for e in bench.entries if e.get("flush")} == {(200, 100)}
     assert [row["swizzle_a"] for row in override_rows(tmp_path / "t.txt")] == ["1"]
+
+
+def test_the_export_reads_a_log_as_tune_does(tmp_path):
+    tune(tmp_path, Bench(tmp_path / "bin", rule(times={100: 100})), line(100))
+    text = f"{line(100)}#   {line(200)}{line(100)}".replace("\n", "\r\n")
+    (log := tmp_path / "calls.gz").write_bytes(gzip.compress(text.encode("utf-16")))
+    hotshape("export", tmp_path / "out", "--format", "quicktune", "-o", tmp_path / "qt", "--input_file", log)
+    assert (tmp_path / "qt/unique_calls.gz").read_bytes() == line(100).encode()

@@ -17,8 +17,10 @@ from hotshape.records.result import Result, Status, TaskResult
 from hotshape.store.result_files import JSON_NAME
 from hotshape.support.text import csv_text
 from hotshape.workload.readers.bench_lines import bare_command
+from hotshape.workload.readers.script import without_comments
+from hotshape.workload.source import open_source
 
-_COMMAND = re.compile(f"(?<!#)(?<!# ){NAME}[ \t].*")
+_COMMAND = re.compile(f"{NAME}[ \t].*")
 _RESULT_NAME = "tuning_result.csv"
 _OUTCOME = (
     "count,baseline_latency(us),baseline_solution_idx,tuned_latency(us),tuned_solution_idx,baseline/tuned"
@@ -87,11 +89,9 @@ def files(result: Result, log: Path | None) -> dict[str, str]:
 
 
 def _distinct_lines(log: Path) -> str:
-    try:
-        with log.open(encoding="utf-8", errors="replace") as lines:
-            distinct = dict.fromkeys(found[0] for line in lines if (found := _COMMAND.search(line)))
-    except OSError as error:
-        raise InputError(f"Cannot read {log}: {error.strerror}; check the path.") from error
+    with open_source(log) as source:
+        texts = (without_comments(block)[0].text for block in source.blocks())
+        distinct = dict.fromkeys(command for text in texts for command in _COMMAND.findall(text))
     commands = dict.fromkeys(filter(None, map(bare_command, distinct)))
     if not commands:
         raise InputError(f"{log} has no {NAME} lines; leave out --input_file to have them rebuilt.")
