@@ -12,7 +12,7 @@ from hotshape.errors import InputError
 from hotshape.records.device import Device
 from hotshape.records.result import Result, Status, TaskResult, Winner
 from hotshape.records.totals import totalled
-from hotshape.records.trial import Trial
+from hotshape.records.trial import Baseline, Trial
 from hotshape.store.database import Store
 from hotshape.store.result_files import read_results
 from hotshape.workload.model import Entry, Workload
@@ -53,7 +53,7 @@ def publish_run(
     unchanged. `min_gain` is a fraction.
     """
     devices = [table.devices[0] for table in result.tables if table.devices]
-    keys = {row.key for row in result.problems}
+    keys = {row.key for table in result.tables for row in table.problems}
     allowed = [_within_limits(table, devices) for table in earlier]
     if earlier and allowed == list(earlier) and not any(table.measured for table in result.tables):
         return result, None  # a run that measured nothing must not replace one that did
@@ -159,9 +159,12 @@ def _has_lost(
         return True
     if new.winner or new.status in _UNJUDGED:
         return False
+    records = list(store.records(device.key, old.key))
+    if new.status is Status.DEFAULT_KEPT and records and all(isinstance(r, Baseline) for r in records):
+        return False  # the default is at its roofline, and nothing was tried
     if new.status is Status.DEFAULT_KEPT and old.winner.family in device.families and not old.token_range:
         # Its family's source may have changed, so that only the other families' trials speak in the row.
-        trials = (record for record in store.records(device.key, old.key) if isinstance(record, Trial))
+        trials = (record for record in records if isinstance(record, Trial))
         return any(trial.candidate.family == old.winner.family for trial in trials)
     return True
 

@@ -15,7 +15,7 @@ def totalled(table: Result) -> Result:
 
     A problem that has no time still counts, at its roofline scaled as the timed ones turned out.
     """
-    measured = (row for row in table.problems if not row.interpolated)
+    measured = (row for row in table.problems if row.calls and not row.interpolated)
     ratios = [row.default_us / row.floor_us for row in measured if row.default_us and row.floor_us]
     slowness = statistics.median(ratios) if ratios else 1.0
     rows = [
