@@ -13,6 +13,7 @@ from hotshape.support import text_input
 from hotshape.workload import limits
 from hotshape.workload.model import NoCallsError
 from hotshape.workload.own_format import write_workload
+from tests.workload.test_every_format import LOGS
 from tests.workload.writers import FORMATS, bench_line, counts, cublaslt_line, operator, trace
 
 SMALL, LARGE = Problem.of(8, 8, 8, "f16"), Problem.of(64, 32, 128, "bf16")
@@ -132,10 +133,13 @@ def test_distinct_problems_are_limited_over_all_files(save, monkeypatch):
         read_workload(table, save(LINE))
 
 
-@pytest.mark.parametrize("name", [name for name in FORMATS if name not in ("table", "tunableop")])
+@pytest.mark.parametrize("name", [*(name for name in LOGS if name != "tunableop"), "trace"])
 def test_a_log_over_the_limit_is_refused_before_it_is_parsed(name, read, monkeypatch):
-    start, write, _ = FORMATS[name]
-    text = start + "".join(write(Problem.of(8, n, 8, "f16")) * 2 for n in range(1, 12))
+    if name == "trace":
+        text = trace([operator("aten::mm", [[n // 2, 8], [8, 8]], id=n) for n in range(2, 24)])
+    else:
+        start, write, _ = FORMATS[name]
+        text = start + "".join(write(Problem.of(8, n, 8, "f16")) * 2 for n in range(1, 12))
     monkeypatch.setattr(limits, "PROBLEMS", 11)
     assert len(read(text).entries) == 11
     monkeypatch.setattr(limits, "PROBLEMS", 10)

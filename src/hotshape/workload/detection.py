@@ -6,7 +6,6 @@ from collections.abc import Iterable
 
 from hotshape.errors import InputError
 from hotshape.workload import own_format
-from hotshape.workload.lookahead import with_sizes_counted
 from hotshape.workload.readers import rewritten_profile, script, size_list, table, trace
 from hotshape.workload.readers.aiter_log import AiterLines
 from hotshape.workload.readers.amd_profile import ProfileLines
@@ -86,13 +85,15 @@ def read_source(source: Source, findings: Findings) -> None:
     if findings.why_empty:
         return
     if document := next((document for document in DOCUMENTS if document.matches(head)), None):
+        source.limit_problems_early()
         document.read(source, findings)
     elif size_list.matches(head) and not _has_records(head):  # a program's output can resemble these two
         size_list.read(source, findings)
     elif header is not None and _is_table(head, header):
         table.read(source, findings)
     else:
-        _read_log(with_sizes_counted(source.blocks()), findings)
+        source.limit_problems_early()
+        _read_log(source.blocks(), findings)
     if source.cut_short and not any(record.line >= source.line for record in findings.skipped[-1:]):
         findings.skip(source.line, "the gzip file is cut off")
     lookalike = next((why for pattern, why in _LOOKALIKES.items() if re.search(pattern, head[:4096])), None)

@@ -10,6 +10,7 @@ from hotshape.errors import InputError
 from hotshape.support.files import StrPath
 from hotshape.support.text_input import TextInput, open_text
 from hotshape.workload import limits
+from hotshape.workload.lookahead import with_sizes_counted
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
@@ -34,10 +35,11 @@ class Source:
     """One input. Look at `head`, then call `chunks` or `blocks` once."""
 
     def __init__(self, text: TextInput) -> None:
-        self.name, self._rest, self.cut_short = text
+        self.name, rest, self.cut_short = text
         self.unterminated = False  # known when `blocks` has ended
         self.line = 1  # how far `blocks` has come
-        self._first = next(self._rest, "")
+        self._first = next(rest, "")
+        self._chunks: Iterator[str] = itertools.chain([self._first], rest)
 
     @cached_property
     def head(self) -> str:
@@ -45,7 +47,11 @@ class Source:
         return _plain(self._first)
 
     def chunks(self) -> Iterator[str]:
-        return itertools.chain([self._first], self._rest)
+        return self._chunks
+
+    def limit_problems_early(self) -> None:
+        """For a workload other than a table, before it is read."""
+        self._chunks = with_sizes_counted(self._chunks)
 
     def blocks(self) -> Iterator[Block]:
         rest = ""
