@@ -47,7 +47,8 @@ def main():
     arguments, flags = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as scratch:
         out = arguments.out or scratch
-        result, wall_s, peak_mb = footprint.tune(arguments.log, "--budget", arguments.budget, *flags, out=out)
+        flags = ["--budget", arguments.budget, "--cover-tokens", "none", *flags]
+        result, wall_s, peak_mb = footprint.tune(arguments.log, *flags, out=out)
     compare(result)
     device = result.devices[0]
     print(f"tune said {result.speedup:.3f}×, in {wall_s:.1f} s, with a coordinator of {peak_mb:.0f} MB")

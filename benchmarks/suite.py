@@ -105,7 +105,8 @@ def main():
             os.environ[name] = f"{scratch}/{name}"
         out = arguments.out or Path(scratch, "tuned")
         if not (out / "results.json").exists():
-            footprint.tune(arguments.shapes, "--budget", arguments.budget, "--min-share", 0, out=out)
+            flags = ("--budget", arguments.budget, "--min-share", 0, "--cover-tokens", "none")
+            footprint.tune(arguments.shapes, *flags, out=out)
         show(read_results(out), not arguments.without_compile, out)
 
 

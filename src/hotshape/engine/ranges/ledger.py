@@ -117,7 +117,7 @@ class Ledger:
                     rows[row.key] = row
         known = rows.keys() | self._rows.keys()
         self._rows |= self._recalled([task for task in tasks if task.key not in known])
-        own = [rows.pop(task.key, None) or self._rows[task.key] for task in tasks]
+        own = [rows.pop(task.key) if task.key in rows else self._rows[task.key] for task in tasks]
         # A count at which one winner lost may lie in the range of another.
         served = self._served()
         unseen = [row for row in rows.values() if row.winner or not _is_served(row.gemm.problem, served)]
@@ -138,7 +138,7 @@ class Ledger:
         return UnseenCounts(total, served, unreached)
 
     def _served(self) -> dict[Problem, list[tuple[int, int]]]:
-        served = defaultdict(list)
+        served: dict[Problem, list[tuple[int, int]]] = defaultdict(list)
         for evidence in self.evidence.values():
             served[group_key(evidence.band.gemm.problem)] += evidence.served()
         return served
