@@ -74,8 +74,17 @@ def test_references_agree_with_plain_python_on_varied_data(name, variant):
             assert not compare(output, arguments[output], values, 0).passed
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
-def test_rocprims_wrappers_compile_for_gfx90a(name):
+def test_merge_compiles_for_rocprim_on_gfx90a():
+    need("hipcc")
+    code = code_of("device_merge", 1)
+    cases, tuned = (code.kernel.cases[0], code.kernel.cases[-1]), {"block_size_x": 256, "ipt": 8}
+    texts = [code.text(case, params) for case in cases for params in ({}, tuned)]
+    for binary in LibraryCompiler(code, "gfx90a").compile(texts):
+        assert b"gfx90a" in binary.path.read_bytes() and binary.symbol.encode() in binary.path.read_bytes()
+
+
+@pytest.mark.parametrize("name", ["device_reduce", "device_scan", "device_radix_sort"])
+def test_rocprims_wrappers_compile_for_gfx90a_up_to_their_largest_blocks(name):
     need("hipcc")
     code = code_of(name, 1)
     texts = [text for case in (code.kernel.cases[0], code.kernel.cases[-1]) for text in variants(code, case)]

@@ -121,7 +121,7 @@ KERNELS = {
         "        scratch, *scratch_bytes, terms, total, count, plus<{{ key_type }}>(), stream);",
         {
             "block_size_x": [64, 128, 256, 512],
-            "ipt": [1, 2, 4, 8, 16, 32],
+            "ipt": [1, 2, 4, 8, 16],  # rocPRIM also compiles each with 16 times as many
             "algorithm": ["using_warp_reduce", "raking_reduce"],
         },
         primitives.number_cases(),
