@@ -59,10 +59,11 @@ def test_a_fuzzed_table_is_read_or_gets_our_own_error(command, save):
     assert read > 20
 
 
-def test_instances_keep_their_axes_and_types():
+def test_instances_keep_their_axes_and_types(save):
     right = [{"tile_m": 64, "tile_n": 128, "pad_m": True}, {"tile_m": 128, "tile_n": 128, "pad_m": False}]
     for name in ("27_instances_semicolons.csv", "28_instances_pandas.csv"):
         assert json.dumps(read_instances(CASES / name)) == json.dumps(right)
+    assert read_instances(save("Tile M,Other\n1,2\n")) == [{"tile_m": 1, "Other": 2}]
     assert read_instances(CASES / "29_instances_blank_row.csv") == [{"tile_m": 64, "tile_n": 128}]
 
 
@@ -75,9 +76,14 @@ def test_text_in_a_table_of_instances_stays_text(save):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("a,a\n1,2\n", "line 1: 2 columns are named 'a'"), ("a,,b\n1,2,3\n", "column 2 has values but no name")],
+    [
+        ("a,a\n1,2\n", "line 1: 2 columns are named 'a'"),
+        ("a,,b\n1,2,3\n", "column 2 has values but no name"),
+        ("a;b\n1;64\n2;1.024\n", "line 3: b is 1.024.*thousands"),
+        ("a,b\n1,#REF!\n", "line 2: b is #REF!"),
+    ],
 )
-def test_columns_that_would_be_lost_are_refused(text, cause, save):
+def test_a_table_that_could_be_misread_is_refused(text, cause, save):
     with pytest.raises(InputError, match=cause):
         read_instances(save(text))
 
@@ -106,6 +112,8 @@ def test_a_recorded_time_has_the_unit_that_stands_beside_it(save):
     measurements = [{"name": "time", "value": 7, "unit": "us"}]
     result = {"configuration": {"x": 1}, "invalidity": "correct", "measurements": measurements}
     assert replay_file(save(json.dumps({"results": [result]}))).optimum_us == 7
+    with pytest.raises(InputError, match="result 1: it has a time, but its invalidity is 'OK'"):
+        replay_file(save(json.dumps({"results": [result | {"invalidity": "OK"}]})))
     assert replay_file(save("x;Time (ms)\n1;0,25\n2;500 us\n")).optimum_us == 250
 
 

@@ -23,7 +23,7 @@ STRAYS = [
     "hunter2",
     " hunter2 ",
 ]
-_WITH_HEADERS = ("table", "aiter", "rocblas results")  # whose words are column names
+_WITH_HEADERS = ("table", "aiter", "tuned", "rocblas results")  # whose words are column names
 _DOCUMENTS = {
     name: text for name, text in documents(random.Random(0)).items() if name not in ("own", "trace")
 }

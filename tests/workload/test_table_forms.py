@@ -155,7 +155,7 @@ def test_a_bias_of_another_length_is_not_taken_for_one(read):
     ("name", "expected"),
     [
         ("a8w8_untuned_gemm.csv", ("i8", "i8", "vector", False)),
-        ("a8w8_bpreshuffle_untuned_gemm.csv", ("f8e4m3", "f8e4m3", "vector", True)),
+        ("a8w8_bpreshuffle_untuned_gemm_model_mxfp4.csv", ("f8e4m3", "f8e4m3", "vector", True)),
         ("dsv3_a8w8_blockscale_wpreshuffle_tuned_gemm.csv", ("f8e4m3", "f8e4m3", "block", True)),
         ("a8w8_mxscale_no_preshuffle.csv", ("f8e4m3", "f8e4m3", "block", False)),
         ("a6w4_untuned_gemm.csv", ("f4e2m1", "mxfp6", "block", False)),
@@ -174,7 +174,7 @@ def test_kinds_of_gpu_are_alternatives_and_numbered_gpus_share_the_calls(read):
     text = "gpu,M,N,K,calls,us\n{0},1,2,3,5,10\n{0},2,2,3,5,20\n{1},1,2,3,5,30\n{2},3,2,3,4,40\n"
     workload = read(text.format("H100", "MI300X", "A100"))
     assert list(found(workload).values()) == [(5, 10), (5, 20), (4, None)]
-    assert any("3 GPUs" in note and "H100" in note for note in workload.notes)
+    assert any("3 GPUs" in note and "GPU of line 2" in note for note in workload.notes)
     assert list(found(read(text.format(0, 1, 2))).values()) == [(10, 20), (5, 20), (4, 40)]
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from hotshape.errors import InputError
 from hotshape.instances.allocation import op_names
+from hotshape.support.tables import squeezed
 from hotshape.support.text_input import read_text
 from hotshape.workload.parameter_table import read_columns
 
@@ -91,7 +92,11 @@ def _table(path: Path, text: str) -> list[dict[str, Any]]:
     if not (columns := read_columns(str(path), text)):
         return []
     rows = zip(*map(columns.parameter, columns.cells), strict=True)
-    return [dict(zip(columns.cells, row, strict=True)) for row in rows]
+    listed = {squeezed(axis): axis for axis in _LISTED_AXES}  # the manifest needs their own spelling
+    names = [listed.get(squeezed(name), name) for name in columns.cells]
+    return [
+        dict(zip(names if len(set(names)) == len(names) else columns.cells, row, strict=True)) for row in rows
+    ]
 
 
 def _git_sha() -> str:

@@ -201,6 +201,9 @@ class Origin(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     algorithm: tuple[tuple[str, str], ...] = ()  # the one that ran, as sorted pairs in the log's words
     sm_count: int = 0  # the target that the classic API logs; it binds only on a device with more
     reductions: int | None = None  # the mask of cuBLASLt's split-K schemes that it allows; None: all
+    # The keys under which TunableOp looks the call up, where one is not what the problem itself spells, for
+    # which "" stands. They change no timing, so they are no part of a task's key.
+    tunableop_keys: tuple[str, ...] = ()
 
 
 class Library(msgspec.Struct, frozen=True):

@@ -63,7 +63,8 @@ class Gemm(_Subject, frozen=True, tag="gemm"):
 
     @property
     def key(self) -> str:
-        return digest({"problem": self.problem, "origin": self.origin})
+        origin = msgspec.structs.replace(self.origin, tunableop_keys=())
+        return digest({"problem": self.problem, "origin": origin})
 
     @property
     def kind(self) -> str:

@@ -99,6 +99,11 @@ def cells_of(line: str, delimiter: str) -> list[str]:
         return [line]
 
 
+def squeezed(name: str) -> str:
+    """A column's name without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", name.lower())
+
+
 def header_cells(line: str, delimiter: str) -> list[str]:
     """NumPy and gnuplot write a header as a comment. A `#` that is a cell of its own names a column."""
     return cells_of(re.sub(r"^\s*#(?= *\w)", "", line), delimiter)

@@ -16,10 +16,13 @@ from hotshape.workload import times, values
 LINES = 2_000_000
 CHARACTERS = 128 * 2**20
 _INDEX = re.compile(r"|#|Unnamed: 0")  # the heading of row numbers, as pandas and people write it
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#N/A|###+")
+_POINT_AND_THREE = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 
 
 class Columns(NamedTuple):
+    file: str
     table: Table
     lines: list[int]  # of each row
     cells: dict[str, list[str]]  # by heading
@@ -27,6 +30,9 @@ class Columns(NamedTuple):
     def parameter(self, name: str) -> list[Any]:
         """The column's values: numbers, booleans, what else JSON can spell, or text."""
         known = {text: _value(text) for text in set(self.cells[name])}
+        self._refuse(name, _SPREADSHEET_ERROR, "which is a spreadsheet's error; mend it")
+        if self.table.delimiter == ";" and self._decimal_mark(name) != ".":
+            self._refuse(name, _POINT_AND_THREE, "where the point may mark thousands; leave separators out")
         if words := [text for text, value in known.items() if text and isinstance(value, str)]:
             with contextlib.suppress(ValueError):
                 known |= self._formatted_numbers(name, words, len(words) < len(known))
@@ -35,9 +41,19 @@ class Columns(NamedTuple):
             known |= {text: int(value) for text, value in floats.items()}  # a spreadsheet's 64.0
         return [known[text] for text in self.cells[name]]
 
+    def _refuse(self, name: str, pattern: re.Pattern[str], why: str) -> None:
+        if rows := [
+            self.cells[name].index(text) for text in set(self.cells[name]) if pattern.fullmatch(text)
+        ]:
+            at = min(rows)
+            raise InputError(f"{self.file}, line {self.lines[at]}: {name} is {self.cells[name][at]}, {why}.")
+
+    def _decimal_mark(self, name: str) -> str | None:
+        return times.decimal_mark(self.table, self.table.header.index(name))
+
     def _formatted_numbers(self, name: str, words: list[str], among_numbers: bool) -> dict[str, float]:
         """Raises ValueError unless all are numbers. `64,128` may be a pair, so it needs evidence."""
-        mark = times.decimal_mark(self.table, self.table.header.index(name))
+        mark = self._decimal_mark(name)
         if mark == "," and self.table.delimiter != "," and all(map(_DECIMAL_COMMA.fullmatch, words)):
             return {text: values.real(name, text) for text in words}
         if among_numbers or any(re.search(r"\D0\d\d", text) for text in words):
@@ -55,7 +71,7 @@ def read_columns(file: str, text: str, is_header: Callable[[list[str]], bool] = 
             continue
         if not columns:
             positions = _positions(file, table)
-            columns = Columns(table, [], {name: [] for name in positions})
+            columns = Columns(file, table, [], {name: [] for name in positions})
         try:
             table.check_width(cells, table.width)
         except ValueError as error:

@@ -73,6 +73,9 @@ class Tally:
         for problem in sorted(self.origins, key=lambda p: (p.m, p.n, p.k, msgspec.json.encode(p))):
             origins = self.origins[problem]
             usual = max(origins, key=lambda origin: (origins[origin], msgspec.json.encode(origin)))
+            if any(origin.tunableop_keys for origin in origins):
+                keys = {key for origin in origins for key in origin.tunableop_keys or [""]}
+                usual = msgspec.structs.replace(usual, tunableop_keys=tuple(sorted(keys)))
             measured_us = self._timed[problem][1] if problem in self._timed else None
             entries.append(Entry(Gemm(problem, usual), sum(origins.values()), measured_us))
         return tuple(entries)

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import unicodedata
 from collections.abc import Iterable
 
 from hotshape.support.tables import Table
@@ -69,7 +70,7 @@ class TimeColumn:
 
     def microseconds(self, text: str) -> float:
         """Raises ValueError, with the cause, or AmbiguousError."""
-        name, parts = self._table.header[self._position], _TIME.fullmatch(text)
+        name, parts = self._table.header[self._position], _TIME.fullmatch(unicodedata.normalize("NFKC", text))
         unit = parts and (unit_us(parts[2]) if parts[2] else self._unit)
         if not parts or not unit:
             cause = "which has no unit" if parts and not parts[2] else "not a time"

@@ -18,7 +18,7 @@ from hotshape.records.trial import Outcome
 from hotshape.support.text_input import open_text
 from hotshape.workload import times
 from hotshape.workload.parameter_table import read_columns
-from hotshape.workload.values import AmbiguousError
+from hotshape.workload.values import AmbiguousError, quoted
 
 _LARGEST_BYTES = 512 * 2**20  # parsed whole, it takes about 2 GB
 _MOST_VALUES = 2**16
@@ -166,8 +166,13 @@ def _t4_rows(path: Path, document: dict[str, Any]) -> Iterator[_Result]:
             time_us = _positive(time.get("value")) * (times.unit_us(time.get("unit") or "") or unit_us)
         cost = sum(_positive(spent.get(part)) for part in _T4_COSTS)
         cost += _positive(spent.get("benchmark")) or sum(runtimes)
-        marker = None if result["invalidity"] == "correct" else result["invalidity"]
-        entry = _entry(marker, time_us, cost * unit_us / 1e6)
+        invalidity = result["invalidity"]
+        if time_us and invalidity != "correct" and invalidity not in _FAILURES:
+            raise InputError(
+                f"{path}, result {number}: it has a time, but its invalidity is {quoted(str(invalidity))}; "
+                "write `correct`, or a failure such as `runtime`."
+            )
+        entry = _entry(None if invalidity == "correct" else invalidity, time_us, cost * unit_us / 1e6)
         objectives = _other_objectives(result.get("objectives"))
         scores = {name: measured.get(name, {}).get("value") for name in objectives}
         yield _Result(f"result {number}", result["configuration"], entry, scores)

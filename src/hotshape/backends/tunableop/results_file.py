@@ -10,7 +10,6 @@ from pathlib import Path
 from hotshape.backends.exporting import Export, ExportOptions, foreign_file, present_lines
 from hotshape.backends.tunableop import rows, validators
 from hotshape.backends.tunableop.build import TorchBuild
-from hotshape.errors import InputError
 from hotshape.records.device import Device
 from hotshape.records.result import Result
 from hotshape.records.space import Candidate
@@ -108,7 +107,7 @@ def _wrong_candidates(folder: Path, device: Device, keys: Collection[str]) -> di
         if retirement.platform == device.platform:
             wrong[retirement.task.key].add(retirement.candidate)
     if keys and (store := folder / database.FILE_NAME).is_file():
-        with database.explained(store, InputError), read_only(store) as db:
+        with read_only(store) as db:
             for device_key, key in itertools.product((device.key, device.platform), keys):
                 for record in database.task_records(db, device_key, key):
                     if isinstance(record, Trial) and record.outcome is Outcome.WRONG:
@@ -120,6 +119,11 @@ def _warnings(chosen: rows.Selection, risk_taken: bool) -> list[str]:
     warnings = [f"Left out {row.label}: {reason}." for row, reason in chosen.left_out[:_NAMED]]
     further = Counter(reason for _, reason in chosen.left_out[_NAMED:])
     warnings += [f"Left out {count} more: {reason}." for reason, count in further.items()]
+    if short := [key for key in chosen.lines if rows.is_short(key)]:
+        warnings.append(
+            f"Rows whose key has a leading dimension below the matrix's height ({len(short):,}, such as "
+            f"{short[0]}) may be refused by the library on every call; check the program's output."
+        )
     if chosen.risky and risk_taken:
         warnings.append(f"Winners that were written ({chosen.risky:,}) {_RISK}.")
     elif chosen.risky:

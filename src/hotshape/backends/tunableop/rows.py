@@ -4,6 +4,8 @@ A row serves every call with its operator and signature. Where its solution does
 returns a failure that PyTorch ignores, so the program goes on with an output that was never written.
 """
 
+import contextlib
+import re
 from typing import NamedTuple
 
 from hotshape.backends.exporting import ExportOptions
@@ -11,8 +13,11 @@ from hotshape.backends.tunableop.build import TorchBuild
 from hotshape.records.dtypes import is_fp8
 from hotshape.records.problem import Problem
 from hotshape.records.result import Result, TaskResult
+from hotshape.records.subject import Gemm
+from hotshape.workload.readers.tunableop import problem_of
 
 _SHARED = "its row would also serve another call, which has no such winner"
+_SHORT = "its key has a leading dimension below the matrix's height, which the library may refuse"
 _TYPES = {
     "f32": "float",
     "f64": "double",
@@ -37,7 +42,8 @@ def by_row(table: Result) -> dict[str, list[TaskResult]]:
     groups: dict[str, list[TaskResult]] = {}
     architecture = table.devices[0].versions.get("architecture")
     for row in table.gemm_rows:
-        groups.setdefault(_row_key(row.gemm.problem, architecture), []).append(row)
+        for key in _row_keys(row.gemm, architecture):
+            groups.setdefault(key, []).append(row)
     return groups
 
 
@@ -73,7 +79,7 @@ def select(build: TorchBuild, table: Result, options: ExportOptions) -> Selectio
         winners = [member for member in members if member.winner]
         reasons = [obstacle(member, members) for member in winners]
         if not any(reasons):
-            risks = [build.risk(member, member.gemm.problem) for member in winners]
+            risks = [_SHORT if is_short(key) else build.risk(each, each.gemm.problem) for each in winners]
             risky += len(winners) if any(risks) else 0
             reasons = [] if options.risk_unwritten_output else risks
         if any(reasons):
@@ -82,6 +88,27 @@ def select(build: TorchBuild, table: Result, options: ExportOptions) -> Selectio
             lines[key] = line_of(build, key, winners[0])
             needed = max(needed, *(build.workspace_bytes(member, device) for member in winners))
     return Selection(lines, left_out, risky, needed)
+
+
+def is_short(key: str) -> bool:
+    """PyTorch's own call raises such a leading dimension, but the call of a row gets it as it is."""
+    with contextlib.suppress(ValueError):
+        problem, given = problem_of(key), re.findall(r"_ld_(\d+)_(\d+)_(\d+)", key)
+        needed = (problem.a.rows, problem.b.rows, problem.c.rows)
+        return any(int(ld) < rows for lds in given for ld, rows in zip(lds, needed, strict=True))
+    return False
+
+
+def _row_keys(gemm: Gemm, architecture: str | None) -> list[str]:
+    """Those that were read, unchanged. A problem that was derived from another inherits keys that misfit."""
+    own = _row_key(gemm.problem, architecture)
+
+    def fits(key: str) -> bool:
+        with contextlib.suppress(ValueError):
+            return _row_key(problem_of(key), architecture) == own
+        return False
+
+    return list(dict.fromkeys(key if fits(key) else own for key in gemm.origin.tunableop_keys)) or [own]
 
 
 def _row_key(problem: Problem, architecture: str | None) -> str:

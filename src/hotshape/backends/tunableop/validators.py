@@ -71,4 +71,4 @@ def check(validators: Mapping[str, str], oldest: tuple[int, int], tuned: Mapping
 def parse(text: str) -> dict[str, str]:
     lines = re.finditer(r'(?im)^[ \t]*("?Validator"? *([,;\t]).*)', text)
     rows = (cells_of(line[1], line[2]) for line in lines)
-    return {cells[1]: ",".join(cells[2:]).rstrip(",") for cells in rows if len(cells) > 2 and cells[1]}
+    return {cells[1]: cells[2] for cells in rows if len(cells) > 2 and cells[1]}

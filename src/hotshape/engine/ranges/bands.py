@@ -68,7 +68,7 @@ class Band(NamedTuple):
         """For a count that is not in the workload, the default is the library's own choice."""
         if tokens in self.members:
             return self.members[tokens]
-        origin = replace(self.gemm.origin, algorithm=())
+        origin = replace(self.gemm.origin, algorithm=(), tunableop_keys=())
         return Task.of(Gemm(with_tokens(self.gemm.problem, tokens), origin), 0)
 
     def part(self, low: int, high: int) -> "Band":
@@ -93,7 +93,7 @@ def groups_to_band(tasks: Iterable[Task], cover: TokenCover) -> list[Group]:
     gemms = (task for task in tasks if task.calls > 0 and isinstance(task.subject, Gemm))
     for task in sorted(gemms, key=lambda task: -task.calls):
         gemm = task.gemm
-        group = ways[group_key(gemm.problem)][replace(gemm.origin, algorithm=())]
+        group = ways[group_key(gemm.problem)][replace(gemm.origin, algorithm=(), tunableop_keys=())]
         group.setdefault(gemm.problem.tokens, task)
     busiest = (
         max(groups.values(), key=lambda group: sum(task.calls * task.flops for task in group.values()))

@@ -10,6 +10,7 @@ COLUMNS = ("q_dtype_w", "scaleab", "bpreshuffle")
 _KERNEL_COLUMNS = {"kernelname", "kernelid", "solidx", "libtype"}
 _BITS = re.compile(r"(?<![a-z0-9])a(4|6|8|16)w(4|6|8)(?!\d)")  # of the activations and of the weights
 _TYPES = {"4": "f4e2m1", "6": "mxfp6", "8": "f8e4m3", "16": "bf16"}
+_BLOCK_SCALES = re.compile(r"(_[bw]?preshuffle)?_(blockscale|mxscale|mxfp8)")  # a model's name may follow
 _PRESHUFFLED = re.compile(r"(?<![a-z])(?<!no[-_])(?<!non[-_])[bw]?preshuffle")
 
 
@@ -25,7 +26,7 @@ class FileName(NamedTuple):
         preshuffled = bool(_PRESHUFFLED.search(name))
         if not (bits := _BITS.search(name)):
             return cls("bf16" if "bf16" in name else None, None, "vector", preshuffled)
-        block = bits[0] != "a8w8" or bool(re.search("blockscale|mxscale|mxfp", name))
+        block = bits[0] != "a8w8" or bool(_BLOCK_SCALES.match(name, bits.end()))
         if not (block or preshuffled):
             return cls("i8", "i8", "vector", preshuffled)
         return cls(_TYPES[bits[2]], _TYPES[bits[1]], "block" if block else "vector", preshuffled)

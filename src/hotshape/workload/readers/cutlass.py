@@ -2,7 +2,7 @@
 
 import re
 
-from hotshape.support.tables import Row, Table
+from hotshape.support.tables import Row, Table, squeezed
 from hotshape.workload import times, values
 from hotshape.workload.readers.fields import call_from
 from hotshape.workload.readers.shape_columns import MeasuredTimes
@@ -19,11 +19,11 @@ _ROUNDED = {"tf32gemm": "tf32", "gemm_tf32": "tf32", "bf16gemm": "f32_bf16", "f1
 
 
 def matches(header: list[str]) -> bool:
-    return {"provider", "operationkind"}.issubset(map(str.lower, header))
+    return {"provider", "operationkind"}.issubset(map(squeezed, header))
 
 
 def refusal(table: Table) -> str | None:
-    if not matches(table.header) or set(_NEEDED).issubset(map(str.lower, table.header)):
+    if not matches(table.header) or set(_NEEDED).issubset(map(squeezed, table.header)):
         return None
     return (
         "is from CUTLASS's profiler, but lacks one of the columns m, n, k, A, B and C; "
@@ -36,7 +36,7 @@ class ProfilerColumns:
 
     def __init__(self, table: Table, findings: Findings) -> None:
         self._table, self._findings = table, findings
-        self._names = names = [cell.lower() for cell in table.header]
+        self._names = names = list(map(squeezed, table.header))
         self._times = None
         if "runtime" in names:
             column = times.TimeColumn(table, names.index("runtime"), 1e3, list(map(names.index, "mnk")))
@@ -48,7 +48,7 @@ class ProfilerColumns:
         if len(row.cells) < self._table.width / 2 and not cells.get(self._names[0], "").isdigit():
             return None  # the report on another run
         self._table.check_width(row.cells, self._table.width)
-        kinds = (cells["operationkind"].lower(), cells.get("gemm_kind", "").lower())
+        kinds = (cells["operationkind"].lower(), cells.get("gemmkind", "").lower())
         if other := next((kind for kind in kinds if kind not in ("", "gemm", "universal")), None):
             self._findings.note("CUTLASS's sparse, grouped and scaled GEMMs are left out.")
             self._findings.why_empty = (
@@ -68,7 +68,7 @@ def _fields(cells: dict[str, str]) -> dict[str, str]:
     d_type, trans_d = _operand("D", cells.get("d") or cells["c"])
     reads_c = not cells["c"].lower().startswith("void")
     fields = {name: cells[name] for name in "mnk"} | {"a_type": a_type, "b_type": b_type, "d_type": d_type}
-    fields |= {"trans_a": trans_a, "trans_b": trans_b, "batch": cells.get("batch_count") or "1"}
+    fields |= {"trans_a": trans_a, "trans_b": trans_b, "batch": cells.get("batchcount") or "1"}
     fields |= {name: cells[name] for name in ("lda", "ldb", "ldc") if cells.get(name, "") not in ("", "0")}
     if reads_c:
         fields |= {"c_type": _operand("C", cells["c"])[0], "beta": cells.get("beta") or "0"}

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hotshape.records.problem import Origin, Problem
+from hotshape.support.tables import squeezed
 from hotshape.workload import limits, values
 from hotshape.workload.tally import Call
 
@@ -96,14 +97,10 @@ _OTHER_NAMES = {
 }
 
 
-def _squeezed(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
-
-
 _NAMES = {
-    **{_squeezed(other): name for name, others in _OTHER_NAMES.items() for other in others.split()},
-    **{_squeezed(name): name for name in (*_DIRECT, *_ALGORITHM)},
-    **{_squeezed(name): name for name in f"{_UNSUPPORTED} {_IRRELEVANT} {_INDIRECT}".split()},
+    **{squeezed(other): name for name, others in _OTHER_NAMES.items() for other in others.split()},
+    **{squeezed(name): name for name in (*_DIRECT, *_ALGORITHM)},
+    **{squeezed(name): name for name in f"{_UNSUPPORTED} {_IRRELEVANT} {_INDIRECT}".split()},
 }
 _SWITCHES = frozenset(_UNSUPPORTED.split())
 _HARMLESS = frozenset((*_DIRECT, *_ALGORITHM, *_INDIRECT.split(), *_IRRELEVANT.split()))
@@ -114,7 +111,7 @@ def field_name(spelling: str) -> str | None:
     """The name that `call_from` knows a field by, whatever its case and punctuation."""
     if re.fullmatch(r"\W*d[_ -]type\W*", spelling.lower()):
         return "d_type"  # D's type, which only its underscore tells from `dtype`
-    return _NAMES.get(_squeezed(re.sub(r"^\[\d+\]", "", spelling)))  # hipblaslt-bench numbers its headers
+    return _NAMES.get(squeezed(re.sub(r"^\[\d+\]", "", spelling)))  # hipblaslt-bench numbers its headers
 
 
 def merged_fields(given: dict[str, list[str]]) -> dict[str, str]:

@@ -6,7 +6,16 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from hotshape.errors import InputError
-from hotshape.support.tables import DELIMITERS, TITLE_LINES, Line, Row, Table, header_cells, read_rows
+from hotshape.support.tables import (
+    DELIMITERS,
+    TITLE_LINES,
+    Line,
+    Row,
+    Table,
+    header_cells,
+    read_rows,
+    squeezed,
+)
 from hotshape.workload import limits
 from hotshape.workload.readers import aiter, cutlass, tracelens
 from hotshape.workload.readers.fields import field_name
@@ -16,9 +25,10 @@ from hotshape.workload.tally import Call, Findings, Tally
 
 NAME = "table of shapes"
 _NAME_CHARACTERS = 80  # a line with a longer cell is prose
-_MAY_BE_HEADER = re.compile(r"(?i)k\b|operationkind|input dims")
+_MAY_BE_HEADER = re.compile(r"(?i)k\b|operation.?kind|input dims")
 _CUTLASS_HEADER = re.compile(r"(?i)problem\W{1,4}provider\W{1,4}operationkind")
 _GPU_COLUMNS = {"gfx", "arch", "cunum", "gpu", "gpuname", "gpumodel", "device", "devicename", "devicemodel"}
+_AMD_GPU = re.compile(r"gfx[0-9a-f]{3,4}(/\d{1,4})?")  # with its count of compute units
 _NUMBERED_GPU = re.compile(r"(?i)(cuda|gpu|hip)?\W?\d\d?")
 
 
@@ -63,7 +73,7 @@ def read(source: Source, findings: Findings) -> None:
             try:
                 if call := reader.call(row):
                     gpu = "/".join(row.cells[at] for at in gpu_columns if at < len(row.cells))
-                    calls.add(call, gpu, reader.lists_kernels)
+                    calls.add(call, gpu, row.line, reader.lists_kernels)
             except ValueError as error:
                 findings.skip(row.line, error)
     if first_remark:
@@ -107,7 +117,7 @@ def _reader(table: Table, findings: Findings, gpu_columns: list[int]) -> RowRead
 
 def _gpu_columns(table: Table) -> list[int]:
     """Those that name a kind of GPU. Numbered ones, such as `3` or `cuda:3`, share one program's calls."""
-    names = [re.sub(r"[\W_]", "", name.lower()) for name in table.header]
+    names = map(squeezed, table.header)
     return [
         at
         for at, name in enumerate(names)
@@ -122,9 +132,11 @@ class _CallsByGpu:
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
         self._tallies: dict[str, Tally] = {}
+        self._first_lines: dict[str, int] = {}
         self._fastest: dict[tuple[str, object], Call] = {}
 
-    def add(self, call: Call, gpu: str, is_kernel: bool) -> None:
+    def add(self, call: Call, gpu: str, line: int, is_kernel: bool) -> None:
+        self._first_lines.setdefault(gpu, line)
         if not is_kernel:
             self._tally(gpu).add(call)
             return
@@ -148,9 +160,11 @@ class _CallsByGpu:
                 if entry.problem not in tally.origins:
                     tally.add(Call(entry.problem, entry.origin, entry.calls))
         if others:
+            # Notes reach files, so they repeat no free text from a cell.
+            name = chosen if _AMD_GPU.fullmatch(chosen) else f"the GPU of line {self._first_lines[chosen]}"
             self._findings.note(
                 f"{self._findings.file} has rows for {len(others) + 1} GPUs. Each shape is counted for one "
-                f"of them, and only the times on {chosen[:60]}, which has the most shapes, are used; to "
+                f"of them, and only the times on {name}, which has the most shapes, are used; to "
                 "choose another, keep only its rows."
             )
         self._findings.tally(NAME).absorb(tally)

@@ -6,7 +6,7 @@ import re
 import warnings
 from typing import Any
 
-from hotshape.support.tables import Row, Table
+from hotshape.support.tables import Row, Table, squeezed
 from hotshape.workload import times, values
 from hotshape.workload.readers import pytorch
 from hotshape.workload.readers.fields import calls_in
@@ -20,11 +20,11 @@ _ABSENT = ("", "nan", "none")
 
 
 def matches(header: list[str]) -> bool:
-    return {"paramm", "paramn", "paramk"}.issubset(map(_squeezed, header))
+    return {"paramm", "paramn", "paramk"}.issubset(map(squeezed, header))
 
 
 def refusal(header: list[str]) -> str | None:
-    names = set(map(_squeezed, header))
+    names = set(map(squeezed, header))
     is_report = {"inputdimsfirst", "namecount"} <= names or {"inputdims", "operationcount"} <= names
     if is_report and not matches(header):
         return "is a sheet of a TraceLens report, but not that of GEMMs; give its GEMM.csv, or the trace"
@@ -36,7 +36,7 @@ class GemmColumns:
 
     def __init__(self, table: Table, findings: Findings) -> None:
         self._table, self._findings = table, findings
-        self._names = names = list(map(_squeezed, table.header))
+        self._names = names = list(map(squeezed, table.header))
         self._time = next(filter(_TIME.fullmatch, names), "")
         self._times = None
         if self._time:
@@ -91,10 +91,6 @@ class GemmColumns:
         if has_bias:
             fields["bias_type"] = DEFAULT_TYPE if "unknown" in fields else dtype
         return pytorch.blas_call(dtype, fields)
-
-
-def _squeezed(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
 
 
 def _recorded_inputs(cells: dict[str, str]) -> list[Input]:

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from msgspec.structs import replace
+
 from hotshape.records.problem import Problem
 from hotshape.workload import values
 from hotshape.workload.readers.log import CUT_OFF, RepeatedLines
@@ -51,6 +53,8 @@ class TunableOpRows(RepeatedLines):
         ):
             raise ValueError(CUT_OFF)
         call = _call(operator, sizes, _settings(arguments[0]) if arguments else {})
+        if _is_irregular(sizes, call.problem):
+            call = call._replace(origin=replace(call.origin, tunableop_keys=(f"{name},{signature}",)))
         self._rows_have_lds, self._rows_have_solutions = bool(sizes["ldc"]), bool(solution)
         self.findings.note(
             "TunableOp files give no counts, so each row is taken as one call."
@@ -73,6 +77,16 @@ def _parts(name: str, signature: str) -> tuple[re.Match[str], re.Match[str]]:
     if not operator or not sizes or operator[5] != sizes["layout"]:
         raise ValueError(f"{values.quoted(signature)} is not a signature of {values.quoted(name)}")
     return operator, sizes
+
+
+def _is_irregular(sizes: re.Match[str], problem: Problem) -> bool:
+    """Whether the problem has lost a part of the signature: a batch of 1, conjugation, or the stride of a
+    dimension of 1. Old signatures have no leading dimensions, and no PyTorch that we export to uses them.
+    """
+    if not sizes["lda"]:
+        return False
+    reset = any(int(sizes[name]) != getattr(problem, name) for name in ("lda", "ldb", "ldc"))
+    return reset or sizes["batch"] == "1" or "c" in sizes["layout"]
 
 
 def _settings(arguments: str) -> dict[str, Any]:
