@@ -92,6 +92,8 @@ class Checkout:
         merge = "TensileMergeLibrary" if package == "tensilelite" else "../Utilities/merge.py"
         for name in ("Tensile", "TensileCreateLibrary", "invoke", merge):
             install(self.bin / name, source)
+        marker = "tasks.py" if package == "tensilelite" else "Tensile/TensileInstructions/DataType.py"
+        install(root / "tensilelite" / marker, "")
         self.environment = {"PATH": path_with(self.bin)}
 
     def runs(self, program="Tensile"):

@@ -5,11 +5,14 @@ import pytest
 import yaml
 
 from hotshape.backends.amd.tensile import documents, problem_type
+from hotshape.backends.amd.tensile.architectures import ARCHITECTURES
 from hotshape.backends.amd.tensile.jobs import find_jobs
-from hotshape.backends.amd.tensile.tiles import ARCHITECTURES, tilings
+from hotshape.backends.amd.tensile.limits import buildable
+from hotshape.backends.amd.tensile.search import kernels
+from hotshape.backends.amd.tensile.tiles import Tiling
 from hotshape.records.problem import Problem
 from hotshape.workload.reading import read_workload
-from tests.backends.amd.support import Bench, line, rule
+from tests.backends.amd.support import Bench, Checkout, line, rule
 from tests.support.cli import hotshape
 
 # By architecture and input type: k of the 16x16 and the 32x32 instruction.
@@ -24,6 +27,11 @@ DEPTHS = {
         "i8": (64, 32),
     },
 }
+
+
+def config_for(problem, architecture="gfx942"):
+    text = documents.tensile_config(problem, 1, ARCHITECTURES[architecture], None)
+    return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
 
 
 def rows(path):
@@ -118,7 +126,7 @@ def test_configs_use_only_the_hardwares_instructions_and_tiles_that_fit(architec
     }
     for m, n, k in [(1, 1, 1), (300, 3, 7000), (600, 500, 96)]:
         problem = Problem.of(m, n, k, dtype, trans_a="T")
-        config = yaml.safe_load(documents.tensile_config(problem, 1, ARCHITECTURES[architecture]))
+        config = config_for(problem, architecture)
         [[kind, search]] = config["BenchmarkProblems"]
         [size] = search["BenchmarkFinalParameters"][0]["ProblemSizes"]
         read_back = problem_type.problem_from(kind, size["Exact"])
@@ -135,9 +143,78 @@ def test_configs_use_only_the_hardwares_instructions_and_tiles_that_fit(architec
 
 def test_thin_problems_split_k_and_large_ones_take_large_tiles():
     gpu = ARCHITECTURES["gfx942"]
-    assert tilings(Problem.of(512, 8, 16384, "bf16"), gpu)[0].split >= 4
-    large = tilings(Problem.of(8192, 8192, 8192, "bf16"), gpu)
-    assert all(tiling.split == 1 and math.prod(tiling.tile) >= 128 * 128 for tiling in large)
+    assert kernels(Problem.of(512, 8, 16384, "bf16"), gpu)[0]["GlobalSplitU"] >= 4
+    for kernel in kernels(Problem.of(8192, 8192, 8192, "bf16"), gpu):
+        assert (
+            kernel["GlobalSplitU"] == 1 and math.prod(Tiling(kernel["MatrixInstruction"], 1).tile) >= 128**2
+        )
+
+
+def test_a_large_gemm_gets_a_wide_search_within_tensiles_limits():
+    gpu, problem = ARCHITECTURES["gfx942"], Problem.of(30_000, 6000, 5000, "bf16")
+    found = kernels(problem, gpu)
+    varied = {name for kernel in found for name, value in kernel.items() if value != found[0].get(name)}
+    assert len(found) >= 300 and len(varied) >= 19 and found == kernels(problem, gpu)
+    for kernel in found:
+        tile_m, tile_n = Tiling(kernel["MatrixInstruction"], 1).tile
+        buffered = tile_m * (not kernel["DirectToVgprA"]) + tile_n
+        assert max(kernel["MatrixInstruction"][5:7]) <= 32
+        assert kernel["StaggerUStride"] >= 2 * kernel["DepthU"]
+        assert 2 * buffered * kernel["DepthU"] * (2 - kernel["1LDSBuffer"]) <= 65_536
+    square = found[0] | {"MatrixInstruction": [16, 16, 16, 1, 1, 8, 8, 2, 2], "DepthU": 32, "1LDSBuffer": 1}
+    square |= {"VectorWidthA": 8, "VectorWidthB": 8, "MIArchVgpr": False, "ClusterLocalRead": 1}
+    assert buildable(problem, gpu, square) and not buildable(problem, gpu, square | {"MIArchVgpr": True})
+
+
+def test_epilogues_suit_the_types_and_harmful_defaults_are_off():
+    config = config_for(Problem.of(64, 64, 256, "f8e4m3", trans_a="T"))
+    settings = config["GlobalParameters"]
+    assert [settings[name] for name in ("ExitOnFails", "SleepPercent", "UseEffLike")] == [0, 0, False]
+    assert (settings["DataInitTypeA"], settings["DataInitTypeB"]) == (12, 13)
+    assert config["BenchmarkProblems"][0][0]["BiasDataTypeList"] == ["S", "B"]
+    wide = kernels(Problem.of(64, 64, 256, "f8e4m3", trans_b="T"), ARCHITECTURES["gfx950"])
+    assert {kernel["LocalReadVectorWidth"] for kernel in wide} == {16}
+    [[fields, search]] = config_for(Problem.of(64, 64, 256, "i8"))["BenchmarkProblems"]
+    assert "UseBias" not in fields and len(search["BenchmarkFinalParameters"]) == 1
+    with pytest.raises(ValueError, match="no kernels from f16 to bf16"):
+        problem_type.section(Problem.of(64, 64, 256, "f16", d_type="bf16"))
+
+
+@pytest.mark.parametrize(("package", "letter"), [("tensilelite", "F8N"), ("Tensile", "F8")])
+def test_gekos_flags_and_the_checkouts_letter_for_fp8(tmp_path, package, letter):
+    checkout = Checkout(tmp_path / "hipblaslt", package)
+    (tmp_path / "app.log").write_text(line(32, 16, extra="--a_type f8_r --b_type f8_r"))
+    typed = "app.log -d 0 --keep_thr 0.5 --arch gfx942_80cu -b ductile --search-space=generic -v 2 --estimate"
+    done = hotshape("tensile", "configs", *typed.split(), "--hipblaslt", checkout.root, cwd=tmp_path)
+    assert done.returncode == 0 and done.stderr.count("has no effect") == 2
+    [job] = find_jobs(tmp_path / "workdir")[0]
+    assert job.document["BenchmarkProblems"][0][0]["DataType"] == letter
+    assert job.document["LibraryLogic"]["ArchitectureName"] == "gfx942"
+
+
+def test_a_part_with_fewer_compute_units_gets_fewer_workgroups():
+    problem = Problem.of(1024, 1024, 4096, "bf16")
+
+    def workgroups(name):
+        best = kernels(problem, ARCHITECTURES[name])[0]
+        tile_m, tile_n = Tiling(best["MatrixInstruction"], 1).tile
+        return math.ceil(1024 / tile_m) * math.ceil(1024 / tile_n) * best["GlobalSplitU"]
+
+    assert workgroups("gfx942_80cu") <= 80 < workgroups("gfx942") <= 304
+
+
+def test_gfx1250_gets_its_own_instructions_and_no_config_for_types_without_one(tmp_path):
+    table = "m,n,k,dtype\n2,1,64,bf16\n900,700,4096,f8e4m3\n64,64,64,f64\n"
+    (tmp_path / "sizes.csv").write_text(table)
+    flags = ["-a", "gfx1250_96cu", "--estimate", "--thr", 0]
+    done = hotshape("tensile", "configs", "sizes.csv", *flags, cwd=tmp_path)
+    assert done.returncode == 0 and "no instruction of gfx1250 for f64" in done.stderr
+    for job, depth in zip(find_jobs(tmp_path / "workdir")[0], (32, 128), strict=True):
+        forks = job.document["BenchmarkProblems"][0][1]["ForkParameters"]
+        assert {"WavefrontSize": [32]} in forks and job.document["LibraryLogic"]["ScheduleName"] == "gfx1250"
+        assert {tuple(kernel["MatrixInstruction"][:3]) for kernel in forks[-1]["Groups"][0]} == {
+            (16, 16, depth)
+        }
 
 
 @pytest.mark.parametrize("name", ["app.csv", "unique_gemms.csv", "timings.json"])

@@ -49,6 +49,7 @@ def test_jobs_are_told_by_content_run_heaviest_first_and_skipped_until_they_chan
     assert (done.returncode, started(checkout)) == (0, ["frequent", "my_config", "small"])
     assert {(run["device"], run["lock"]) for run in checkout.runs()} == {(3, str(work / "gpulock_3"))}
     assert [path.read_text() for path in paths] == before
+    assert not any(run["installs"] for run in checkout.runs())
 
     paths[0].write_text(before[0].replace("[32, 64]", "[128]"))
     paths[2].write_text(before[2].replace("1000000", "5"))
@@ -58,14 +59,15 @@ def test_jobs_are_told_by_content_run_heaviest_first_and_skipped_until_they_chan
 
 
 def test_failures_are_retried_elsewhere_and_show_in_the_status(checkout, work):
-    for name in ("fail", "fail_once", "no_logic", "fine"):
+    for name in ("fail", "fail_once", "no_logic", "all_wrong", "fine"):
         tensile_config(work, name, wishes=name)
     (work / "damaged.yaml").write_text("BenchmarkProblems: [")
     done = run(checkout, work, "-d", "0,1")
-    assert done.returncode == 1 and "2 completed, 0 skipped as done before, 3 failed" in done.stdout
+    assert done.returncode == 1 and "2 completed, 0 skipped as done before, 4 failed" in done.stdout
     assert "no valid solutions" in done.stderr and "damaged.yaml cannot be read" in done.stderr
     assert sorted(run["device"] for run in checkout.runs() if run["name"] == "fail") == [0, 1]
     assert sorted(Path(p).stem for p in (work / "failed_jobs.log").read_text().split()) == [
+        "all_wrong",
         "fail",
         "no_logic",
     ]
@@ -73,7 +75,7 @@ def test_failures_are_retried_elsewhere_and_show_in_the_status(checkout, work):
     count = len(checkout.runs())
     assert run(checkout, work, "--no_retry").returncode == 1 and len(checkout.runs()) == count
     (work / "damaged.yaml").unlink()
-    for name in ("fail", "no_logic"):
+    for name in ("fail", "no_logic", "all_wrong"):
         tensile_config(work, name)
     assert run(checkout, work, "--no_retry").returncode == 0 and not (work / "failed_jobs.log").exists()
 
@@ -113,18 +115,26 @@ def test_a_second_run_is_kept_out_and_no_job_outlives_the_first(checkout, work, 
     until(lambda: not is_running(checkout.runs()[0]["pid"]))
 
 
+def shipped_logic(checkout, name, sizes=(), part="gfx942", **problem_type):
+    """As an earlier version wrote it: with another name, 1 for true, and without the newer switches."""
+    folder = checkout.root / "library/src/amd_detail/rocblaslt/src/Tensile/Logic/asm_full/aquavanjaram"
+    (path := folder / part / "Equality" / name).parent.mkdir(parents=True, exist_ok=True)
+    fields = {"DataType": 7, "TransposeA": 1, "UseBias": 1, "BetaOnlyUseBias": True} | problem_type
+    table = [[size, [0, 1.0]] for size in sizes]
+    path.write_text(json.dumps([{}, "aquavanjaram", "gfx942", [], fields, [{"name": "stock"}], [], table]))
+    return path
+
+
 @pytest.mark.parametrize("package", ["tensilelite", "Tensile"])
 def test_only_correct_and_faster_logic_is_merged(tmp_path, work, package):
     checkout = Checkout(tmp_path / "hipblaslt", package)
     bench = Bench(checkout.root / "build/release/clients")
-    shipped = (
-        checkout.root
-        / "library/src/amd_detail/rocblaslt/src/Tensile/Logic/asm_full/aquavanjaram/gfx942/Equality"
+    logic = shipped_logic(checkout, "aquavanjaram_Cijk_Alik_Bljk_BBS_BH_Bias_HAS_SAV_UserArgs.yaml")
+    shipped_logic(
+        checkout, "aquavanjaram_Cijk_Alik_Bljk_BBS_BH_UserArgs.yaml", [[512, 512, 1, 512]], UseBias=0
     )
-    shipped.mkdir(parents=True)
-    (logic := shipped / "gfx942_Cijk_Alik_Bljk_BBS_BH_UserArgs.yaml").write_text(
-        stock := '[{"name": "stock"}]'
-    )
+    shipped_logic(checkout, "aquavanjaram_Cijk_Alik_Bljk_BBS_BH_Bias_AuxB.yaml", [[1, 1, 1, 1]], UseE=True)
+    stock = logic.read_text()
     jobs = {
         "fast": "us=80",
         "quick": "us=90",
@@ -147,9 +157,13 @@ def test_only_correct_and_faster_logic_is_merged(tmp_path, work, package):
         "broken": "failed",
     }
     assert words == {name: expected[name] for name in chosen} and done.returncode == ("broken" in chosen)
-    merged = [item["name"] for item in json.loads((work / "merged" / logic.name).read_text())]
+    merged = [item["name"] for item in json.loads((work / "merged" / logic.name).read_text())[5]]
     assert merged == ["stock", *(name for name in chosen if expected[name] == "merged")]
-    assert logic.read_text() == stock
+    assert logic.read_text() == stock and not list(checkout.root.rglob("MatchTable.yaml"))
+    assert [path.name for path in (work / "merged").glob("*.yaml")] == [logic.name]
+    assert str(logic.parent) in done.stdout and "BBS_BH_UserArgs.yaml also has fast's size" in done.stderr
+    verified = [entry for entry in bench.entries if entry.get("norm_check")]
+    assert any(entry["beta"] for entry in verified) and any(entry.get("bias_vector") for entry in verified)
 
     count = len(bench.runs)
     assert hotshape("tensile", "merge", checkout.root, work).stdout == done.stdout
@@ -158,6 +172,56 @@ def test_only_correct_and_faster_logic_is_merged(tmp_path, work, package):
     (tmp_path / logic.name).write_text("mine")
     done = hotshape("tensile", "merge", checkout.root, work, "-o", tmp_path)
     assert done.returncode == 2 and (tmp_path / logic.name).read_text() == "mine"
+
+
+def test_a_smaller_parts_kernels_stay_with_that_part(checkout, work):
+    bench = Bench(checkout.root / "build/release/clients")
+    bench.path.write_text(bench.path.read_text().replace('"CUs": 304', '"CUs": 80'))
+    whole = shipped_logic(checkout, "whole.yaml")
+    name = "aquavanjaram_Cijk_Alik_Bljk_BBS_BH_Bias_HA_S_SAV_UserArgs.yaml"
+    other_type = shipped_logic(checkout, name, part="gfx942_80cu", UseBias=3)
+    tensile_config(work, "fast", wishes="us=80 error=0.001")
+    flags = ["--hipblaslt", checkout.root, "-w", work, "-d", "0", "-v", 1]
+
+    done = hotshape("tensile", "optimize", *flags, "--up_thr", 1.5, env=checkout.environment)
+    assert "1 completed" in done.stdout and "refused" in done.stdout
+    assert "above --err_thr" in hotshape("tensile", "optimize", *flags, "--err_thr", 0.0005).stdout
+    done = hotshape("tensile", "optimize", *flags, "--up_thr", 1.05, "--err_thr", 0.03)
+    [merged] = (work / "merged").glob("*.yaml")
+    assert str(other_type.parent) in done.stdout and merged.name not in (whole.name, other_type.name)
+    assert json.loads(merged.read_text())[2] == {"Architecture": "gfx942", "CUCount": 80}
+
+
+@pytest.mark.parametrize(("package", "given"), [("tensilelite", "F8"), ("Tensile", "F8N")])
+def test_fp8_gets_the_letter_that_the_checkout_has_for_gfx942(tmp_path, work, package, given):
+    checkout = Checkout(tmp_path / "hipblaslt", package)
+    path = tensile_config(work, "fp8")
+    text = path.read_text().replace(" DataType: B", f" DataType: {given}")
+    path.write_text(text + "LibraryLogic:\n  ArchitectureName: gfx942\n")
+    assert "1 completed" in run(checkout, work).stdout
+    assert "1 skipped" in run(checkout, work).stdout
+
+
+def test_a_path_that_would_break_tensiles_script_is_refused(checkout, tmp_path):
+    tensile_config(work := tmp_path / "my work/tunings", "job")
+    done = run(checkout, work)
+    assert done.returncode == 2 and "without spaces" in done.stderr and not checkout.runs()
+
+
+@pytest.mark.parametrize(
+    ("typed", "says_starts"),
+    [
+        ("workdir/tunings --devices 0,1 --n_slots 2 -c build_tmp -v 1", False),
+        ("-v workdir --dev=0 --no_re", True),
+        ("hipblaslt -d 0 --verbose 2 --stall_timeout 0 --max_shape_failures 3 --bench-freq", True),
+    ],
+)
+def test_gekos_command_lines_work_as_typed(checkout, tmp_path, typed, says_starts):
+    tensile_config(tmp_path / "workdir/tunings", "job")
+    variables = checkout.environment | {"GEKO_HIPBLASLT_PATH": checkout.root}
+    done = hotshape("tensile", "run", *typed.split(), cwd=tmp_path, env=variables)
+    assert "1 completed" in done.stdout and ("job starts on GPU" in done.stderr) == says_starts
+    assert ("--bench-freq has no effect" in done.stderr) == ("--bench-freq" in typed)
 
 
 def simulated_length(lengths, guesses, calls, devices=8, slots=4):

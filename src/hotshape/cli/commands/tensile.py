@@ -1,7 +1,9 @@
+import math
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option, Typer
+from typer.core import TyperCommand
 
 from hotshape.cli.amd_flags import Hipblaslt
 from hotshape.errors import InputError
@@ -16,23 +18,106 @@ Folders = Annotated[
 ]
 Workdir = Annotated[Path | None, Option("--workdir", "-w", metavar="DIR", help="In place of DIR.")]
 Device = Annotated[int, Option("--device", "-d", min=0, metavar="N", help="The GPU that measures.")]
+Devices = Annotated[str | None, Option("--devices", "-d", metavar="LIST", help="Such as 0,1. [default: all]")]
+Slots = Annotated[
+    int, Option("--n_slots", "--n-slots", "-n", min=1, max=64, metavar="N", help="Jobs at once on a GPU.")
+]
+ClientFolder = Annotated[
+    Path | None,
+    Option(
+        "--client_build_dir",
+        "--client-build-dir",
+        "-c",
+        metavar="DIR",
+        help="Where the client is, or is built.",
+    ),
+]
+NoRetry = Annotated[bool, Option("--no_retry", "--no-retry", help="Leave failed jobs as they are.")]
+Silence = Annotated[
+    str,
+    Option(
+        "--silence-timeout",
+        "--stall_timeout",
+        metavar="TIME",
+        help="Stop a job that is silent for this long; 0 for never.",
+    ),
+]
+Verbosity = Annotated[
+    int,
+    Option(
+        "--verbose", "-v", min=0, max=2, metavar="[LEVEL]", help="2, or alone: say where each job starts."
+    ),
+]
+UnusedVerbosity = Annotated[int, Option("--verbose", "-v", min=0, max=2, hidden=True)]
+MostError = Annotated[
+    float | None,
+    Option("--err_thr", "--err-thr", min=0, metavar="E", help="Also refuse a relative error above this."),
+]
+
+_DEFAULT_FOLDER = Path("workdir")
+# GEKO's flags that change nothing here, each with whether it takes a value, and the reason.
+_WITHOUT_EFFECT = {
+    "--backend": (True, "the configs are for TensileLite's own search"),
+    "-b": (True, "the configs are for TensileLite's own search"),
+    "--search-space": (True, "there is one search space"),
+    "--bench-freq": (False, "clock rates are not recorded"),
+    "--abort_after_consecutive_failures": (True, "every job gets its try"),
+    "--max_shape_failures": (True, "--no_retry leaves failed jobs alone"),
+}
+
+
+class _ScriptCommand(TyperCommand):
+    """Also takes what AMD's scripts do: a flag's unique beginning, and a level after --verbose."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        known = [name for parameter in self.get_params(ctx) for name in parameter.opts]
+        words, rest = [], list(args)
+        while rest and rest[0] != "--":
+            flag, equals, value = rest.pop(0).partition("=")
+            longer = [name for name in (*known, *_WITHOUT_EFFECT) if name.startswith(flag)]
+            if (
+                flag.startswith("--")
+                and flag not in known
+                and len({n.replace("_", "-") for n in longer}) == 1
+            ):
+                flag = longer[0]
+            if flag in _WITHOUT_EFFECT:
+                from hotshape.report.terminal import warn
+
+                takes_value, reason = _WITHOUT_EFFECT[flag]
+                warn(f"{flag} has no effect: {reason}.")
+                rest = rest[1:] if takes_value and not equals else rest
+                continue
+            words.append(flag + equals + value)
+            if words[-1] in ("-v", "--verbose") and not (rest and rest[0] in ("0", "1", "2")):
+                words.append("2")
+        return super().parse_args(ctx, words + rest)
 
 
 def configs(
     paths: Annotated[list[Path], Argument(metavar="[HIPBLASLT] LOG", help="A log, a profile or a table.")],
     device: Device = 0,
     thr: Annotated[
-        float, Option(metavar="PERCENT", help="The least share of the time that gets a config.")
+        float,
+        Option(
+            "--thr", "--keep_thr", metavar="PERCENT", help="The least share of the time that gets a config."
+        ),
     ] = 0.1,
     architecture: Annotated[
-        str, Option("--architecture", "-a", metavar="NAME", help="gfx942 or gfx950.")
+        str,
+        Option(
+            "--architecture",
+            "-a",
+            metavar="NAME",
+            help="gfx942, gfx950, gfx1250, or a part such as gfx942_80cu.",
+        ),
     ] = "gfx950",
-    workdir: Annotated[Path, Option("--workdir", "-w", metavar="DIR", help="For all output.")] = Path(
-        "workdir"
-    ),
+    workdir: Annotated[
+        Path, Option("--workdir", "-w", metavar="DIR", help="For all output.")
+    ] = _DEFAULT_FOLDER,
     estimate: Annotated[bool, Option("--estimate", help="Rank by the roofline; needs no GPU.")] = False,
     hipblaslt: Hipblaslt = None,
-    verbose: Annotated[bool, Option("--verbose", "-v", hidden=True)] = False,
+    verbose: UnusedVerbosity = 1,
 ) -> None:
     """Rank a workload's GEMMs, and write TensileLite configs for the heavy ones.
 
@@ -67,30 +152,13 @@ def configs(
 
 def run(
     paths: Folders = None,
-    devices: Annotated[
-        str | None, Option("--devices", "-d", metavar="LIST", help="Such as 0,1. [default: all]")
-    ] = None,
-    n_slots: Annotated[
-        int, Option("--n_slots", "--n-slots", "-n", min=1, max=64, metavar="N", help="Jobs at once on a GPU.")
-    ] = 4,
-    client_build_dir: Annotated[
-        Path | None,
-        Option(
-            "--client_build_dir",
-            "--client-build-dir",
-            "-c",
-            metavar="DIR",
-            help="Where the client is, or is built.",
-        ),
-    ] = None,
+    devices: Devices = None,
+    n_slots: Slots = 4,
+    client_build_dir: ClientFolder = None,
     hipblaslt: Sources = None,
-    no_retry: Annotated[
-        bool, Option("--no_retry", "--no-retry", help="Leave failed jobs as they are.")
-    ] = False,
-    silence_timeout: Annotated[
-        str, Option(metavar="TIME", help="Stop a job that is silent for this long.")
-    ] = "15m",
-    verbose: Annotated[bool, Option("--verbose", "-v", help="Say when and where each job starts.")] = False,
+    no_retry: NoRetry = False,
+    silence_timeout: Silence = "15m",
+    verbose: Verbosity = 1,
     workdir: Workdir = None,
 ) -> None:
     """Run a folder's TensileLite configs, heaviest first, over several GPUs. Run it again to resume.
@@ -103,15 +171,15 @@ def run(
     from hotshape.records.settings import parse_duration
     from hotshape.report.terminal import warn
 
-    hipblaslt, folder = _library_and([*(paths or ()), *filter(None, [workdir])], hipblaslt, "folder")
+    hipblaslt, folder = _library_and_folder(paths, workdir, hipblaslt)
     options = TensileOptions(
         hipblaslt=hipblaslt,
         devices=devices,
         slots=n_slots,
         client_build_dir=client_build_dir,
         retry=not no_retry,
-        silence_s=parse_duration(silence_timeout),
-        verbose=verbose,
+        silence_s=math.inf if silence_timeout in ("0", "0.0") else parse_duration(silence_timeout),
+        verbose=verbose == 2,
     )
     tally = run_folder(folder, options, warn)
     print(
@@ -135,6 +203,7 @@ def merge(
     min_gain: Annotated[
         float, Option(metavar="PERCENT", help="The least gain over the stock library.")
     ] = 3.0,
+    err_thr: MostError = None,
     hipblaslt: Sources = None,
     workdir: Workdir = None,
 ) -> None:
@@ -148,17 +217,63 @@ def merge(
     from hotshape.report.terminal import warn
     from hotshape.support.text import plain
 
-    hipblaslt, folder = _library_and([*(paths or ()), *filter(None, [workdir])], hipblaslt, "folder")
-    judgements, merged = merge_folder(folder, MergeOptions(hipblaslt, out, logic, device, min_gain), warn)
+    hipblaslt, folder = _library_and_folder(paths, workdir, hipblaslt)
+    options = MergeOptions(hipblaslt, out, logic, device, min_gain, err_thr)
+    judgements, merged, destination = merge_folder(folder, options, warn)
     for name, judgement in judgements.items():
         word = "merged" if judgement.accepted else "failed" if judgement.failed else "refused"
         print(plain(f"{word:<8}{name}: {judgement.text}"))
     if any(judgement.accepted for judgement in judgements.values()):
-        print(plain(f"Copy the files in {merged} over the library's logic, rebuild it, and tune again."))
+        print(plain(f"Copy the files in {merged} to {destination}, rebuild the library, and tune again."))
     else:
         print("Nothing was merged.")
     if any(judgement.failed for judgement in judgements.values()):
         raise Exit(1)
+
+
+def optimize(
+    paths: Folders = None,
+    devices: Devices = None,
+    n_slots: Slots = 4,
+    client_build_dir: ClientFolder = None,
+    hipblaslt: Sources = None,
+    no_retry: NoRetry = False,
+    silence_timeout: Silence = "15m",
+    up_thr: Annotated[
+        float,
+        Option(
+            "--up_thr", "--up-thr", min=1, max=2, metavar="RATIO", help="The least speed-up that is merged."
+        ),
+    ] = 1.03,
+    err_thr: MostError = None,
+    verbose: Verbosity = 1,
+    workdir: Workdir = None,
+) -> None:
+    """Do `run`, and then `merge` on the first GPU, with the flags of GEKO's optimize.py.
+
+    \b
+    Example:
+      hotshape tensile optimize --workdir work --devices 0,1 --up_thr 1.05
+    """
+    failure = None
+    try:
+        run(paths, devices, n_slots, client_build_dir, hipblaslt, no_retry, silence_timeout, verbose, workdir)
+    except Exit as some_failed:  # the others are still worth merging
+        failure = some_failed
+    first = 0 if devices in (None, "all") else int(str(devices).partition(",")[0])
+    min_gain = round(100 * (up_thr - 1), 9)
+    merge(paths, device=first, min_gain=min_gain, err_thr=err_thr, hipblaslt=hipblaslt, workdir=workdir)
+    if failure:
+        raise failure
+
+
+def _library_and_folder(
+    paths: list[Path] | None, workdir: Path | None, flag: Path | None
+) -> tuple[Path | None, Path]:
+    given = [*(paths or ()), *filter(None, [workdir])]
+    if not given or (len(given) == 1 and not workdir and not flag and (given[0] / "tensilelite").is_dir()):
+        given.append(_DEFAULT_FOLDER)
+    return _library_and(given, flag, "folder")
 
 
 def _library_and(paths: list[Path], flag: Path | None, what: str) -> tuple[Path | None, Path]:
@@ -170,8 +285,8 @@ def _library_and(paths: list[Path], flag: Path | None, what: str) -> tuple[Path 
 
 def register(app: Typer) -> None:
     group = Typer(rich_markup_mode=None, no_args_is_help=True)
-    for command in (configs, run, merge):
-        group.command()(command)
+    for command in (configs, run, merge, optimize):
+        group.command(cls=_ScriptCommand)(command)
     app.add_typer(
         group,
         name="tensile",

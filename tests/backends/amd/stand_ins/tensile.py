@@ -2,19 +2,24 @@
 
 A config steers it through `StandIn` under its GlobalParameters, a string of words: `measure=S` holds the
 GPU's lock for S seconds, `compile=S` comes before that, `us=T` and `error=E` go into its logic, and `fail`,
-`fail_once`, `no_logic` and `hang` do what they say. Each run is noted in the checkout's `runs.jsonl`.
+`fail_once`, `no_logic`, `all_wrong` and `hang` do what they say. Each run is noted in the checkout's
+`runs.jsonl`. In a package named Tensile it behaves as in ROCm 6.4, and otherwise as in later versions.
 """
 
 import fcntl
 import json
 import os
 import re
+import site
 import sys
 import time
 from pathlib import Path
 
 PROGRAM = Path(sys.argv[0])
-LOGIC_NAME = "gfx942_Cijk_Alik_Bljk_BBS_BH_UserArgs.yaml"
+OLD = PROGRAM.parents[1].name == "Tensile"
+LOGIC_NAME = "aquavanjaram_Cijk_Alik_Bljk_BBS_BH_Bias_HA_S_SAV_UserArgs.yaml"
+PROBLEM_TYPE = {"DataType": 7, "TransposeA": True, "UseBias": 1, "BetaOnlyUseBias": False, "UseE": False}
+LAYOUT_FLAGS = {"--merge-files", "--separate-architectures", "--lazy-library-loading"}
 
 
 def note(**facts):
@@ -28,6 +33,14 @@ def tensile(config, build, *flags):
         Path(build),
         Path(config).read_text(),
     )
+    if OLD and "--prebuilt-client" not in options and text.endswith("BenchmarkProblems:\n"):
+        (build / "0_Build/client").mkdir(parents=True)
+        (build / "0_Build/client/tensile_client").touch()
+        return
+    if OLD and re.search(r"DataType: \w*8N", text):
+        sys.exit("KeyError: 'f8n'")
+    if not OLD and "ArchitectureName: gfx942" in text and re.search(r"DataType: [FB]8\b", text):
+        sys.exit("error: gfx942 has no instruction for this type")
     assert Path(options["--prebuilt-client"]).is_file()
     assert str(PROGRAM.parents[2]) in os.environ["PYTHONPATH"]
     name, device = Path(config).stem, int(re.search(r"\bDevice: (\d+)", text)[1])
@@ -40,6 +53,7 @@ def tensile(config, build, *flags):
         device=device,
         pid=os.getpid(),
         resumed=resumed,
+        installs="UseEffLike: false" not in text,
         lock=options["--client-lock"],
     )
     (build / "search.checkpoint").touch()
@@ -54,27 +68,50 @@ def tensile(config, build, *flags):
             time.sleep(min(left, 0.1))
     if "no_logic" not in wishes:
         (build / "3_LibraryLogic").mkdir()
-        (build / "3_LibraryLogic" / LOGIC_NAME).write_text(json.dumps([{"name": name, **wishes}]))
+        sizes = [[json.loads(size), [0, 1.0]] for size in re.findall(r"Exact: (\[.*])", text)]
+        solutions = [{"name": name, **wishes, "ProblemType": PROBLEM_TYPE}]
+        found = [[], [], None] if "all_wrong" in wishes else [solutions, [], sizes]
+        logic = [{}, "aquavanjaram", "gfx942", [], PROBLEM_TYPE, *found]
+        (build / "3_LibraryLogic" / LOGIC_NAME).write_text(json.dumps(logic))
 
 
 def create_library(*arguments):
+    if arguments == ("--help",):
+        print(*LAYOUT_FLAGS if OLD else ["--no-lazy-library-loading"])
+        return
+    if not OLD and LAYOUT_FLAGS & set(arguments):
+        sys.exit("error: unrecognized arguments")
     logic, out = Path(arguments[-3]), Path(arguments[-2])
-    [wishes] = json.loads((logic / LOGIC_NAME).read_text())
+    [wishes] = json.loads((logic / LOGIC_NAME).read_text())[5]
     note(name=wishes["name"])
     if "unbuildable" in wishes:
         sys.exit("error: assembling failed")
-    (out / "library").mkdir(parents=True)
+    Path("MatchTable.yaml").touch()
+    (library := out / ("library" if OLD else "library/gfx942")).mkdir(parents=True)
+    if OLD and not set(arguments) >= LAYOUT_FLAGS:
+        (library / "TensileLibrary.dat").touch()
+        return
+    (library / "TensileLibrary_lazy_gfx942.dat").touch()
     rule = {"times": {1: float(wishes["us"])}, "errors": {1: float(wishes.get("error", 0))}}
-    (out / "library/rule.json").write_text(json.dumps(rule))
+    (library / "rule.json").write_text(json.dumps(rule))
 
 
 def merge_library(*arguments):
+    site.main()
+    import yaml
+
     assert arguments[:3] == ("--no_eff", "--force_merge", "True")
     base, new, out = map(Path, arguments[3:])
     out.mkdir(exist_ok=True)
     for path in new.iterdir():
-        old = json.loads((base / path.name).read_text()) if (base / path.name).exists() else []
-        (out / path.name).write_text(json.dumps(old + json.loads(path.read_text())))
+        logic = added = yaml.safe_load(path.read_text())
+        if (base / path.name).exists():
+            logic = yaml.safe_load((base / path.name).read_text())
+            if any(added[5][0]["ProblemType"].get(name, value) != value for name, value in logic[4].items()):
+                sys.exit("[Error] ProblemType in library logic doesn't match solution(idx=0)")
+            logic[5] += added[5]
+            logic[7] += added[7]
+        (out / path.name).write_text(json.dumps(logic))
 
 
 def invoke(task, flag, build):

@@ -9,13 +9,15 @@ from pathlib import Path
 
 from hotshape.backends.amd.hipblaslt.program import clean_environment
 from hotshape.engine.workers.process_group import ProcessGroup
-from hotshape.errors import HotshapeError, UnavailableError
+from hotshape.errors import HotshapeError, InputError, UnavailableError
 from hotshape.support.folders import held
 
 _PACKAGES = ("tensilelite", "Tensile")  # the second in ROCm 6.4
 _OTHER_PLACES = {"TensileMergeLibrary": "Tensile/Utilities/merge.py"}
-_CLIENTS = ("tensilelite/client/tensilelite-client", "client/tensile_client")
+_CLIENTS = ("tensilelite/client/tensilelite-client", "client/tensile_client", "0_Build/client/tensile_client")
 _LOGIC = "library/src/amd_detail/rocblaslt/src/Tensile/Logic/asm_full"
+# ROCm 6.4 builds what hipBLASLt loads only with these. Later versions always do, and refuse them.
+_LAYOUT_FLAGS = ("--merge-files", "--separate-architectures", "--lazy-library-loading")
 _TOOL_SILENCE_S = 3600.0  # linking and assembling can be quiet for long
 
 
@@ -27,7 +29,6 @@ class Checkout:
                 "GEKO_HIPBLASLT_PATH."
             )
         self.root = Path(root).absolute()
-        self.shipped_logic = self.root / _LOGIC
         self._tensilelite = self.root / "tensilelite"
 
     @property
@@ -35,6 +36,12 @@ class Checkout:
         variables = clean_environment()
         path = os.pathsep.join(filter(None, (str(self._tensilelite), variables.get("PYTHONPATH"))))
         return variables | {"PYTHONPATH": path, "PYTHONUNBUFFERED": "1"}  # or a busy job would look silent
+
+    @property
+    def fnuz_letters(self) -> bool:
+        """Whether this version has letters of its own for the FNUZ encodings of fp8. ROCm 6.4's has not."""
+        old_types = self._tensilelite / "Tensile/TensileInstructions/DataType.py"
+        return not old_types.is_file() or b"F8N" in old_types.read_bytes()
 
     def command(self, name: str) -> list[str]:
         places = [f"{package}/bin/{name}" for package in _PACKAGES] + [_OTHER_PLACES.get(name, "")]
@@ -55,24 +62,56 @@ class Checkout:
         def built() -> Path | None:
             return next((build / name for name in _CLIENTS if (build / name).is_file()), None)
 
+        log = build.with_name(f"{build.name}.log")
         if not built():
-            if not (invoke := shutil.which("invoke")):
-                raise UnavailableError(
-                    f"{build} holds no TensileLite client, and building one needs `invoke`; install "
-                    "tensilelite/requirements.txt, or give a finished build with --client_build_dir."
-                )
             with held(build):
                 notice(f"Building the TensileLite client in {build}.")
-                self.run([invoke, "build-client", "--build-dir", build], build.with_name(f"{build.name}.log"))
+                self.run(self._client_command(build), log, self._tensilelite)
         if not (client := built()):
-            raise HotshapeError(f"The build left no {_CLIENTS[0]} in {build}; see {build}.log.")
+            raise HotshapeError(f"The build left no client in {build}; see {log}.")
         return client
 
-    def run(self, command: Sequence[str | Path], log: Path) -> None:
-        """Raises HotshapeError unless the tool succeeds."""
+    def _client_command(self, build: Path) -> list[str | Path]:
+        if not (self._tensilelite / "tasks.py").is_file():
+            # Earlier versions build the client when they are given a config, even one without problems.
+            config = build / "client.yaml"
+            config.write_text("GlobalParameters: {}\nBenchmarkProblems:\n", encoding="utf-8")
+            return [*self.command("Tensile"), config, build]
+        if not (invoke := shutil.which("invoke")):
+            raise UnavailableError(
+                f"{build} holds no TensileLite client, and building one needs `invoke`; install "
+                "tensilelite/requirements.txt, or give a finished build with --client_build_dir."
+            )
+        return [invoke, "build-client", "--build-dir", build]
+
+    def logic_folder(self, part: str) -> Path:
+        """Of the logic for exact sizes. A part with fewer compute units may have none yet."""
+        root, target = self.root / _LOGIC, part.partition("_")[0]
+        for name in (part, target):
+            for folder in (*sorted(root.glob(f"*/{name}")), root / name):
+                if (folder / "Equality").is_dir():
+                    return folder.with_name(part) / "Equality"
+        raise InputError(f"{root} has no logic for {target}; give the folder to merge into with --logic.")
+
+    def create_library(self, logic: Path, out: Path, target: str) -> Path:
+        """Build the kernels of a folder of logic. The result is for HIPBLASLT_TENSILE_LIBPATH."""
+        command, log = self.command("TensileCreateLibrary"), out.with_name(f"{out.name}.log")
+        shutil.rmtree(out, ignore_errors=True)
+        out.mkdir()
+        self.run([*command, "--help"], usage := out / "usage.txt", out)
+        flags = [flag for flag in _LAYOUT_FLAGS if flag.encode() in usage.read_bytes()]
+        flags += ["--code-object-version", "5", "--library-format", "msgpack", "--architecture", target]
+        self.run([*command, *flags, logic, out, "HIP"], log, out)
+        # Later versions write to library/<target>/, where the variable has to point itself.
+        if not (index := next((out / "library").rglob(f"TensileLibrary_lazy_{target}.*"), None)):
+            raise HotshapeError(f"Its logic gave no library for {target}; is it for another GPU? See {log}.")
+        return index.parent
+
+    def run(self, command: Sequence[str | Path], log: Path, folder: Path) -> None:
+        """Raises HotshapeError unless the tool succeeds. Some leave files in the `folder` they run in."""
         try:
             with log.open("a+b") as output:
-                group = ProcessGroup(command, output, self.environment, cwd=self._tensilelite)
+                group = ProcessGroup(command, output, self.environment, cwd=folder)
                 with contextlib.closing(group):
                     cause = group.wait(_TOOL_SILENCE_S)
         except OSError as error:  # which a timeout is too

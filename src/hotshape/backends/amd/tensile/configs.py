@@ -9,12 +9,13 @@ from hotshape.backends.amd import hardware
 from hotshape.backends.amd.hipblaslt import spelling
 from hotshape.backends.amd.hipblaslt.runner import open_runner
 from hotshape.backends.amd.tensile import documents, ranking
+from hotshape.backends.amd.tensile.architectures import ARCHITECTURES, Architecture, part_name
+from hotshape.backends.amd.tensile.checkout import Checkout
 from hotshape.backends.amd.tensile.memo import Memo
 from hotshape.backends.amd.tensile.outputs import check_replaceable
 from hotshape.backends.amd.tensile.problem_type import ProblemType
 from hotshape.backends.amd.tensile.ranking import RankedProblem
-from hotshape.backends.amd.tensile.tiles import ARCHITECTURES, Architecture
-from hotshape.errors import InputError
+from hotshape.errors import InputError, UnavailableError
 from hotshape.records.problem import Problem
 from hotshape.support.digests import digest
 from hotshape.support.files import write_whole
@@ -50,7 +51,9 @@ def write_configs(
 ) -> Written:
     """With no `device`, times are estimated."""
     if architecture not in ARCHITECTURES:
-        raise InputError(f"There are no configs for {architecture!r}; choose {' or '.join(ARCHITECTURES)}.")
+        raise InputError(
+            f"There are no configs for {architecture!r}; choose one of {', '.join(ARCHITECTURES)}."
+        )
     if not 0 <= threshold_percent <= 100:
         raise InputError(f"--thr is {threshold_percent:g}, but it is a percentage from 0 to 100.")
     workload = read_workload(log)
@@ -59,7 +62,8 @@ def write_configs(
     runner = (
         None if device is None else open_runner(hipblaslt, device, " To rank without a GPU, pass --estimate.")
     )
-    if runner and (found := hardware.architecture(runner.installation.target)) != architecture:
+    gpu = ARCHITECTURES[architecture]
+    if runner and (found := part_name(runner.installation)) != architecture:
         notice(f"The times come from a {found}, but the configs are for {architecture}; see --architecture.")
     ranked_csv, unique_csv = folder / f"{log.stem}.csv", folder / "unique_gemms.csv"
     if ranked_csv.resolve() == log.resolve() or ranked_csv == unique_csv:
@@ -72,7 +76,7 @@ def write_configs(
         written_here = (folder / TUNINGS / _WRITTEN).exists()
         check_replaceable(unique_csv, ",".join(_UNIQUE_COLUMNS).encode() if written_here else None)
         rows, broken = ranking.measure(workload.gemm_entries, runner, folder, notice) if runner else ({}, 0)
-        ranked = ranking.rank(workload.gemm_entries, rows, hardware.roofline(architecture))
+        ranked = ranking.rank(workload.gemm_entries, rows, hardware.roofline(gpu.target))
         total_us = sum(item.total_us for item in ranked)
         # Calls that differ only in beta, epilogue or leading dimensions are one size to TensileLite.
         sizes: dict[tuple[str, ...], list[RankedProblem]] = {}
@@ -83,7 +87,7 @@ def write_configs(
         kept = sorted(
             (key for key in sizes if shares[key] >= threshold_percent), key=lambda key: -shares[key]
         )
-        configs = _configs([sizes[key] for key in kept], ARCHITECTURES[architecture], notice)
+        configs = _configs([sizes[key] for key in kept], gpu, _fnuz_letters(hipblaslt), notice)
         _write_unless_edited(folder / TUNINGS, configs, notice)
         write_whole(ranked_csv, _ranked_table(ranked, total_us))
         write_whole(unique_csv, csv_text([_UNIQUE_COLUMNS, *kept]))
@@ -91,8 +95,30 @@ def write_configs(
     return Written(ranked_csv, len(sizes), len(kept), sum(shares[key] for key in kept), runnable, broken)
 
 
+def _fnuz_letters(hipblaslt: str | None) -> bool | None:
+    """None without hipBLASLt's sources."""
+    try:
+        checkout = Checkout(Path(hipblaslt) if hipblaslt else None)
+        checkout.command("Tensile")
+    except UnavailableError:
+        return None
+    return checkout.fnuz_letters
+
+
+def _kind(problem: Problem, architecture: Architecture) -> ProblemType:
+    """Raises ValueError, with the cause, for a problem that gets no config."""
+    kind = ProblemType.of(problem)
+    fnuz_elsewhere = problem.a_type.endswith("fnuz") and architecture.target != "gfx942"
+    if fnuz_elsewhere or problem.arithmetic not in architecture.instructions:
+        raise ValueError(f"no instruction of {architecture.target} for {problem.a_type} is known")
+    return kind
+
+
 def _configs(
-    sizes: Sequence[list[RankedProblem]], architecture: Architecture, notice: Callable[[str], None]
+    sizes: Sequence[list[RankedProblem]],
+    architecture: Architecture,
+    fnuz_letters: bool | None,
+    notice: Callable[[str], None],
 ) -> dict[str, str]:
     """Contents by name. A config is named for its size, so that another threshold does not rename it."""
     groups: dict[ProblemType, list[Problem]] = {}
@@ -101,7 +127,7 @@ def _configs(
         usable, causes = [], []
         for item in items:
             try:
-                usable.append((ProblemType.of(item.problem), item))
+                usable.append((_kind(item.problem, architecture), item))
             except ValueError as error:
                 causes.append(error)
         if not usable:
@@ -112,7 +138,7 @@ def _configs(
         if name not in files:
             groups.setdefault(kind, []).append(problem)
             files[name] = documents.tensile_config(
-                problem, sum(item.calls for _, item in usable), architecture
+                problem, sum(item.calls for _, item in usable), architecture, fnuz_letters
             )
     lists = {
         f"config_{k.name}.yaml": documents.generator_config(k, p, architecture) for k, p in groups.items()

@@ -7,28 +7,37 @@ import yaml
 
 from hotshape.backends.amd import hardware
 from hotshape.backends.amd.hipblaslt.requests import ROTATING_MIB
-from hotshape.backends.amd.tensile import problem_type, tiles
+from hotshape.backends.amd.tensile import problem_type
+from hotshape.backends.amd.tensile.architectures import Architecture
 from hotshape.backends.amd.tensile.problem_type import ProblemType
-from hotshape.backends.amd.tensile.tiles import Architecture
-from hotshape.records.dtypes import size_bytes
+from hotshape.backends.amd.tensile.search import fork_parameters
 from hotshape.records.problem import Problem
 from hotshape.records.subject import Gemm
 from hotshape.records.task import Task
 
 _SAMPLE_US = 2000
+_RANDOM_INTEGERS, _SINES, _COSINES = 3, 12, 13  # TensileLite's kinds of test data
+_BaseDumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
-class _Dumper(yaml.SafeDumper):
-    """A line for each key, since AMD's scripts edit configs by the line."""
+class _Dumper(_BaseDumper):  # type: ignore[misc, valid-type]
+    def ignore_aliases(self, data: Any) -> bool:
+        """TensileLite changes some lists in place, so no two kernels may share one."""
+        return True
+
+    def mapping(self, keys: dict[Any, Any]) -> yaml.Node:
+        """A line for each key, since AMD's scripts edit configs by the line; but one for a whole kernel."""
+        one_line = "MatrixInstruction" in keys and len(keys) > 1
+        node: yaml.Node = self.represent_mapping("tag:yaml.org,2002:map", keys, flow_style=one_line)
+        return node
 
 
-_Dumper.add_representer(
-    dict, lambda dumper, keys: dumper.represent_mapping("tag:yaml.org,2002:map", keys, flow_style=False)
-)
+_Dumper.add_representer(dict, _Dumper.mapping)
 
 
 def as_yaml(document: Any) -> str:
-    return yaml.dump(document, Dumper=_Dumper, default_flow_style=None, sort_keys=False, width=110)
+    text: str = yaml.dump(document, Dumper=_Dumper, default_flow_style=None, sort_keys=False, width=1000)
+    return text
 
 
 def exact_size(problem: Problem) -> list[int]:
@@ -43,10 +52,16 @@ def generator_config(kind: ProblemType, problems: Sequence[Problem], architectur
     )
 
 
-def tensile_config(problem: Problem, calls: int, architecture: Architecture) -> str:
-    """The calls go in a comment, so that a new count changes the job's weight and not the job."""
+def tensile_config(
+    problem: Problem, calls: int, architecture: Architecture, fnuz_letters: bool | None
+) -> str:
+    """The calls go in a comment, so that a new count changes the job's weight and not the job.
+
+    With `fnuz_letters` None, fp8 is spelled as the workload has it.
+    """
     fields = problem_type.section(problem)
-    floor_us = hardware.roofline(architecture.name).floor_us(Task.of(Gemm(problem)))
+    integers = problem.a_type == "i8"
+    floor_us = hardware.roofline(architecture.target).floor_us(Task.of(Gemm(problem)))
     launches = max(10, min(200, round(_SAMPLE_US / floor_us)))
     final: list[dict[str, Any]] = [{"ProblemSizes": [{"Exact": exact_size(problem)}]}]
     if "UseBias" in fields:
@@ -56,17 +71,24 @@ def tensile_config(problem: Problem, calls: int, architecture: Architecture) -> 
     search = {
         "InitialSolutionParameters": None,
         "BenchmarkCommonParameters": [{"KernelLanguage": ["Assembly"]}],
-        "ForkParameters": [{name: values} for name, values in _forks(problem, architecture).items()],
+        "ForkParameters": [{name: values} for name, values in fork_parameters(problem, architecture).items()],
         "BenchmarkJoinParameters": None,
         "BenchmarkFinalParameters": final,
     }
-    document = {
+    document: dict[str, Any] = {
         "GlobalParameters": {
             "Device": 0,
             "KernelTime": True,
             "NumWarmups": launches,
             "EnqueuesPerSync": launches,
             "NumElementsToValidate": 128,
+            "ExitOnFails": 0,  # a wrong kernel cannot win, and need not cost the job its result
+            "SleepPercent": 0,
+            "UseEffLike": False,  # or some versions install a package, or wait for an answer
+            # Small integers switch few bits, so the GPU would keep a higher clock than it does in use.
+            "DataInitTypeA": _RANDOM_INTEGERS if integers else _SINES,
+            "DataInitTypeB": _RANDOM_INTEGERS if integers else _COSINES,
+            "DataInitTypeC": _RANDOM_INTEGERS if integers else _SINES,
             "DataInitTypeAlpha": 1,
             "DataInitTypeBeta": 0 if problem.beta_zero else 1,
             "RotatingBufferSize": ROTATING_MIB,
@@ -75,35 +97,11 @@ def tensile_config(problem: Problem, calls: int, architecture: Architecture) -> 
         "BenchmarkProblems": [[fields, search]],
         "LibraryLogic": {
             "ScheduleName": architecture.schedule,
-            "ArchitectureName": architecture.name,
+            "ArchitectureName": architecture.target,
             "DeviceNames": list(architecture.device_names),
             "LibraryType": "Equality",
         },
     }
+    if fnuz_letters is not None:
+        document = problem_type.respelled(document, fnuz_letters)
     return f"# calls: {calls}\n{as_yaml(document)}"
-
-
-def _forks(problem: Problem, architecture: Architecture) -> dict[str, list[Any]]:
-    large_output = problem.m * problem.n >= 4e6
-    group = []
-    for tiling in tiles.tilings(problem, architecture):
-        entry = {"MatrixInstruction": list(tiling.instruction), "GlobalSplitU": tiling.split}
-        # Stream-K is another way to split k, so a kernel has one or the other.
-        group.append(entry | ({"StreamK": 3 if tiling.split == 1 else 0} if architecture.stream_k else {}))
-    # An operand that only one workgroup reads gains nothing from the cache.
-    streamed = "A" if problem.n <= 64 < problem.m else "B" if problem.m <= 64 < problem.n else None
-    large = problem.data_bytes > 2**20 * size_bytes(problem.a_type)
-    return {
-        "DepthU": tiles.depths(problem, architecture),
-        "GlobalSplitUAlgorithm": ["MultipleBuffer"],
-        "PrefetchGlobalRead": [2],
-        "PrefetchLocalRead": [1],
-        "ScheduleIterAlg": [3],
-        "SourceSwap": [True],
-        "1LDSBuffer": [0, 1],
-        "WorkGroupMapping": [1] if streamed else [8, 16] if large_output else [1, 8],
-        "StaggerU": [(32 if problem.trans_a + problem.trans_b == "NT" else 8) if large_output else 0],
-        **({f"NonTemporal{streamed}": [0, 4]} if streamed and large else {}),
-        **({"NonTemporalD": [4]} if large_output else {}),
-        "Groups": [group],
-    }

@@ -12,13 +12,16 @@ from typing import Any
 
 import yaml
 
+from hotshape.backends.amd.tensile.problem_type import respelled
 from hotshape.errors import InputError
 from hotshape.support.digests import digest
+from hotshape.support.text_input import read_text
 
 _SUBFOLDERS = ("", "tunings", "optimizations")
 _OUTPUT_FOLDER = re.compile(r"\d_[A-Za-z]+|input|test_library")  # TensileLite's numbered steps, and ours
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _LARGEST_CONFIG = 50_000_000  # values, once its aliases are expanded
+_LARGEST_FILE_BYTES = 2**28
 _POPULATION = 512  # of the genetic search, which does not try every kernel
 # Only the ratios between jobs matter.
 _FLOPS_PER_S, _ELEMENTS_PER_S, _LAUNCH_S = 1e15, 2.5e12, 2e-6
@@ -67,6 +70,17 @@ class Job:
     @property
     def logic(self) -> list[Path]:
         return sorted((self.build / "3_LibraryLogic").glob("*.yaml"))
+
+    def for_run(self, device: int, fnuz_letters: bool) -> dict[str, Any]:
+        """The content of the working copy."""
+        settings = self.document.get("GlobalParameters")
+        # Left to itself, one version installs a package for UseEffLike, and another waits for an answer.
+        settings = {"UseEffLike": False, **(settings if isinstance(settings, dict) else {}), "Device": device}
+        return respelled(self.document, fnuz_letters) | {"GlobalParameters": settings}
+
+    def as_built(self) -> "Job":
+        """With the config as TensileLite read it, where that was kept."""
+        return dataclasses.replace(self, document=_read(self.finished_copy)[0] or self.document)
 
     def state(self) -> JobState:
         if not self.build.is_dir():
@@ -145,12 +159,12 @@ def find_jobs(folder: Path) -> tuple[list[Job], list[str]]:
 def _read(path: Path) -> tuple[Any, str, str]:
     """The document, its text, and the fault if there is one."""
     try:
-        text = path.read_text(encoding="utf-8")
+        text = read_text(path, _LARGEST_FILE_BYTES)
         document = yaml.load(text, _Loader)
         if _size(document, {}) > _LARGEST_CONFIG:
             raise ValueError("its aliases expand to too much")
         return document, text, ""
-    except (OSError, ValueError, yaml.YAMLError, RecursionError) as error:
+    except (InputError, OSError, ValueError, yaml.YAMLError, RecursionError) as error:
         return None, "", " ".join(str(error).split())
 
 
@@ -163,11 +177,12 @@ def _size(node: Any, known: dict[int, int]) -> int:
 
 
 def _content(document: Any) -> str:
-    """Equal for configs that differ only in comments, layout or the device."""
+    """Equal for configs that differ only in comments, layout or what a run fills in."""
     if not isinstance(document, dict):
         return ""
+    document = respelled(document, fnuz_letters=False)
     settings = document.get("GlobalParameters")
-    settings = {k: v for k, v in settings.items() if k != "Device"} if isinstance(settings, dict) else {}
+    settings = (settings if isinstance(settings, dict) else {}) | {"Device": 0, "UseEffLike": False}
     rest = [item for item in document.items() if item[0] != "GlobalParameters"]
     return digest([sorted(map(repr, settings.items())), sorted(map(repr, rest))])
 

@@ -1,29 +1,34 @@
 """`tensile merge`: try each job's logic in a library of its own, and merge what is right and faster."""
 
 import dataclasses
+import functools
 import hashlib
 import random
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from hotshape.backends.amd import hardware
-from hotshape.backends.amd.hipblaslt import spelling, tolerance
+from hotshape.backends.amd.hipblaslt import tolerance
 from hotshape.backends.amd.hipblaslt.output import ResultBlock
+from hotshape.backends.amd.hipblaslt.program import Installation
 from hotshape.backends.amd.hipblaslt.requests import Request
 from hotshape.backends.amd.hipblaslt.runner import BenchRunner, open_runner
+from hotshape.backends.amd.hipblaslt.variants import variants
+from hotshape.backends.amd.tensile.architectures import part_name
 from hotshape.backends.amd.tensile.checkout import Checkout
 from hotshape.backends.amd.tensile.jobs import Job, JobState, find_jobs
+from hotshape.backends.amd.tensile.logic import Logic, counterpart
 from hotshape.backends.amd.tensile.memo import Memo
 from hotshape.backends.amd.tensile.outputs import check_replaceable
 from hotshape.backends.amd.tensile.problem_type import problem_from
-from hotshape.backends.amd.tensile.tiles import ARCHITECTURES
 from hotshape.engine.measure.statistics import PairedRounds, refusal
 from hotshape.engine.workers.signals import termination_as_interrupt
-from hotshape.errors import HotshapeError, InputError, UnavailableError
+from hotshape.errors import HotshapeError, InputError
 from hotshape.records.problem import Problem
 from hotshape.records.subject import Gemm
 from hotshape.records.trial import Outcome
@@ -42,6 +47,7 @@ class MergeOptions:
     logic: Path | None = None  # what to merge into; None: the shipped logic for this GPU
     device: int = 0
     min_gain_percent: float = 3.0
+    most_error: float | None = None  # a limit on the relative error, beside the one that rounding explains
 
 
 class Judgement(msgspec.Struct, frozen=True):
@@ -50,15 +56,20 @@ class Judgement(msgspec.Struct, frozen=True):
     failed: bool = False  # nothing could be found out, so a later run tries again
 
 
-def merge_folder(
-    folder: Path, options: MergeOptions, notice: Callable[[str], None]
-) -> tuple[dict[str, Judgement], Path]:
-    """Each finished job's judgement, and the folder of merged logic. The checkout is never changed."""
+class Merged(NamedTuple):
+    judgements: dict[str, Judgement]  # of each finished job
+    folder: Path
+    destination: Path  # where its files belong in the library's sources
+
+
+def merge_folder(folder: Path, options: MergeOptions, notice: Callable[[str], None]) -> Merged:
+    """The checkout is never changed."""
     if not 0 <= options.min_gain_percent <= 100:
         raise InputError(f"--min-gain is {options.min_gain_percent:g}, but it is a percentage from 0 to 100.")
     jobs, _ = find_jobs(folder)
     checkout, home = Checkout(options.hipblaslt), jobs[0].path.parent
-    tools = {name: checkout.command(name) for name in ("TensileCreateLibrary", "TensileMergeLibrary")}
+    for name in ("TensileCreateLibrary", "TensileMergeLibrary"):
+        checkout.command(name)  # so that a missing one shows before anything is timed
     with held(home), termination_as_interrupt():
         finished = [job for job in jobs if job.state() is JobState.COMPLETED]
         if not finished:
@@ -66,59 +77,41 @@ def merge_folder(
         if len(finished) < len(jobs):
             notice(f"Jobs that are unfinished or have changed are left out: {len(jobs) - len(finished)}.")
         runner = open_runner(str(checkout.root), options.device)
-        architecture = hardware.architecture(runner.installation.target)
-        base, out = (
-            _base_logic(checkout, options.logic, architecture),
-            (options.out or home / "merged").absolute(),
-        )
+        gpu = runner.installation
+        if options.logic and not options.logic.is_dir():
+            raise InputError(
+                f"There is no folder {options.logic}; give the logic to merge into with --logic."
+            )
+        base = (options.logic or checkout.logic_folder(part_name(gpu))).absolute()
+        out = (options.out or home / "merged").absolute()
         if out.resolve() in (base.resolve(), home.resolve()):
             raise InputError(f"{out} holds the input; choose another folder with -o.")
         written = Memo(out / ".written.json", bool)
-        for name in {path.name for job in finished for path in job.logic} - written.values.keys():
-            check_replaceable(out / name, None)
         # By content, so that a refused kernel does not get try after try until noise lets it through.
         memo, judgements = Memo(home / ".judgements.json", Judgement), {}
         for job in finished:
             logic = [hashlib.sha256(path.read_bytes()).hexdigest() for path in job.logic]
-            found = runner.installation
-            key = digest([job.name, logic, found.revision, found.model, options.min_gain_percent])
-            judgement = memo.values.get(key) or _judge(
-                job, checkout, tools["TensileCreateLibrary"], runner, options
-            )
-            judgements[job.name] = judgement
+            limits = [options.min_gain_percent, *filter(None, [options.most_error])]
+            key = digest([job.name, logic, gpu.revision, gpu.model, *limits])
+            judgements[job.name] = judgement = memo.values.get(key) or _judge(job, checkout, runner, options)
             if not judgement.failed:
                 memo.values[key] = judgement
                 memo.save()
-        accepted = [job for job in finished if judgements[job.name].accepted]
-        _merge(accepted, base, out, written, checkout, tools["TensileMergeLibrary"])
-    return judgements, out
+        with tempfile.TemporaryDirectory() as scratch:
+            accepted = [job for job in finished if judgements[job.name].accepted]
+            _publish(_merge(accepted, base, Path(scratch), checkout, gpu, notice), out, written)
+    return Merged(judgements, out, base)
 
 
-def _base_logic(checkout: Checkout, chosen: Path | None, architecture: str) -> Path:
-    if not chosen and architecture not in ARCHITECTURES:
-        raise UnavailableError(f"The place of {architecture}'s logic is not known; give it with --logic.")
-    base = chosen or checkout.shipped_logic / ARCHITECTURES[architecture].logic_folder
-    if not base.is_dir():
-        raise InputError(f"There is no folder {base}; give the logic to merge into with --logic.")
-    return base.absolute()
-
-
-def _judge(
-    job: Job, checkout: Checkout, create: list[str], runner: BenchRunner, options: MergeOptions
-) -> Judgement:
+def _judge(job: Job, checkout: Checkout, runner: BenchRunner, options: MergeOptions) -> Judgement:
     """A logic file is taken whole or not at all, so each of its sizes must pass."""
-    library = job.build / "test_library"
-    shutil.rmtree(library, ignore_errors=True)
-    architecture = hardware.architecture(runner.installation.target)
-    flags = ["--code-object-version", "5", "--library-format", "msgpack", "--architecture", architecture]
     try:
         problems = _problems(job, runner)
-        checkout.run([*create, *flags, job.logic[0].parent, library, "HIP"], job.build / "test_library.log")
-        tuned = {_LIBRARY_VARIABLE: str(library / "library")}
-        checked = _blocks(runner, [Request(Gemm(p), verify=True, sample_us=0) for p in problems], tuned)
-        for problem, block in zip(problems, checked, strict=True):
-            if not (verification := tolerance.judge(problem, block)).passed:
-                return Judgement(False, f"{problem.label} is wrong: {verification.reason}")
+        target = hardware.architecture(runner.installation.target)
+        library = checkout.create_library(job.logic[0].parent, job.build / "test_library", target)
+        tuned = {_LIBRARY_VARIABLE: str(library)}
+        if fault := _fault(runner, problems, tuned, options.most_error):
+            return Judgement(False, fault)
         return _race(runner, problems, tuned, options.min_gain_percent / 100)
     except HotshapeError as error:
         return Judgement(False, str(error).removesuffix("."), failed=True)
@@ -126,15 +119,38 @@ def _judge(
 
 def _problems(job: Job, runner: BenchRunner) -> list[Problem]:
     try:
-        problems = list(
-            dict.fromkeys(problem_from(kind, s) for kind, _, sizes in job.searches() for s in sizes)
-        )
+        searches = job.as_built().searches()
+        problems = list(dict.fromkeys(problem_from(kind, s) for kind, _, sizes in searches for s in sizes))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise HotshapeError(f"its sizes cannot be read ({error})") from error
-    reasons = [spelling.obstacle(problem, runner.installation.columns) for problem in problems]
+    reasons = [runner.obstacle(problem) for problem in problems]
     if not problems or any(reasons):
         raise HotshapeError(f"it cannot be checked: {next(filter(None, reasons), 'it has no Exact sizes')}")
     return problems
+
+
+def _fault(
+    runner: BenchRunner, problems: Sequence[Problem], tuned: dict[str, str], most_error: float | None
+) -> str:
+    """What the new kernels get wrong, if anything. In the library they serve each call of their size."""
+    plain = [Request(Gemm(problem), verify=True, sample_us=0) for problem in problems]
+    checked = [(p.label, p, block) for p, block in zip(problems, _blocks(runner, plain, tuned), strict=True)]
+    others = {
+        Request(Gemm(variant), verify=True, sample_us=0): f"{problem.label} with {change}"
+        for problem in problems
+        for change, variant in variants(problem).items()
+    }
+    for request, answer in runner.answers(list(others), tuned):
+        if answer.outcome is Outcome.OK:
+            checked.append((others[request], request.gemm.problem, answer.blocks[0]))
+        elif answer.outcome is not Outcome.UNSUPPORTED:  # a call that it refuses stays with the stock kernel
+            raise HotshapeError(f"{others[request]} fails in the new library: {answer.reason}")
+    for label, problem, block in checked:
+        if not (verification := tolerance.judge(problem, block)).passed:
+            return f"{label} is wrong: {verification.reason}"
+        if most_error is not None and (error := block.number("norm_error") / problem.batch) > most_error:
+            return f"{label} is wrong: its norm_error is {error:.3g}, above --err_thr"
+    return ""
 
 
 def _blocks(
@@ -170,29 +186,55 @@ def _race(
 
 
 def _merge(
-    jobs: Sequence[Job], base: Path, out: Path, written: Memo[bool], checkout: Checkout, merge: list[str]
-) -> None:
-    """One job at a time, since jobs of one type give their logic the same name."""
+    jobs: Sequence[Job],
+    base: Path,
+    scratch: Path,
+    checkout: Checkout,
+    gpu: Installation,
+    notice: Callable[[str], None],
+) -> dict[str, bytes]:
+    """The changed and the new files, by name. The merge tool pairs files by name, so it gets renamed ones."""
+    merged, incoming, step = (scratch / name for name in ("merged", "incoming", "step"))
+    merged.mkdir()
+    shipped = [Logic.read(path, whole=False) for path in sorted(base.glob("*.yaml"))] if jobs else []
+    read_whole = functools.cache(Logic.read)
+    target = hardware.architecture(gpu.target)
+    results = [(job, path) for job in jobs for path in job.logic]
+    for job, path in results:
+        new, log = Logic.read(path), job.build / "merge.log"
+        related = [read_whole(logic.path) for logic in shipped if logic.has_operation_of(new)]
+        joined = counterpart(new, related)
+        for rival in related:
+            if rival is not joined and rival.sizes() & new.sizes():
+                notice(f"{rival.path.name} also has {job.name}'s size, so some calls may keep that kernel.")
+        name = joined.path.name if joined else path.name
+        if joined:
+            new.agree_with(joined)
+            if not (merged / name).exists():
+                shutil.copyfile(joined.path, merged / name)
+        else:
+            if (base / name).exists():  # for another problem type, so it must not be replaced
+                name = f"{path.stem}_tuned.yaml"
+            if part_name(gpu) != target:
+                new.limit_to(target, gpu.compute_units)
+        shutil.rmtree(incoming, ignore_errors=True)
+        incoming.mkdir()
+        new.write(incoming / name)
+        command = [*checkout.command("TensileMergeLibrary"), "--no_eff", "--force_merge", "True"]
+        checkout.run([*command, merged, incoming, step], log, scratch)
+        if not (step / name).is_file():
+            raise HotshapeError(f"Tensile's merge tool did not write {name}; see {log}.")
+        (step / name).replace(merged / name)
+    return {path.name: path.read_bytes() for path in merged.iterdir()}
+
+
+def _publish(files: Mapping[str, bytes], out: Path, written: Memo[bool]) -> None:
+    for name in files.keys() - written.values.keys():
+        check_replaceable(out / name, None)
     make_folder(out)
-    with tempfile.TemporaryDirectory() as scratch:
-        merged, step = Path(scratch, "merged"), Path(scratch, "step")
-        merged.mkdir()
-        names = {path.name for job in jobs for path in job.logic}
-        for name in names:
-            if (base / name).is_file():
-                shutil.copyfile(base / name, merged / name)
-        for job in jobs:
-            log = job.build / "merge.log"
-            checkout.run(
-                [*merge, "--no_eff", "--force_merge", "True", merged, job.logic[0].parent, step], log
-            )
-            for path in job.logic:
-                if not (step / path.name).is_file():
-                    raise HotshapeError(f"Tensile's merge tool did not write {path.name}; see {log}.")
-                (step / path.name).replace(merged / path.name)
-        for name in written.values.keys() - names:  # from an earlier merge, and no longer accepted
-            (out / Path(name).name).unlink(missing_ok=True)
-        written.values = dict.fromkeys(names, True)
-        written.save()
-        for name in names:
-            write_whole(out / name, (merged / name).read_bytes())
+    for name in written.values.keys() - files.keys():  # from an earlier merge, and no longer accepted
+        (out / Path(name).name).unlink(missing_ok=True)
+    written.values = dict.fromkeys(files, True)
+    written.save()
+    for name, content in files.items():
+        write_whole(out / name, content)

@@ -1,5 +1,6 @@
 """A GEMM's types and transposes in TensileLite's letters."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +18,9 @@ _INPUTS = {
 }
 _ACCUMULATORS = {"f32": "S", "tf32": "S", "f64": "D", "i32": "I"}
 _TF32 = "X"
+_FP8 = re.compile(r"((?:[FB]8){1,2})N?")
+# By the inputs and the accumulator. Inputs of fp8 give any floating type but f64.
+_OUTPUTS = {"HS": "H S", "BS": "B H S", "SS": "S", "XS": "S", "DD": "D", "I8I": "I8 I", "I8S": "I8 I H B"}
 
 
 class ProblemType(NamedTuple):
@@ -40,6 +44,12 @@ class ProblemType(NamedTuple):
             letters = data, _LETTERS[problem.c_type], _ACCUMULATORS[problem.compute_type]
         except KeyError as error:
             raise ValueError(f"TensileLite has no letter for {error.args[0]}") from None
+        data, output, compute = letters
+        outputs = _OUTPUTS.get(data + compute, "").split()
+        if _FP8.fullmatch(data) and compute == "S":
+            outputs = ["S", "H", "B", *(name + "N" * data.endswith("N") for name in ("F8", "B8"))]
+        if output not in outputs or problem.c_type != problem.d_type:
+            raise ValueError(f"TensileLite has no kernels from {problem.a_type} to {problem.d_type}")
         return cls(*letters, problem.trans_a, problem.trans_b)
 
     @property
@@ -64,12 +74,40 @@ def section(problem: Problem) -> dict[str, Any]:
     }
     if kind.data == _TF32:
         fields["F32XdlMathOp"] = _TF32
+    if kind.compute == "S":  # no kernel adds a bias to integer or f64 sums
+        fields["UseBias"] = 1
     if data != "D":
-        fields |= {"UseBias": 1, "UseScaleAlphaVec": 1}
-        fields |= {"Activation": True, "ActivationHPA": True, "ActivationType": "hipblaslt_all"}
+        fields |= {"UseScaleAlphaVec": 1, "Activation": True, "ActivationType": "hipblaslt_all"}
     if is_fp8(problem.a_type):
+        # Left to itself, TensileLite counts fp8 among the bias types, and then ends at it.
+        halves = [kind.destination] if kind.destination in ("H", "B") else ["H", "B"]
+        fields["BiasDataTypeList"] = ["S", *halves]
         fields["UseScaleAB"] = "Vector" if problem.scale_a == "vector" else "Scalar"
+    if is_fp8(problem.d_type):
+        fields["UseScaleCD"] = True
     return fields
+
+
+def respelled(config: dict[str, Any], fnuz_letters: bool) -> dict[str, Any]:
+    """A config with the letters that a version of TensileLite has for gfx942's fp8.
+
+    That GPU has only the FNUZ encoding, whatever a log calls it. It is F8 in ROCm 6.4, and F8N later.
+    """
+
+    def respell(name: Any, value: Any) -> Any:
+        letters = "DataType" in str(name) and _FP8.fullmatch(str(value).upper())
+        return letters[1] + "N" * fnuz_letters if letters else value
+
+    try:
+        if config["LibraryLogic"]["ArchitectureName"] != "gfx942":
+            return config
+        problems = [
+            [{name: respell(name, value) for name, value in fields.items()}, *searches]
+            for fields, *searches in config["BenchmarkProblems"]
+        ]
+    except (AttributeError, KeyError, TypeError, ValueError):  # TensileLite says what is wrong with it
+        return config
+    return config | {"BenchmarkProblems": problems}
 
 
 def problem_from(fields: Mapping[str, Any], size: Sequence[int]) -> Problem:

@@ -40,7 +40,7 @@ def measure(
     keys = {entry.problem: digest([library, entry.problem]) for entry in entries}
     requests, broken = [], 0
     for problem, key in keys.items():
-        if reason := spelling.obstacle(problem, runner.installation.columns):
+        if reason := runner.obstacle(problem):
             notice(f"{problem.label} is ranked by an estimate: {reason}.")
         elif key not in memo.values:
             requests.append(Request(Gemm(problem)))

@@ -62,7 +62,13 @@ def run_folder(folder: Path, options: TensileOptions, notice: Callable[[str], No
             client = checkout.client(options.client_build_dir, notice)
             if clash := next((job for job in waiting if client.is_relative_to(job.build)), None):
                 raise InputError(f"{clash.path} would be built in the client's folder; rename it.")
-            launch = Launch(tensile, client, checkout.environment, options.silence_s)
+            for path in (client, *(job.build for job in waiting)):
+                if re.search(r"[\s'\"\\$`;&|<>()*?]", str(path)):
+                    raise InputError(
+                        f"TensileLite puts {path} into a shell script unquoted, where it would break; "
+                        "use a path without spaces, quotes or the shell's other signs."
+                    )
+            launch = Launch(tensile, client, checkout.environment, options.silence_s, checkout.fnuz_letters)
             failed += _work_through(waiting, devices, launch, options, notice)
         _list_failed(home, failed, notice)
     return JobCounts(len(jobs) - skipped - len(failed), skipped, len(failed) + len(damaged))

@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 from hotshape.backends.amd.tensile.documents import as_yaml
 from hotshape.backends.amd.tensile.jobs import Job
+from hotshape.backends.amd.tensile.logic import Logic
 from hotshape.engine.workers.process_group import ProcessGroup
+from hotshape.errors import InputError
 from hotshape.records.device import Device
 from hotshape.records.job import Done, Event
 
@@ -23,6 +25,7 @@ class Launch(NamedTuple):
     client: Path
     environment: dict[str, str]
     silence_s: float
+    fnuz_letters: bool
 
 
 class SlotRunner:
@@ -43,7 +46,7 @@ class SlotRunner:
             cause = self._attempt(job)
         except TimeoutError as silence:
             cause = f"TensileLite {silence}"
-        except OSError as error:
+        except (InputError, OSError) as error:
             cause = f"it could not be run: {error}"
         finally:
             self.close()
@@ -67,9 +70,8 @@ class SlotRunner:
     def _attempt(self, job: Job) -> str:
         """Why the job failed; empty if it did not."""
         job.clear()
-        settings = job.document.get("GlobalParameters")
-        settings = {**(settings if isinstance(settings, dict) else {}), "Device": self._device}
-        job.working_copy.write_text(as_yaml(job.document | {"GlobalParameters": settings}), encoding="utf-8")
+        document = job.for_run(self._device, self._launch.fnuz_letters)
+        job.working_copy.write_text(as_yaml(document), encoding="utf-8")
         (job.build / ".running").write_text(f"device={self._device}\nslot={self._number}\n", encoding="utf-8")
         lock = job.path.with_name(f"gpulock_{self._device}")
         arguments = [
@@ -91,6 +93,9 @@ class SlotRunner:
                 return f"TensileLite {cause}"
         if not job.logic:
             return "TensileLite ended without writing any logic"
+        # With ExitOnFails off, it also ends well when its client crashed or every kernel was wrong.
+        if not any(Logic.read(path).part("Solutions") for path in job.logic):
+            return "TensileLite found no kernel that runs and is right"
         shutil.copyfile(job.working_copy, job.finished_copy)
         return ""
 
