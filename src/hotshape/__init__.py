@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from hotshape.commands.kernel_export import export_kernels as export_kernels
     from hotshape.commands.kernel_tune import tune_kernels as tune_kernels
     from hotshape.commands.merge import merge as merge
+    from hotshape.commands.optimize import optimize as optimize
     from hotshape.commands.report import write_report as write_report
     from hotshape.commands.run import run as run
     from hotshape.commands.run import run_environment as run_environment
@@ -41,6 +42,7 @@ _HOMES = {
     "export_kernels": "commands.kernel_export",
     "load": "backends.cpu.loading",
     "merge": "commands.merge",
+    "optimize": "commands.optimize",
     "read_workload": "workload.reading",
     "run": "commands.run",
     "run_environment": "commands.run",

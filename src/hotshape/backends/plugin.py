@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, cast
 import msgspec
 
 from hotshape.backends.options import BackendOptions, Presence, choose_devices
-from hotshape.backends.usage import Proof
+from hotshape.backends.usage import Pace, Proof
 from hotshape.errors import InputError, UnavailableError
 from hotshape.records.device import Device
 from hotshape.records.job import WorkerSpec
@@ -71,6 +71,24 @@ class RunOptions:
 class Captured(NamedTuple):
     files: Sequence[Path] = ()  # that `read_workload` reads
     libraries: Sequence[Library] = ()  # that the calls went through, the most used first
+
+
+class Watcher(Protocol):
+    """Watches one run of a program, through files in a folder."""
+
+    variables: Variables
+
+    def poll(self) -> None:
+        """Called several times a second while the program runs, to keep the folder small."""
+
+
+class Recorder(Watcher, Protocol):
+    def workload(self) -> "Workload | None":
+        """None if it saw nothing."""
+
+
+class StepClock(Watcher, Protocol):
+    def pace(self) -> Pace: ...
 
 
 class Deployment(Protocol):
@@ -153,8 +171,15 @@ class Plugin:
 
     # Capturing
 
+    def recorder(self, folder: Path, profile: bool) -> Recorder | None:
+        """None if it can only have its library log the calls."""
+        return None
+
+    def step_clock(self, folder: Path) -> StepClock | None:
+        return None
+
     def capture_environment(self, folder: Path) -> Variables:
-        """Makes a program record its calls in `folder`, which all back ends share."""
+        """Makes a program log its calls in `folder`, which all back ends share."""
         return {}
 
     def captured(self, folder: Path, loaded: Sequence[Path]) -> Captured:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -21,10 +21,11 @@ class Usage(msgspec.Struct, frozen=True):
     disagreed: int = 0
     worst_error: float = 0.0  # among those, as a share of the tolerance
     origin: Origin = Origin()
+    kept: int = 0  # calls whose default is what tuning chose
 
     @property
     def calls(self) -> int:
-        return self.hits + self.misses + sum(self.fallbacks.values())
+        return self.hits + self.kept + self.misses + sum(self.fallbacks.values())
 
     def plus(self, other: "Usage") -> "Usage":
         return msgspec.structs.replace(
@@ -46,6 +47,7 @@ class Proof(msgspec.Struct, frozen=True):
     # Calls that no problem describes, or that came after the counters were full.
     undescribed_hits: int = 0
     undescribed_others: int = 0
+    passed_on: dict[str, int] = {}  # the latter, as far as their function and the reason are known
 
     @classmethod
     def of(cls, usages: Sequence[Usage], undescribed_hits: int = 0, undescribed_others: int = 0) -> "Proof":
@@ -62,7 +64,8 @@ class Proof(msgspec.Struct, frozen=True):
         hits = sum(proof.undescribed_hits for proof in proofs)
         others = sum(proof.undescribed_others for proof in proofs)
         processes = sum(proof.processes for proof in proofs)
-        return msgspec.structs.replace(cls.of(usages, hits, others), processes=processes)
+        passed_on = {why: calls for proof in proofs for why, calls in proof.passed_on.items()}
+        return msgspec.structs.replace(cls.of(usages, hits, others), processes=processes, passed_on=passed_on)
 
     @property
     def hits(self) -> int:
@@ -73,7 +76,7 @@ class Proof(msgspec.Struct, frozen=True):
         return self.undescribed_hits + self.undescribed_others + sum(usage.calls for usage in self.problems)
 
     def to_json(self) -> dict[str, Any]:
-        names = ("calls", "hits", "misses", "fallbacks", "checked", "disagreed", "worst_error")
+        names = ("calls", "hits", "kept", "misses", "fallbacks", "checked", "disagreed", "worst_error")
         rows = [
             msgspec.to_builtins(u.problem) | {name: getattr(u, name) for name in names} for u in self.problems
         ]
@@ -82,5 +85,20 @@ class Proof(msgspec.Struct, frozen=True):
             "calls": self.calls,
             "hits": self.hits,
             "processes": self.processes,
+            "passed_on": self.passed_on,
             "problems": rows,
         }
+
+
+class Beat(NamedTuple):
+    """Something that recurs in a running program: how often it did, and in what time."""
+
+    times: int
+    total_us: float
+
+
+class Pace(NamedTuple):
+    """One run's beats, by a number that is the same in every run of the program."""
+
+    graphs: dict[int, Beat]
+    calls: dict[int, Beat]  # of the problems that are called outside graphs

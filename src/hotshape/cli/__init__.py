@@ -40,7 +40,7 @@ def _top(
 
     \b
     Example:
-      hotshape tune calls.log --budget 2m --out tuned
+      hotshape optimize -- python serve.py
     """
 
 

@@ -2,8 +2,10 @@
 
 from collections import Counter
 
+import msgspec
 import typer
 
+from hotshape.deploy.forecast import forecast
 from hotshape.errors import HotshapeError, UnavailableError
 from hotshape.records.result import Result, Status
 from hotshape.report.closing import print_result
@@ -12,7 +14,8 @@ from hotshape.store.result_files import json_text
 
 def show(result: Result, as_json: bool) -> None:
     if as_json:
-        print(json_text(result.to_json()), end="")
+        expected = {"forecast": msgspec.to_builtins(found)} if (found := forecast(result)) else {}
+        print(json_text(result.to_json() | expected), end="")
         return
     for table in result.tables:
         print_result(table)

@@ -9,11 +9,30 @@ from typing import Annotated, Any
 
 from typer import Option
 
+AllowReducedPrecision = Annotated[
+    bool, Option("--allow-reduced-precision", help="Let split-K hold partial sums in the output's type.")
+]
 Budget = Annotated[str, Option(metavar="TIME", help="Wall time for everything, such as 90s or 1h.")]
+CoverTokens = Annotated[
+    str, Option(metavar="SPAN", help="Token counts to find winners for, such as 1-256, or none.")
+]
 Cublas = Annotated[Path | None, Option(metavar="PATH", help="The cuBLAS library, or its folder.")]
 Devices = Annotated[str | None, Option(metavar="LIST", help="Such as 0,1 or all. [default: the first]")]
+Drive = Annotated[
+    str | None, Option(metavar="CMD", help="A load generator for a server, which is stopped when that ends.")
+]
+For = Annotated[
+    str | None, Option("--for", metavar="TIME", help="Stop the program after this much GPU work or load.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON in place of the table.")]
+Metric = Annotated[
+    str | None, Option(metavar="REGEX", help="Also compare the number that this finds in the output.")
+]
+Profile = Annotated[bool, Option(help="Measure GPU time with CUPTI, which a program's own profiler needs.")]
 Report = Annotated[bool, Option(envvar="HOTSHAPE_REPORT", help="Write report.html.")]
+SameBits = Annotated[
+    bool, Option("--same-bits", help="Keep only winners whose output equals the default's bit for bit.")
+]
 Seed = Annotated[int, Option(metavar="N", help="For the search and the order of samples.")]
 Strategy = Annotated[str | None, Option(metavar="NAME", help="How to search. [default: surrogate]")]
 

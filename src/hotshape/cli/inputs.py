@@ -43,7 +43,7 @@ class WorkloadFlags:
     strict: Annotated[bool, Option("--strict", help="Make a damaged record an error.")] = False
     input_file: Annotated[Path | None, Option("--input_file", hidden=True)] = None  # QuickTune's spelling
 
-    def read(self) -> "Workload":
+    def read(self, gpu_time_suffices: bool = False) -> "Workload":
         from hotshape.workload.reading import read_workload
 
         weights = None if self.tokens is None else _token_weights(self.tokens)
@@ -52,7 +52,13 @@ class WorkloadFlags:
             if not _input_is_piped():
                 raise InputError("Name a file of GEMM calls, or pass --shape or --example.")
             paths = [Path("-")]
-        workload = read_workload(*paths, dtype=self.dtype, shapes=self.shape or (), strict=self.strict)
+        workload = read_workload(
+            *paths,
+            dtype=self.dtype,
+            shapes=self.shape or (),
+            strict=self.strict,
+            gpu_time_suffices=gpu_time_suffices,
+        )
         return workload.weight_tokens(weights) if weights else workload
 
 

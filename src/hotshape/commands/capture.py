@@ -1,21 +1,22 @@
-"""The job of `capture`: each back end has the program record its calls in a folder, which is then read."""
+"""The job of `capture`: each back end has the program record or log its calls in a folder, and reads them."""
 
 import contextlib
 import os
 import re
 import shutil
 import tempfile
-import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import msgspec
 
-from hotshape.backends.plugin import Variables
+from hotshape.backends.plugin import Recorder, Variables
 from hotshape.backends.registry import BACKENDS, plugin
+from hotshape.deploy.counts_folder import first_work
+from hotshape.deploy.launching import Bounds, launch
 from hotshape.deploy.outputs import WORKLOAD, check_output
-from hotshape.deploy.program import applied, as_command, run_program, unstoppable
+from hotshape.deploy.program import applied, as_command, unstoppable
 from hotshape.errors import HotshapeError, InputError
 from hotshape.store.trust import remember_program
 from hotshape.support.files import StrPath, is_stream
@@ -29,7 +30,6 @@ GRAPHS_NOTE = (
     "1:500,32:200`."
 )
 _LOADED = re.compile(rb"calling init: (.+)")
-_WATCH_S = 0.05
 
 
 class CaptureResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -40,14 +40,21 @@ class CaptureResult(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def capture(
-    command: Sequence[StrPath], output: StrPath, *, warn: Callable[[str], object] | None = None
+    command: Sequence[StrPath],
+    output: StrPath,
+    *,
+    profile: bool = True,
+    duration: str | float | None = None,
+    drive: str | None = None,
+    warn: Callable[[str], object] | None = None,
 ) -> CaptureResult:
-    """Run a program, and write its GEMM calls to `output` as a workload.
+    """Run a program, and write its GEMM calls and where its GPU time goes to `output` as a workload.
 
-    Once the program has started, nothing is raised, and Ctrl-C only stops the program. `warn` is told what
-    cannot wait for the result. Raises HotshapeError for a program that cannot start or an unfit `output`.
+    The arguments are the flags of `hotshape capture`, with `duration` for --for. Once the program has
+    started, nothing is raised, and Ctrl-C only stops the program. `warn` is told what cannot wait for the
+    result. Raises HotshapeError for a program that cannot start or an unfit `output`.
     """
-    words, output = as_command(command), Path(output)
+    words, output, bounds = as_command(command), Path(output), Bounds.of(duration, drive)
     check_output(output, WORKLOAD)
     try:
         # Beside the output, since logs grow large and the temporary folder may be in memory.
@@ -57,27 +64,31 @@ def capture(
         raise InputError(f"Cannot write in {output.parent}: {error.strerror}.") from error
     # The loader's own log names each library, however the program came to open it.
     variables: Variables = {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": str(folder / "loader")}
-    for name in BACKENDS:
-        variables |= plugin(name).capture_environment(folder)
+    recorders, space = [], _SpaceWatch(folder)
+    for each in map(plugin, BACKENDS):
+        recorders += [recorder] if (recorder := each.recorder(folder, profile)) else []
+        variables |= recorder.variables if recorder else each.capture_environment(folder)
 
     with unstoppable(
         lambda: warn and warn(f"Still reading the logs in {folder}; the capture is nearly done.")
     ):
         try:
-            with _watching_space(folder) as filled:
-                status = run_program(words, applied(variables))
+            polls = [space.look, *(recorder.poll for recorder in recorders)]
+            status = launch(words, applied(variables), bounds, first_work(folder), polls).status
         except HotshapeError:
             shutil.rmtree(folder, ignore_errors=True)
             raise
         try:
-            result = _written(folder, output, status, filled.is_set())
+            result = _written(folder, output, status, space.has_filled(), recorders)
         except HotshapeError as error:
-            return CaptureResult(status=status, error=f"{error} The logs are kept in {_kept(folder)}.")
+            return CaptureResult(status=status, error=f"{error}{_kept(folder)}")
         shutil.rmtree(folder, ignore_errors=True)
         return result
 
 
-def _written(folder: Path, output: Path, status: int, disk_filled: bool) -> CaptureResult:
+def _written(
+    folder: Path, output: Path, status: int, disk_filled: bool, recorders: Sequence[Recorder]
+) -> CaptureResult:
     loaded = _loaded_libraries(folder)
     found = [plugin(name).captured(folder, loaded) for name in BACKENDS]
     files = [file for each in found for file in each.files]
@@ -94,22 +105,32 @@ def _written(folder: Path, output: Path, status: int, disk_filled: bool) -> Capt
         )
         raise HotshapeError(
             f"{cause} so the capture is INCOMPLETE and {output} was not written. Capture again with more "
-            "room, or give `tune` the logs to use the calls that they hold."
+            "room."
         )
-    try:
-        workload = read_workload(*files, allow_empty=True)
-    except NoCallsError:
+    workload = next(filter(None, [recorder.workload() for recorder in recorders]), None)
+    notices = list(workload.notes if workload else ())
+    with contextlib.suppress(NoCallsError):
+        logged = read_workload(*files, allow_empty=True)
+        notices += [*logged.notes, GRAPHS_NOTE]
+        if workload:  # of another vendor's GPUs
+            logged = msgspec.structs.replace(workload, entries=(*workload.entries, *logged.entries))
+        workload = logged
+    if workload is None or not (workload.entries or workload.profile):
         return CaptureResult(
-            status=status, notices=(_why_nothing(status, [each.path for each in libraries]),)
+            status=status, notices=(*notices, _why_nothing(status, [each.path for each in libraries]))
         )
-    notices = [*workload.notes, GRAPHS_NOTE]
     if workload.skipped:
         notices.append(f"Damaged records in the logs were skipped. The first: {workload.skipped[0]}.")
     if len({library.version for library in libraries}) > 1:
         notices.append(f"The program loaded several GEMM libraries; the one recorded is {libraries[0].path}.")
     workload = msgspec.structs.replace(workload, library=libraries[0] if libraries else None, skipped=())
-    check_output(output, WORKLOAD)  # the program may have written there meanwhile
-    write_workload(output, workload)
+    try:
+        check_output(output, WORKLOAD)  # the program may have written there meanwhile
+        write_workload(output, workload)
+    except HotshapeError:
+        if not files:
+            write_workload(folder / "calls.json", workload)
+        raise
     if workload.library:
         remember_program(workload.library.path)
     return CaptureResult(status=status, workload=workload, notices=tuple(notices))
@@ -122,37 +143,28 @@ def _loaded_libraries(folder: Path) -> list[Path]:
     return [Path(path) for path, _ in counted.most_common()]
 
 
-@contextlib.contextmanager
-def _watching_space(folder: Path) -> Iterator[threading.Event]:
-    """Set if the disk is full at any look. The program may free space again before it ends."""
-    filled, ended = threading.Event(), threading.Event()
+class _SpaceWatch:
+    """The program may fill the disk, and free space again before it ends."""
 
-    def look() -> None:
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._filled = folder, False
+
+    def look(self) -> None:
         with contextlib.suppress(OSError):
-            space = os.statvfs(folder)
+            space = os.statvfs(self._folder)
             blocks = space.f_bavail if os.geteuid() else space.f_bfree
-            if (space.f_blocks and not blocks) or (space.f_files and not space.f_ffree):
-                filled.set()
+            self._filled |= bool((space.f_blocks and not blocks) or (space.f_files and not space.f_ffree))
 
-    def watch() -> None:
-        while not ended.wait(_WATCH_S):
-            look()
-
-    threading.Thread(target=watch, daemon=True).start()
-    try:
-        yield filled
-    finally:
-        ended.set()
-    look()
-    try:  # a quota shows only when something is written
-        with tempfile.TemporaryFile(dir=folder) as probe:
-            probe.write(os.urandom(2**13))
-            probe.flush()
-            os.fsync(probe.fileno())
-    except FileNotFoundError:
-        pass
-    except OSError:
-        filled.set()
+    def has_filled(self) -> bool:
+        self.look()
+        try:  # a quota shows only when something is written
+            with tempfile.TemporaryFile(dir=self._folder) as probe:
+                probe.write(os.urandom(2**13))
+                probe.flush()
+                os.fsync(probe.fileno())
+        except OSError as error:
+            return self._filled or not isinstance(error, FileNotFoundError)
+        return self._filled
 
 
 def _cut_off(log: Path) -> bool:
@@ -161,21 +173,25 @@ def _cut_off(log: Path) -> bool:
         return file.read(1) not in (b"", b"\n")
 
 
-def _kept(folder: Path) -> Path:
-    """Under a name that is not hidden, with only what `tune` reads."""
+def _kept(folder: Path) -> str:
+    """Keeps what `tune` reads, under a name that is not hidden, and says where."""
     with contextlib.suppress(OSError):
-        for log in folder.glob("loader.*"):
-            log.unlink()
-        return folder.rename(folder.with_name(folder.name.lstrip(".")))
-    return folder
+        for path in folder.iterdir():
+            if path.suffix not in (".log", ".json"):
+                path.unlink()
+        if not any(folder.iterdir()):
+            folder.rmdir()
+            return ""
+        folder = folder.rename(folder.with_name(folder.name.lstrip(".")))
+    return f" The calls are kept in {folder}, which `tune` accepts."
 
 
 def _why_nothing(status: int, loaded: Sequence[str]) -> str:
     if loaded:
         causes = (
-            f"The program loaded {loaded[0]} but logged no GEMM. It may have run on the CPU, used kernels "
-            "of its own (Triton, CUTLASS), used rocBLAS (in PyTorch set TORCH_BLAS_PREFER_HIPBLASLT=1), or "
-            "set the log variables itself."
+            f"The program loaded {loaded[0]} but made no GEMM call that hotshape can tune. It may have run "
+            "on the CPU, used kernels of its own (Triton, CUTLASS), called cuBLAS through dlsym, used "
+            "rocBLAS (in PyTorch set TORCH_BLAS_PREFER_HIPBLASLT=1), or set the log variables itself."
         )
     else:
         causes = (

@@ -19,6 +19,7 @@ from hotshape.engine.session import Session
 from hotshape.engine.workers.cluster_link import Cluster, resolve_cluster
 from hotshape.engine.workers.pool import LocalPool, Pool
 from hotshape.records.result import Result
+from hotshape.records.scratch import workspace_bytes
 from hotshape.records.settings import Settings, parse_duration, parse_size
 from hotshape.report.page import writing
 from hotshape.report.progress import show_progress
@@ -26,6 +27,7 @@ from hotshape.store.database import Store
 from hotshape.store.result_files import REPORT_NAME, check_inputs, check_report
 from hotshape.store.trust import remember_programs, trusted
 from hotshape.support.files import StrPath, as_paths
+from hotshape.workload.inspection import misalignments, obstacle
 from hotshape.workload.model import Workload
 from hotshape.workload.reading import read_workload
 from hotshape.workload.token_groups import parse_cover
@@ -49,7 +51,7 @@ def tune(
     cover_tokens: str | tuple[int, int] = "auto",
     cast: str | None = None,
     cublas: StrPath | None = None,
-    workspace: str | int = "256MiB",
+    workspace: str | int | None = None,
     allow_reduced_precision: bool = False,
     same_bits: bool = False,
     scheduler: StrPath | Cluster | None = None,
@@ -87,7 +89,7 @@ def tune(
     options = BackendOptions(
         cublas=os.fspath(cublas) if cublas else None,
         recorded_library=trusted(workload.library),
-        workspace_bytes=parse_size(workspace),
+        workspace_bytes=_usual_workspace(workload) if workspace is None else parse_size(workspace),
         allow_reduced_precision=allow_reduced_precision,
         same_bits=same_bits,
         amd=amd or AmdOptions(),
@@ -142,7 +144,10 @@ def tune(
             notices += tuple(
                 text for each, own in tables_by_plugin(found).items() for text in each.notices(own)
             )
-        result = Result.of(msgspec.structs.replace(each, budget_s=settings.budget_s) for each in found.tables)
+        result = Result.of(
+            msgspec.structs.replace(each, budget_s=settings.budget_s, profile=workload.profile)
+            for each in found.tables
+        )
         result = msgspec.structs.replace(result, notices=notices)
         result, whole = publish_run(store, result, earlier, min_gain / 100)
         for text in result.notices:
@@ -151,6 +156,11 @@ def tune(
     if report and whole:
         writing.write_after_run(folder, whole, started, progress)
     return result
+
+
+def _usual_workspace(workload: Workload) -> int:
+    problems = (entry.problem for entry in workload.gemm_entries if not obstacle(entry.problem))
+    return workspace_bytes(workload.profile, filter(misalignments, problems))
 
 
 def _cluster_pool(

@@ -4,10 +4,12 @@ import contextlib
 import fcntl
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from hotshape.support.files import cache_dir
+
+_SIGNS_OF_WORK = (".counts", ".log", ".names", ".stamps")
 
 
 @contextlib.contextmanager
@@ -38,3 +40,13 @@ def _remove_if_unused(folder: Path) -> None:
         with (folder / ".lock").open("ab") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         shutil.rmtree(folder)
+
+
+def first_work(*folders: Path) -> Callable[[], bool]:
+    """Tells whether a program that is about to start, and is watched there, has begun to use the GPU."""
+
+    def signs() -> set[Path]:
+        return {path for folder in folders for path in folder.glob("*") if path.suffix in _SIGNS_OF_WORK}
+
+    earlier = signs()
+    return lambda: bool(signs() - earlier)

@@ -17,7 +17,7 @@ class OutputKind(NamedTuple):
 
 
 # As `write_workload` and `Proof.to_json` begin. A results.json and `inspect --json` are indented.
-WORKLOAD = OutputKind("a workload", re.compile(rb'\{"schema":\d+,[^\n]*"problems":\[\n'))
+WORKLOAD = OutputKind("a workload", re.compile(rb'\{"schema":\d+,[^\n]*("profile":\{|"problems":\[\n)'))
 RUN_REPORT = OutputKind("a report of `run`", re.compile(rb'\{\n "schema": \d+,\n "calls": \d+,\n "hits": '))
 
 

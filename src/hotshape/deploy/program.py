@@ -39,7 +39,7 @@ def applied(variables: Mapping[str, str | None]) -> dict[str, str]:
 
 def unstoppable(on_signal: Callable[[], object]) -> contextlib.AbstractContextManager[None]:
     """For saving what a program did. The signals are handled, not ignored, which a child would inherit."""
-    return handled(_heeded(_STOPPING), lambda *_: on_signal())
+    return signals_passed(lambda _: on_signal())
 
 
 def _heeded(numbers: Sequence[signal.Signals]) -> list[signal.Signals]:
@@ -47,7 +47,17 @@ def _heeded(numbers: Sequence[signal.Signals]) -> list[signal.Signals]:
     return [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
 
 
-def run_program(command: Sequence[str], environment: Mapping[str, str]) -> int:
+def signals_passed(on_signal: Callable[[int], object]) -> contextlib.AbstractContextManager[None]:
+    """While it lasts, a signal that would stop us is only passed to `on_signal`."""
+    return handled(_heeded(_STOPPING), lambda number, _: on_signal(number))
+
+
+def run_program(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    stdout: int | None = None,
+    stderr: int | None = None,
+) -> int:
     """The program's exit status, or the number of the signal that ended it, negated."""
     process, early = None, []
 
@@ -59,7 +69,9 @@ def run_program(command: Sequence[str], environment: Mapping[str, str]) -> int:
 
     with handled(_heeded(_FORWARDED), forward):
         try:
-            process = subprocess.Popen(command, env=environment, close_fds=False)
+            process = subprocess.Popen(
+                command, env=environment, stdout=stdout, stderr=stderr, close_fds=False
+            )
         except OSError as error:
             raise LaunchError(command[0], error) from error
         for number in early:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import msgspec
 
 from hotshape.records.device import Device
+from hotshape.records.profile import Profile
 from hotshape.records.space import Candidate, Value
 from hotshape.records.subject import Gemm, Subject, as_gemm, subject_of_row
 from hotshape.records.trial import Drift
@@ -139,6 +140,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     drift: tuple[Drift, ...] = ()
     problems: tuple[TaskResult, ...] = ()
     error: str | None = None  # why the run could not go on to its end
+    profile: Profile | None = None  # of the program that was captured, from which its gain is forecast
     other_models: tuple["Result", ...] = ()
 
     def __repr__(self) -> str:

@@ -5,6 +5,7 @@ from collections import Counter
 from rich import box
 from rich.table import Table
 
+from hotshape.deploy.forecast import Forecast, forecast
 from hotshape.engine.measure.backend import EAGER, HEATED, SUSTAINED
 from hotshape.records.result import Result, Status, TaskResult
 from hotshape.report.terminal import console, microseconds
@@ -45,8 +46,25 @@ def summary_lines(result: Result) -> list[str]:
     if not result.measured:
         return [*lines, "Nothing was measured, so there is no speed-up to give."]
     low, high = result.speedup_ci
+    if expected := forecast(result):
+        return [
+            *lines,
+            *forecast_lines(expected),
+            f"Its tunable GEMMs alone, by the tuner's timer: {result.speedup:.3f}×.",
+        ]
     lines.append(f"Whole workload: {result.speedup:.3f}× (95% interval {low:.3f} to {high:.3f}).")
     return lines
+
+
+def forecast_lines(expected: Forecast) -> list[str]:
+    low, high = expected.interval
+    scratch = [
+        f"The winners need up to {expected.scratch_bytes / 2**20:,.1f} MiB of scratch memory on each GPU."
+    ]
+    return [
+        *(scratch if expected.scratch_bytes else []),
+        f"Forecast for the program: {expected.speedup:.3f}× ({low:.3f} to {high:.3f}), {expected.regime}.",
+    ]
 
 
 def caveats(result: Result) -> list[str]:
@@ -76,7 +94,7 @@ def _power_lines(result: Result) -> list[str]:
         if regime in (HEATED, SUSTAINED)
     )
     hot_total = f"{1 / (1 / result.speedup + lost):.3f}"
-    if hot_total == f"{result.speedup:.3f}":
+    if result.profile or hot_total == f"{result.speedup:.3f}":  # a forecast knows the regime
         return []
     return [
         f"If the program holds the card at its power limit, as long GEMMs do, expect {hot_total}× in all."

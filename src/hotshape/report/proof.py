@@ -4,22 +4,24 @@ from rich import box
 from rich.table import Table
 
 from hotshape.backends.usage import Proof
-from hotshape.records.trial import Comparison
-from hotshape.report.terminal import console
+from hotshape.deploy.comparing import Gain
+from hotshape.report.terminal import console, microseconds
 from hotshape.support.text import plain
 
-_ROWS = 30
+_ROWS, _REASONS = 30, 8
 
 
 def print_proof(proof: Proof, has_winners: bool) -> None:
     out = console(stderr=True)
     if proof.problems:
         table = Table("problem", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-        for heading in ("hits", "misses", "fall-backs"):
+        for heading in ("hits", "default kept", "misses", "fall-backs"):
             table.add_column(heading, justify="right")
         table.add_column("why")
-        for usage in sorted(proof.problems, key=lambda usage: usage.misses == usage.calls)[:_ROWS]:
-            counts = (usage.hits, usage.misses, sum(usage.fallbacks.values()))
+        for usage in sorted(proof.problems, key=lambda usage: usage.misses + usage.kept == usage.calls)[
+            :_ROWS
+        ]:
+            counts = (usage.hits, usage.kept, usage.misses, sum(usage.fallbacks.values()))
             table.add_row(
                 plain(usage.problem.label), *(f"{n:,}" for n in counts), plain("; ".join(usage.fallbacks))
             )
@@ -32,15 +34,43 @@ def print_proof(proof: Proof, has_winners: bool) -> None:
         out.print(plain(f"WARNING: {line}"), style="bold red", soft_wrap=True)
 
 
-def print_comparison(comparison: Comparison) -> None:
+def print_gain(gain: Gain) -> None:
+    out = console(stderr=True)
+    if gain.problems:
+        table = Table("problem", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+        for heading in ("share", "µs before", "µs after", "speed-up"):
+            table.add_column(heading, justify="right")
+        for each in gain.problems[:_ROWS]:
+            times = map(microseconds, (each.before_us, each.after_us))
+            table.add_row(
+                plain(each.label), f"{each.share:.1%}", *times, f"{each.before_us / each.after_us:.3f}×"
+            )
+        out.print("\nGPU time of a call inside the program, under the profiler:", table)
+    lines = [f"Never ran: {label}, since {why}." for label, why in list(gain.never_ran.items())[:_REASONS]]
+    if len(gain.never_ran) > _REASONS:
+        lines.append(f"… and {len(gain.never_ran) - _REASONS:,} more winners never ran.")
+    if gain.coverage is not None:
+        lines.append(f"Winners ran in {gain.coverage:.1%} of the tunable GEMMs' time.")
+    if gain.saving_served is not None:
+        lines.append(f"Of the forecast saving, {gain.saving_served:.1%} ran.")
+    if figure := gain.figure:
+        low, high = figure.ratio_ci
+        lines.append(
+            f"The program's own figure: {figure.before:,.5g} without the winners, {figure.after:,.5g} with: "
+            f"{figure.after / figure.before:.3f} times as much (95% interval {low:.3f} to {high:.3f})."
+        )
+    comparison = gain.comparison
     low, high = comparison.speedup_ci
     verdict = "faster" if low > 1 else "SLOWER" if high < 1 else "no difference beyond noise"
-    console(stderr=True).print(
-        f"Wall time over {len(comparison.rounds)} pairs of runs: {comparison.default_us / 1e6:.3f} s "
-        f"without the winners, {comparison.tuned_us / 1e6:.3f} s with: {comparison.speedup:.3f}× (95% "
-        f"interval {low:.3f} to {high:.3f}), {verdict}.",
-        soft_wrap=True,
+    what, unit, scale = ("A step", "ms", 1e3) if gain.per_step else ("Wall time", "s", 1e6)
+    lines += gain.notices
+    lines.append(
+        f"{what} over {len(comparison.rounds)} pairs of runs: {comparison.default_us / scale:.3f} {unit} "
+        f"without the winners, {comparison.tuned_us / scale:.3f} {unit} with: {comparison.speedup:.3f}× (95% "
+        f"interval {low:.3f} to {high:.3f}), {verdict}."
     )
+    for line in lines:
+        out.print(plain(line), soft_wrap=True)
 
 
 def _findings(proof: Proof) -> list[str]:
@@ -52,6 +82,8 @@ def _findings(proof: Proof) -> list[str]:
         )
     if proof.undescribed_others:
         lines.append(f"{proof.undescribed_others:,} calls were of kinds that hotshape passes on untouched.")
+    passed_on = sorted(proof.passed_on.items(), key=lambda item: -item[1])
+    lines += [f"  {calls:,} of {why}" for why, calls in passed_on[:_REASONS]]
     if checked := [usage for usage in proof.problems if usage.checked]:
         lines.append(
             f"{sum(usage.checked for usage in checked)} calls of {len(checked)} problems were computed both "
@@ -74,8 +106,11 @@ def _alarms(proof: Proof, has_winners: bool) -> list[str]:
             "with dlsym, or use rocBLAS, or its workers may run where our environment does not reach."
         )
     elif not proof.hits:
+        held_back = next((why for usage in proof.problems for why in usage.fallbacks), None)
         cause = (
-            "Its calls, GPU or library differ from those tuned." if has_winners else "The folder has none."
+            f"One was held back: {held_back}."
+            if held_back
+            else "Its calls, GPU or library differ from those tuned."
         )
-        lines.append(f"NO WINNER RAN. {cause}")
+        lines.append(f"NO WINNER RAN. {cause if has_winners else 'The folder has none.'}")
     return lines

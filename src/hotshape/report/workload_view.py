@@ -14,6 +14,7 @@ from hotshape.support.text import plain
 from hotshape.workload import inspection
 from hotshape.workload.coverage import Coverage, Portion
 from hotshape.workload.inspection import RankedEntry
+from hotshape.workload.kernel_kinds import PASSED_ON, WHY, kind_of
 from hotshape.workload.model import GpuTime, Workload
 from hotshape.workload.token_groups import TokenGroup, token_groups
 from hotshape.workload.values import quoted
@@ -44,7 +45,7 @@ def print_workload(workload: Workload, top: int, coverage: Coverage | None = Non
     _print_misaligned(out, gemms)
     _print_untunable(out, gemms, workload)
     if workload.gpu_time:
-        _print_reach(out, workload.gpu_time)
+        print_breakdown(out, workload.gpu_time, kernels=True)
     if coverage:
         _print_coverage(out, coverage, estimated=inspection.basis(workload) != "measured")
 
@@ -183,31 +184,32 @@ def _print_untunable(out: Console, rows: list[RankedEntry], workload: Workload) 
         _section(out, title, ("stand-in", "text"), withheld[:_ROWS], len(withheld))
 
 
-def _print_reach(out: Console, gpu_time: GpuTime) -> None:
+def print_breakdown(out: Console, gpu_time: GpuTime, kernels: bool = False) -> None:
+    """Where the GPU's time goes. Calls that are passed on are always named, as a program can avoid them."""
     reach = inspection.reach(gpu_time)
-    cells = [
-        [
-            kernel.name[:80],
-            f"{kernel.launches:,}",
-            f"{kernel.total_us / reach.total_us:.1%}",
-            "no shape" * kernel.gemm,
-        ]
-        for kernel in gpu_time.other[:_ROWS]
-    ]
+    listed = [kernel for kernel in gpu_time.other if kernels or kind_of(kernel.name) == PASSED_ON]
+    cells = [[k.name[:120], f"{k.launches:,}", f"{k.total_us / reach.total_us:.1%}"] for k in listed[:_ROWS]]
     if cells:
-        headings = ("kernel", ">launches", ">GPU time", "GEMM")
-        _section(out, "The largest kernels out of reach:", headings, cells, len(gpu_time.other))
-    lines = [
-        f"\nOf {reach.total_us / 1000:,.2f} ms on the GPU, {reach.tunable_share:.1%} is in tunable GEMMs."
-    ]
-    if reach.untunable_gemm_share:
-        lines.append(f"{reach.untunable_gemm_share:.1%} is in GEMMs that cannot be tuned.")
-    if reach.unattributed_gemm_share:
-        lines.append(
-            f"{reach.unattributed_gemm_share:.1%} is in GEMM kernels that have no shape in the trace."
+        _section(
+            out, "The largest kernels out of reach:", ("kernel", ">launches", ">GPU time"), cells, len(listed)
         )
+    parts = {
+        "GEMMs that hotshape can tune": reach.tunable_share,
+        "GEMMs of kinds that it cannot": reach.untunable_gemm_share,
+    }
+    cells = [
+        [kind, f"{share:.1%}", WHY.get(kind, "")]
+        for at, (kind, share) in enumerate((parts | reach.kinds).items())
+        if share >= 0.0005 or not at
+    ]
+    _section(
+        out, "Where the GPU's time goes:", ("work", ">share", "why it is out of reach"), cells, len(cells)
+    )
+    lines = [f"Of {reach.total_us / 1000:,.2f} ms on the GPU, {reach.tunable_share:.1%} is in tunable GEMMs."]
+    if reach.idle_share is not None:
+        lines.append(f"Between its work the GPU idles {reach.idle_share:.1%} of the time, pauses aside.")
     if reach.speedup_limit:
-        modest = 1 / (1 - reach.tunable_share * (1 - 1 / 1.1))
+        modest = 1 / (1 - (1 - 1 / reach.speedup_limit) * (1 - 1 / 1.1))
         lines.append(
             f"End to end, tuning can give at most {reach.speedup_limit:.2f}×, were the tunable GEMMs to take "
             f"no time; making them 1.10× faster gives at most {modest:.3f}×."

@@ -1,6 +1,7 @@
 """What `inspect` says about a workload: where the time goes, and what stands in the way of tuning."""
 
 import math
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,6 +10,7 @@ from hotshape.records.device import Roofline
 from hotshape.records.dtypes import DTYPES, size_bytes
 from hotshape.records.problem import FULL_ALIGNMENT, Problem
 from hotshape.records.subject import Gemm
+from hotshape.workload.kernel_kinds import LIBRARY_GEMM, kind_of
 from hotshape.workload.model import Entry, GpuTime, Workload
 from hotshape.workload.token_groups import token_groups
 
@@ -41,6 +43,8 @@ class Reach(msgspec.Struct, frozen=True):
     untunable_gemm_share: float
     unattributed_gemm_share: float
     speedup_limit: float | None  # were the tunable GEMMs to take no time; None if there is nothing else
+    kinds: dict[str, float]  # the shares of what is out of reach, the largest first
+    idle_share: float | None  # of the time with and without work
 
 
 def ranked(workload: Workload) -> list[RankedEntry]:
@@ -86,12 +90,17 @@ def reach(gpu_time: GpuTime) -> Reach:
     total_us = gpu_time.total_us
     untunable_us = sum(time_us for problem, time_us in gpu_time.by_problem_us.items() if obstacle(problem))
     rest_us = untunable_us + sum(kernel.total_us for kernel in gpu_time.other)
+    idle_us, kinds = gpu_time.idle_us or 0.0, defaultdict[str, float](float)
+    for kernel in gpu_time.other:
+        kinds[LIBRARY_GEMM if kernel.gemm else kind_of(kernel.name)] += kernel.total_us / total_us
     return Reach(
+        kinds=dict(sorted(kinds.items(), key=lambda item: -item[1])),
+        idle_share=None if gpu_time.idle_us is None else idle_us / (total_us + idle_us),
         total_us=total_us,
         tunable_share=1 - rest_us / total_us,
         untunable_gemm_share=untunable_us / total_us,
         unattributed_gemm_share=sum(kernel.total_us for kernel in gpu_time.other if kernel.gemm) / total_us,
-        speedup_limit=total_us / rest_us if rest_us else None,
+        speedup_limit=(total_us + idle_us) / (rest_us + idle_us) if rest_us + idle_us else None,
     )
 
 

@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
+from hotshape.records.profile import KernelTime, Profile
 from hotshape.workload import limits
-from hotshape.workload.model import Entry, GpuTime, KernelTime, Workload
+from hotshape.workload.model import Entry, GpuTime, Workload
 from hotshape.workload.readers import shapes
 from hotshape.workload.readers.aiter_log import AiterLines
 from hotshape.workload.readers.amd_profile import ProfileLines
@@ -52,6 +53,7 @@ def add_file(findings: Findings, total: Findings) -> None:
         total.problem_us[problem] += time_us
     for kernel, time_us in findings.other_us.items():
         total.other_us[kernel] += time_us
+    total.profiles += findings.profiles
     total.replays_graphs |= findings.replays_graphs
     total.other_launches.update(findings.other_launches)
 
@@ -71,14 +73,19 @@ def workload_of(total: Findings) -> Workload:
         merged.absorb(tally)
     gpu_time = _gpu_time(total)
     _note_what_is_left_out(total, gpu_time)
+    entries = (*merged.entries(), *_summed(total.other_entries))
+    profile = Profile.joined(total.profiles) if total.profiles else None
+    if profile and not gpu_time and (seen := GpuTime.of(profile, entries)).total_us:
+        gpu_time = seen
     return Workload(
-        (*merged.entries(), *_summed(total.other_entries)),
+        entries,
         tuple(total.skipped),
         tuple(total.notes),
         total.library,
         gpu_time,
         dict(total.shapeless.most_common()),
         total.screen.withheld,
+        profile,
     )
 
 
@@ -121,7 +128,7 @@ def _note_what_is_left_out(total: Findings, gpu_time: GpuTime | None) -> None:
     if gpu_time and (gemms := [kernel for kernel in gpu_time.other if kernel.gemm]):
         share = sum(kernel.total_us for kernel in gemms) / gpu_time.total_us
         remedy = (
-            "the trace replays graphs, so record again with graphs off"
+            "the trace replays graphs, whose calls `hotshape capture` sees"
             if total.replays_graphs
             else "`hotshape capture` also sees calls that no PyTorch operator describes"
         )

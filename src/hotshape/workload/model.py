@@ -7,6 +7,7 @@ import msgspec
 
 from hotshape.errors import InputError
 from hotshape.records.problem import Library, Origin, Problem
+from hotshape.records.profile import KernelTime, Profile, profile_key
 from hotshape.records.subject import Gemm, Subject, as_gemm
 from hotshape.records.task import Task
 
@@ -47,20 +48,18 @@ class Skipped(msgspec.Struct, frozen=True):
         return f"{self.file}, line {self.line}: {self.reason}"
 
 
-class KernelTime(msgspec.Struct, frozen=True):
-    """GPU time in a trace that belongs to no problem."""
-
-    name: str
-    launches: int
-    total_us: float
-    gemm: bool  # a library's, by its name; a replayed graph launches GEMMs that have no shape
-
-
 class GpuTime(msgspec.Struct, frozen=True):
-    """All the time that traces saw on the GPU."""
+    """All the time that traces or a capture saw on the GPU."""
 
     by_problem_us: dict[Problem, float]
     other: tuple[KernelTime, ...]  # the largest first
+    idle_us: float | None = None
+
+    @classmethod
+    def of(cls, profile: Profile, entries: Iterable[Entry]) -> "GpuTime":
+        problems = {profile_key(e.problem): e.problem for e in entries if isinstance(e.subject, Gemm)}
+        times = {problems[key]: time.total_us for key, time in profile.problems.items() if key in problems}
+        return cls(times, profile.other, profile.idle_us)
 
     @property
     def total_us(self) -> float:
@@ -74,9 +73,10 @@ class Workload(msgspec.Struct, frozen=True):
     skipped: tuple[Skipped, ...] = ()
     notes: tuple[str, ...] = ()  # what was assumed or left out, to be said once
     library: Library | None = None  # where `capture` recorded it
-    gpu_time: GpuTime | None = None  # where a trace recorded it
+    gpu_time: GpuTime | None = None  # where a trace or `capture` recorded it
     shapeless: dict[str, int] = {}  # calls of GEMM functions that have no single shape, by name
     withheld: dict[str, str] = {}  # stray text by its stand-in; for the terminal, never for a file
+    profile: Profile | None = None  # where `capture` recorded it
 
     @property
     def calls(self) -> int:
@@ -95,7 +95,9 @@ class Workload(msgspec.Struct, frozen=True):
         return [Task.of(entry.subject, entry.calls) for entry in self.entries]
 
     def to_json(self) -> dict[str, Any]:
-        optional = {"library": msgspec.to_builtins(self.library), "shapeless": self.shapeless}
+        optional = msgspec.to_builtins(
+            {"library": self.library, "shapeless": self.shapeless, "profile": self.profile}
+        )
         return {
             "schema": SCHEMA,
             "calls": self.calls,
@@ -113,7 +115,7 @@ class Workload(msgspec.Struct, frozen=True):
             problem = entry.problem.cast(dtype)
             calls[problem] = calls.get(problem, 0) + entry.calls
         entries = (Entry(Gemm(problem), count) for problem, count in calls.items())
-        return msgspec.structs.replace(self.with_gemms(entries), gpu_time=None)
+        return msgspec.structs.replace(self.with_gemms(entries), gpu_time=None, profile=None)
 
     def weight_tokens(self, weights: Mapping[int, int]) -> "Workload":
         """Multiply the calls of each problem whose token count is a key of `weights`.

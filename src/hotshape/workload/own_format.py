@@ -9,6 +9,7 @@ import msgspec
 
 from hotshape.errors import InputError
 from hotshape.records.problem import Library, Origin, Problem
+from hotshape.records.profile import Profile
 from hotshape.records.result import TaskResult
 from hotshape.records.subject import TAG, TAGS, Subject
 from hotshape.support.files import write_whole
@@ -64,6 +65,9 @@ def read(source: Source, findings: Findings) -> None:
                     _check_schema(stream.value(), findings.file)
                 elif key == "library":
                     findings.library = msgspec.convert(stream.value(), Library | None)
+                elif key == "profile":
+                    findings.profiles += filter(None, [msgspec.convert(stream.value(), Profile | None)])
+                    findings.why_empty = "has no GEMM that can be tuned; `hotshape inspect` shows what it has"
                 elif key == "shapeless":
                     findings.shapeless.update(msgspec.convert(stream.value(), dict[_Name, _Calls]))
                 elif stream.peek() == "[":

@@ -23,18 +23,23 @@ def read_workload(
     shapes: str | Sequence[str] = (),
     strict: bool = False,
     allow_empty: bool = False,
+    gpu_time_suffices: bool = False,
 ) -> Workload:
     """Merge the GEMM calls in these files and folders; `-` is standard input.
 
     `dtype` is the type for tables and `shapes` that name none. A damaged record is skipped and listed,
     unless `strict` makes it an error. A file without calls is passed over if it lies in a folder or
-    `allow_empty` is set. Raises NoCallsError if there are no calls at all, and InputError for other
-    bad input.
+    `allow_empty` is set. Raises NoCallsError if there are no calls at all, unless there is GPU time and
+    `gpu_time_suffices`, and InputError for other bad input.
     """
     try:
         dtype = None if dtype is None else values.element_type("--dtype", dtype)
     except ValueError as error:
         raise InputError(f"{error}.") from None
+
+    def holds_enough(findings: Findings) -> bool:
+        return findings.has_calls or (gpu_time_suffices and findings.has_gpu_time)
+
     total = Findings("", dtype, strict)
     for shape in [shapes] if isinstance(shapes, str) else shapes:
         shape_reader.read(shape, total)
@@ -44,13 +49,13 @@ def read_workload(
             findings = Findings(source.name, dtype, strict)
             read_source(source, findings)
         findings.skipped.sort(key=lambda record: record.line)
-        if not findings.has_calls:
+        if not holds_enough(findings):
             findings.notes.clear()
             empty.append(_why_empty(findings))
             if not (optional or allow_empty):
                 raise (NoCallsError if len(paths) == 1 and not shapes else InputError)(empty[-1])
         merging.add_file(findings, total)
-    if not total.has_calls:
+    if not holds_enough(total):
         raise NoCallsError(
             empty[0] if len(empty) == 1 else " ".join(["There are no GEMM calls in the input.", *empty[:1]])
         )

@@ -7,6 +7,7 @@ import msgspec
 
 from hotshape.errors import InputError
 from hotshape.records.problem import Library, Origin, Problem
+from hotshape.records.profile import Profile
 from hotshape.records.subject import Gemm
 from hotshape.workload import limits
 from hotshape.workload.model import Entry, Skipped
@@ -111,10 +112,15 @@ class Findings:
         self.other_us: defaultdict[tuple[str, bool], float] = defaultdict(float)
         self.other_launches: Counter[tuple[str, bool]] = Counter()
         self.replays_graphs = False
+        self.profiles: list[Profile] = []  # of captures
 
     @property
     def has_calls(self) -> bool:
         return bool(self.other_entries) or any(tally.origins for tally in self.tallies.values())
+
+    @property
+    def has_gpu_time(self) -> bool:
+        return any(self.other_us.values()) or any(profile.other for profile in self.profiles)
 
     def tally(self, format_name: str, *, verbatim: bool = False) -> Tally:
         """Stray text is withheld from its calls, unless they are `verbatim`."""

@@ -21,7 +21,7 @@ def test_the_calls_of_all_processes_are_merged_with_their_library(standin, calls
     ranks = ["sh", "-c", '"$0" one one & "$0" one miss; wait; exit 3', build_app()]
     done = hotshape("capture", "-o", calls, "--", *ranks, env={"CUBLASLT_LOG_LEVEL": 0})
     assert (done.returncode, done.stdout.count("one: default")) == (3, 3)
-    assert "--enforce-eager" in done.stderr
+    assert "only calls were counted" in done.stderr
     workload = package.read_workload(calls)
     assert [(entry.problem.n, entry.calls) for entry in workload.entries] == [(8, 3), (9, 2), (10, 2)]
     assert (workload.library.path, workload.library.version) == (standin.cublaslt, "130100")
@@ -58,7 +58,7 @@ def test_when_nothing_is_recorded_the_reasons_are_given_and_the_file_is_kept(cal
     hotshape("capture", "-o", calls, "--", build_app(), "one")
     earlier = calls.read_text()
     assert "loaded neither" in hotshape("capture", "-o", calls, "--", "true").stderr
-    assert "but logged no GEMM" in hotshape("capture", "-o", calls, "--", build_app()).stderr
+    assert "but made no GEMM call" in hotshape("capture", "-o", calls, "--", build_app()).stderr
     assert calls.read_text() == earlier
 
 

@@ -57,12 +57,26 @@ with torch.cuda.stream(streams[0]):
         torch.mm(x, w.T, out=y)
         graph.capture_end()
 [y.zero_() for y in outputs], torch.cuda.synchronize()
-# The first graphs got scratch of their own, so they may run side by side. The rest share PyTorch's.
+# Each graph got scratch of its own, so they may run side by side.
 for index, graph in enumerate(graphs):
-    with torch.cuda.stream(streams[index % 4 if index < 8 else 0]):
+    with torch.cuda.stream(streams[index % 4]):
         graph.replay()
 torch.cuda.synchronize()
 assert all(right(y, *pair) for y, pair in zip(outputs, pairs))
+
+# Together these need more than is free, so they are served only if a graph's scratch goes with it.
+(x, w), y = pairs[0], outputs[0]
+with torch.cuda.stream(streams[0]):
+    for _ in range(2000):
+        graph = torch.cuda.CUDAGraph()
+        graph.capture_begin(), torch.mm(x, w.T, out=y), graph.capture_end(), graph.replay()
+        torch.cuda.synchronize()
+    del ballast
+    torch.cuda.empty_cache()
+    for graph in (graphs := [torch.cuda.CUDAGraph() for _ in range(1000)]):
+        graph.capture_begin(), torch.mm(x, w.T, out=y), graph.capture_end()
+    y.zero_(), [graph.replay() for graph in graphs], torch.cuda.synchronize()
+assert right(y, x, w)
 """
 GENERATED = {
     Problem.of(520, 5, 2048, "bf16", trans_a="T"): streamed(64, 8, 12, 4),
@@ -156,9 +170,25 @@ def test_pytorch_gets_right_answers_from_the_winners(gpu, tmp_path):
         row["hits"] and row["checked"] and not row["misses"] and not row["disagreed"] for row in rows
     ), done.stderr
     graphed = rows[0]
-    assert graphed["calls"] == 129
-    assert graphed["hits"] >= 65 + 8
-    assert list(graphed["fallbacks"]) == ["no scratch memory"], done.stderr
+    assert graphed["hits"] == graphed["calls"] == 3129, done.stderr
+
+
+GREEN_PROGRAM = f"""
+import torch
+x, w = (torch.ones(rows, {K}, device="cuda").bfloat16() for rows in ({N}, {M}))
+x @ w.T, torch.cuda.synchronize()
+context = torch.cuda.green_contexts.GreenContext.create(num_sms=16, device_id=0)
+context.set_context()
+x @ w.T, torch.cuda.synchronize()
+context.pop_context()
+"""
+
+
+def test_no_winner_runs_in_a_green_context(gpu, tmp_path):
+    rows, done = proof_of(gpu, tmp_path, PROBLEMS, split_plans, GREEN_PROGRAM)
+    assert (rows[0]["hits"], rows[0]["fallbacks"]) == (1, {"the caller uses only a part of the GPU": 1}), (
+        done.stderr
+    )
 
 
 RANGE_PROGRAM = """

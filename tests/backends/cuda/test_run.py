@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from msgspec.structs import replace
 
 import hotshape as package
 from hotshape.backends.cuda import runtime
@@ -18,7 +19,7 @@ from hotshape.backends.cuda.runtime.build import preload_library
 from hotshape.records.device import Device
 from hotshape.records.problem import Problem
 from hotshape.records.result import TokenRange
-from hotshape.store.result_files import read_results
+from hotshape.store.result_files import read_results, write_results
 from tests.backends.cuda.machines import SOURCES, build_app, build_standins
 from tests.backends.cuda.winners import write_winners
 from tests.support.cli import hotshape
@@ -88,17 +89,34 @@ def test_the_callers_workspace_is_used_while_it_is_offered(tuned):
     ("flags", "env", "hits"),
     [
         ((), {"STANDIN_MEMORY_MIB": 4096}, 64),
-        (("--scratch-limit", "20MiB"), {}, 10),
-        ((), {"STANDIN_MEMORY_MIB": 262}, 3),
+        (("--scratch-limit", "320KiB"), {}, 10),
+        ((), {"STANDIN_MEMORY_MIB": 257}, 32),
     ],
     ids=["plenty", "capped", "nearly full"],
 )
 def test_graphs_never_share_scratch_and_fall_back_without_it(tuned, flags, env, hits):
     lines, report, _ = run(tuned, "graphs", flags=flags, env=env)
-    assert lines == ["graph: tuned"] * hits + ["graph: default"] * (64 - hits) + [
-        f"allocated: {hits * 2**21}"
-    ]
+    assert lines[:-1] == ["graph: tuned"] * hits + ["graph: default"] * (64 - hits)
+    assert lines[-1] == f"allocated: {hits * 2**15 if hits < 64 else 2**23}"  # exact pieces of one slab
     assert report["problems"][0]["fallbacks"] == ({"no scratch memory": 64 - hits} if hits < 64 else {})
+
+
+def test_scratch_is_kept_for_a_winner_that_saves_more_and_comes_later(tmp_path):
+    folder = winners(tmp_path / "tuned", [problem(), problem(bias_type="f32")], default_us=10.0, tuned_us=9.0)
+    table = read_results(folder)
+    lesser, greater = table.problems
+    write_results(folder, replace(table, problems=(lesser, replace(greater, calls=100))))
+    lines, _, _ = run(folder, "graphs", "entries", flags=["--scratch-limit", "320KiB"])
+    assert (lines.count("graph: tuned"), lines[-1]) == (9, "bias: tuned")
+
+
+def test_a_kept_default_is_no_miss(tuned):
+    table = read_results(tuned)
+    rows = (table.problems[0].withdrawn("no candidate is faster"), *table.problems[1:])
+    write_results(tuned, replace(table, problems=rows))
+    _, report, _ = run(tuned, "one")
+    assert [(row["calls"], row["kept"], row["misses"]) for row in report["problems"]] == [(1, 1, 0)]
+    assert not (tuned / "misses.json").exists()
 
 
 def test_a_winner_that_loses_eagerly_runs_only_in_graphs(tmp_path):

@@ -78,7 +78,7 @@ class CudaDeployment:
         return {name: str(value) for name, value in variables.items() if value is not None}
 
     def baseline(self, counts: Path) -> Variables:
-        return {"LD_PRELOAD": preloading(None) or None}
+        return {"HOTSHAPE_PLANS": None, "HOTSHAPE_COUNTS": str(counts.absolute())}
 
     def proof(self, counts: Path) -> Proof:
         return read_counts(counts)
@@ -87,11 +87,11 @@ class CudaDeployment:
         return []
 
 
-def preloading(library: Path | None) -> str:
+def preloading(library: Path) -> str:
     """LD_PRELOAD. Others go first, since a sanitizer's runtime insists on it; an earlier one of ours goes."""
     paths = _SEPARATORS.split(os.environ.get("LD_PRELOAD", ""))
     others = [path for path in paths if path and not _OUR_LIBRARY.fullmatch(Path(path).name)]
-    return ":".join([*others, str(library)] if library else others)
+    return ":".join([*others, str(library)])
 
 
 def runtime_library() -> Path:

@@ -17,6 +17,7 @@ from hotshape.engine.measure.probes import random_probe
 from hotshape.records.device import Device
 from hotshape.records.problem import Problem
 from hotshape.records.result import Result, TaskResult
+from hotshape.records.scratch import scratch_limit
 from hotshape.workload.token_groups import with_tokens
 
 _FORMAT = 2
@@ -37,7 +38,7 @@ def plan_table(result: Result) -> bytes:
     )
     # The runtime takes the first record that fits, so exact ones go before ranges.
     ordered = [record for _, record in sorted(records, key=lambda pair: not pair[0])]
-    body = struct.pack("qq", len(models), len(ordered))
+    body = struct.pack("3q", len(models), len(ordered), max(map(scratch_limit, result.tables)))
     for model in models:
         versions = (int(model.versions[name]) for name in ("sm_count", "cublaslt"))
         body += struct.pack("256sqq", model.model.encode()[:255], *versions)
@@ -53,12 +54,16 @@ def _records(number: int, model: Device, row: TaskResult, plan: Plan) -> Iterato
     flags = _EAGER_TOO * (row.winner.other_regimes.get(EAGER, 1.0) >= 1)
     flags |= _ROUNDS_PARTIAL_SUMS * loses_precision(plan, problem)
     flags |= _ROUNDING_ALLOWED * (model.versions.get("reduced_precision") == "true")
+    saving = row.before_us - row.after_us
     words = plan_bytes(migrated(plan, problem))
 
     def record(base: list[int], slope: list[int], axis: str, low: int, high: int, deepest: Problem) -> bytes:
         alignments = (problem.align_a, problem.align_b, problem.align_c, problem.align_d)
         head = (number, *base, *slope, axis == "k", low, high, *alignments, flags)
-        return struct.pack(f"{len(head)}qdq", *head, _tolerance(deepest, rounds), len(words) // 8) + words
+        return (
+            struct.pack(f"{len(head)}qddq", *head, _tolerance(deepest, rounds), saving, len(words) // 8)
+            + words
+        )
 
     if not row.interpolated:
         yield True, record(gemm_words(problem), [0] * GEMM_WORDS, "n", problem.n, problem.n, problem)

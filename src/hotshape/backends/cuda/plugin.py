@@ -1,4 +1,4 @@
-"""NVIDIA GPUs: captured through cuBLASLt's log, and deployed by the preloaded runtime."""
+"""NVIDIA GPUs: captured and deployed through the preloaded runtime."""
 
 import os
 import subprocess
@@ -10,8 +10,17 @@ from typing import Any, ClassVar
 import msgspec
 
 from hotshape.backends.options import BackendOptions
-from hotshape.backends.plugin import Captured, Choices, Deployment, Plugin, RunOptions, Variables
-from hotshape.errors import InputError
+from hotshape.backends.plugin import (
+    Captured,
+    Choices,
+    Deployment,
+    Plugin,
+    Recorder,
+    RunOptions,
+    StepClock,
+    Variables,
+)
+from hotshape.errors import HotshapeError, InputError
 from hotshape.records.device import Device
 from hotshape.records.problem import Library, Problem
 from hotshape.records.result import Result, TaskResult
@@ -47,6 +56,19 @@ class CudaPlugin(Plugin):
             return dict(zip(plans, with_binaries(list(plans.values())), strict=True))
         except (KeyError, TypeError) as error:
             raise ValueError(f"a plan lacks {error}") from error
+
+    def recorder(self, folder: Path, profile: bool) -> Recorder | None:
+        from hotshape.backends.cuda.watching.recorder import CudaRecorder
+
+        try:
+            return CudaRecorder(folder, profile)
+        except HotshapeError:  # a machine without a compiler can still log
+            return None
+
+    def step_clock(self, folder: Path) -> StepClock:
+        from hotshape.backends.cuda.watching.step_clock import CudaStepClock
+
+        return CudaStepClock(folder)
 
     def capture_environment(self, folder: Path) -> Variables:
         return {

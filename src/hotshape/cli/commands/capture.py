@@ -3,12 +3,17 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
+from hotshape.cli import flags
+
 
 def capture(
     command: Annotated[list[str], Argument(metavar="-- CMD", help="The program and its arguments.")],
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The workload file to write.")],
+    profile: flags.Profile = True,
+    duration: flags.For = None,
+    drive: flags.Drive = None,
 ) -> None:
-    """Run a program and record its GEMM calls.
+    """Run a program and record its GEMM calls and where its GPU time goes.
 
     The program keeps its output, signals and exit status.
 
@@ -16,18 +21,13 @@ def capture(
     Example:
       hotshape capture -o calls.json -- python serve.py
     """
+    from hotshape.cli.programs import print_capture
     from hotshape.commands import capture as capturing
     from hotshape.deploy.program import exit_as
     from hotshape.report.terminal import warn
 
-    result = capturing.capture(command, output, warn=warn)
-    if workload := result.workload:
-        library = f", made through {workload.library.path}" if workload.library else ""
-        warn(f"Recorded {workload.calls:,} calls of {len(workload.entries):,} problems in {output}{library}.")
-    for notice in result.notices:
-        warn(notice)
-    if result.error:
-        warn(result.error)
+    result = capturing.capture(command, output, profile=profile, duration=duration, drive=drive, warn=warn)
+    print_capture(result, output)
     exit_as(result.status or (1 if result.error else 0))
 
 

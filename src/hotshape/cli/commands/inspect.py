@@ -32,10 +32,10 @@ def inspect(
     from hotshape.workload.coverage import coverage
 
     earlier = against and read_results(against.parent if against.name == JSON_NAME else against)
-    workload = inputs.read()
+    workload = inputs.read(gpu_time_suffices=True)
     for note in workload.notes:
         warn(note)
-    covered = coverage(workload, earlier) if earlier else None
+    covered = coverage(workload, earlier) if earlier and workload.entries else None
     if as_json:
         extra = {"against": msgspec.to_builtins(covered)} if covered else {}
         print(json_text(inspection.to_json(workload) | extra), end="")

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
+from hotshape.cli import flags
 from hotshape.errors import InputError
 
 
@@ -16,7 +17,7 @@ def run(
     ] = None,
     check: Annotated[bool, Option("--check", help="Compute each winner's first calls both ways.")] = False,
     compare: Annotated[
-        int | None, Option(metavar="N", min=2, help="Time N runs with and N without winners.")
+        int | None, Option(metavar="N", min=2, help="Time the steps of N runs with and N without winners.")
     ] = None,
     print_env: Annotated[bool, Option("--print-env", help="Print the variables, and run nothing.")] = False,
     counts: Annotated[
@@ -24,8 +25,15 @@ def run(
     ] = None,
     report: Annotated[Path | None, Option(metavar="FILE", help="Also write the report as JSON.")] = None,
     scratch_limit: Annotated[
-        str | None, Option(metavar="SIZE", help="The most scratch memory on each GPU. [default: 512MiB]")
+        str | None,
+        Option(
+            metavar="SIZE", help="The most scratch memory on each GPU. [default: 512MiB, or by the capture]"
+        ),
     ] = None,
+    metric: flags.Metric = None,
+    duration: flags.For = None,
+    drive: flags.Drive = None,
+    profile: flags.Profile = True,
 ) -> None:
     """Run a program with the winners, and say which ran.
 
@@ -33,9 +41,9 @@ def run(
     Example:
       hotshape run tuned -- python serve.py
     """
+    from hotshape.cli.programs import print_run
     from hotshape.commands import run as running
     from hotshape.deploy.program import exit_as
-    from hotshape.report.proof import print_comparison, print_proof
     from hotshape.report.terminal import warn
 
     if bool(command) == print_env and not (counts and not command):
@@ -46,13 +54,18 @@ def run(
             line = f"unset {name}\n" if value is None else f"export {name}={shlex.quote(value)}\n"
             sys.stdout.buffer.write(os.fsencode(line))  # a path's own bytes, whatever the locale
         return
-    result = running.run(folder, command or (), compare=compare, report=report, **shared)
-    if result.proof:
-        print_proof(result.proof, result.has_winners)
-    if result.comparison:
-        print_comparison(result.comparison)
-    for notice in result.notices:
-        warn(notice)
+    result = running.run(
+        folder,
+        command or (),
+        compare=compare,
+        report=report,
+        metric=metric,
+        duration=duration,
+        drive=drive,
+        profile=profile,
+        **shared,
+    )
+    print_run(result)
     exit_as(result.status)
 
 

@@ -33,14 +33,13 @@ def tune(
     cast: Annotated[str | None, Option(metavar="TYPE", help="Tune the same shapes in this type.")] = None,
     cublas: flags.Cublas = None,
     workspace: Annotated[
-        str, Option(metavar="SIZE", help="The most scratch memory for a winner.")
-    ] = "256MiB",
-    allow_reduced_precision: Annotated[
-        bool, Option("--allow-reduced-precision", help="Let split-K hold partial sums in the output's type.")
-    ] = False,
-    same_bits: Annotated[
-        bool, Option("--same-bits", help="Keep only winners whose output equals the default's bit for bit.")
-    ] = False,
+        str | None,
+        Option(
+            metavar="SIZE", help="The most scratch memory for a winner. [default: 256MiB, or by the capture]"
+        ),
+    ] = None,
+    allow_reduced_precision: flags.AllowReducedPrecision = False,
+    same_bits: flags.SameBits = False,
     report: flags.Report = True,
     as_json: flags.Json = False,
     *,

@@ -105,6 +105,11 @@ class _Events:
         if self._without_shapes:
             findings.why_empty = f"has {self._without_shapes:,} GEMM operators, but no shapes; {_REMEDY}"
             findings.note(f"{self._without_shapes:,} GEMM operators in the trace have no shapes; {_REMEDY}.")
+        elif findings.replays_graphs:
+            findings.why_empty = (
+                "replays graphs, whose GEMMs have no shapes in a trace; `hotshape capture` sees them, and "
+                "`hotshape inspect` shows where this trace's time goes"
+            )
         elif self._found:
             findings.why_empty = f"is a trace without GEMM operators; {_REMEDY}, including CPU activity"
 

@@ -198,8 +198,8 @@ int standin_matmul(const char *function, const Operation *op, const void *alpha_
     double *partial = splits == 1 ? own.data() : (double *)workspace;
     for (int64_t batch = 0; batch < D[BATCH]; batch++) {
         for (int64_t p = 0; p < k; p++) {
-            for (int64_t i = 0; i < m; i++) left[i * k + p] = load(a, A[TYPE], batch * A[STRIDE] + (o[TRANS_A] ? p + i * A[LD] : i + p * A[LD]));
-            for (int64_t j = 0; j < n; j++) right[j * k + p] = load(b, B[TYPE], batch * B[STRIDE] + (o[TRANS_B] ? j + p * B[LD] : p + j * B[LD]));
+            for (int64_t i = 0; i < m; i++) left[i * k + p] = load(a, A[TYPE], batch * A[STRIDE] + (o[TRANS_A] != A[ORDER] ? p + i * A[LD] : i + p * A[LD]));
+            for (int64_t j = 0; j < n; j++) right[j * k + p] = load(b, B[TYPE], batch * B[STRIDE] + (o[TRANS_B] != B[ORDER] ? j + p * B[LD] : p + j * B[LD]));
         }
         for (int64_t at = 0; at < splits * m * n; at++) {
             double sum = 0;
@@ -211,11 +211,11 @@ int standin_matmul(const char *function, const Operation *op, const void *alpha_
             double x = 0;
             for (int split = 0; split < splits; split++) x += partial[split * m * n + at];
             x *= alpha * scale(0, i) * scale(1, j);
-            if (beta) x += beta * scale(2, 0) * load(c, C[TYPE], batch * C[STRIDE] + i + j * C[LD]);
+            if (beta) x += beta * scale(2, 0) * load(c, C[TYPE], batch * C[STRIDE] + (C[ORDER] ? j + i * C[LD] : i + j * C[LD]));
             if (o[EPILOGUE] & 4) x += load((const void *)o[BIAS], bias_type, i);
             if (o[EPILOGUE] & 2) x = x < 0 ? 0 : x;
             if (o[EPILOGUE] & 32) x *= (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
-            store(d, D[TYPE], batch * D[STRIDE] + i + j * D[LD], x * scale(3, 0));
+            store(d, D[TYPE], batch * D[STRIDE] + (D[ORDER] ? j + i * D[LD] : i + j * D[LD]), x * scale(3, 0));
         }
     }
     return 0;

@@ -1,9 +1,15 @@
 """Clocks and throttling, through NVML where it is installed."""
 
+import time
+from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
+_POWER_CAP = 0x4
+_IN_USE_BYTES = 2**28  # less than a context takes
+_MOST_SAMPLES = 2**16
 _REASONS = {
-    0x4: "power cap",
+    _POWER_CAP: "power cap",
     0x8: "hardware slowdown",
     0x20: "temperature",
     0x40: "overheating",
@@ -45,3 +51,46 @@ class Telemetry:
         except pynvml.NVMLError:  # as on a MIG instance
             return {}
         return {"other_processes": max(0, len(processes) - 1), "busy_percent": percent}
+
+
+class PowerWatch:
+    """Samples the GPUs on which memory has been taken since an earlier sample, as a program's are."""
+
+    def __init__(self) -> None:
+        self._most_free: list[int] = []
+        self._samples = deque[tuple[int, bool]](maxlen=_MOST_SAMPLES)
+        self._handles: list[Any] | None = None
+        self.free_bytes: int | None = None  # the least
+        self.sample()
+
+    def sample(self) -> None:
+        if self._handles == []:
+            return
+        try:
+            import pynvml
+        except ImportError:
+            self._handles = []
+            return
+        try:
+            if self._handles is None:
+                self._handles = []
+                pynvml.nvmlInit()
+                self._handles = list(
+                    map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+                )
+            free = [pynvml.nvmlDeviceGetMemoryInfo(handle).free for handle in self._handles]
+            self._most_free = list(map(max, self._most_free or free, free))
+            for handle, now, most in zip(self._handles, free, self._most_free, strict=True):
+                if now < most - _IN_USE_BYTES:
+                    self.free_bytes = min(now, self.free_bytes or now)
+                    reasons = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle)
+                    self._samples.append((time.time_ns(), bool(reasons & _POWER_CAP)))
+        except pynvml.NVMLError:
+            return
+
+    def at_limit(self, spans_ns: Sequence[tuple[int, int]]) -> bool | None:
+        """In these spans of the wall clock. None if it is not known, or if it came and went."""
+        capped = [hot for at, hot in self._samples if any(low <= at <= high for low, high in spans_ns)]
+        if len(capped) < 3 or 0.1 < sum(capped) / len(capped) < 0.5:
+            return None
+        return sum(capped) >= len(capped) / 2

@@ -8,6 +8,7 @@ from hotshape.records.space import Candidate
 FAMILY = "cublaslt"
 
 NO_REDUCTION, IN_PLACE, IN_COMPUTE_TYPE, IN_OUTPUT_TYPE = 0, 1, 2, 4
+ALL_REDUCTIONS = IN_PLACE | IN_COMPUTE_TYPE | IN_OUTPUT_TYPE
 _REDUCTIONS = {
     "NONE": NO_REDUCTION,
     "INPLACE": IN_PLACE,
@@ -97,6 +98,24 @@ class Algorithm(NamedTuple):
         except (KeyError, ValueError):
             return None
         return None if rest else algorithm
+
+    def log_words(self) -> tuple[tuple[str, str], ...]:
+        """The inverse of `from_log`; empty for numbers that these tables lack."""
+        try:
+            words = {
+                "algoId": self.id,
+                "clusterShape": "CLUSTER_SHAPE_{}x{}".format(*CLUSTERS[self.cluster]),
+                "ctaSwizzling": self.swizzle,
+                "customOption": self.custom,
+                "innerShape": list(_INNER_SHAPES)[self.inner_shape],
+                "numSplitsK": self.split_k or 1,
+                "reductionScheme": {number: word for word, number in _REDUCTIONS.items()}[self.reduction],
+                "stages": "MATMUL_STAGES_{}x{}".format(*STAGES[self.stages]),
+                "tile": "MATMUL_TILE_{}x{}".format(*TILES[self.tile]),
+            }
+        except LookupError:
+            return ()
+        return tuple((name, str(word)) for name, word in words.items())
 
     @classmethod
     def from_candidate(cls, candidate: Candidate) -> "Algorithm":

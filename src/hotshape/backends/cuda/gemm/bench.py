@@ -183,7 +183,8 @@ class GemmBench(Bench):
 
     def other_regimes(self, candidate: Candidate) -> dict[str, int]:
         regimes = {}
-        if self.runs_hot:
+        # A misaligned problem's default is too slow to heat the card, but its winner is not.
+        if self.runs_hot or self._reaches_power_limit(min(self._us.values())):
             regimes[SUSTAINED] = SUSTAINED_ROUNDS
         elif self._is_heavy:
             regimes[HEATED] = HEATED_ROUNDS
@@ -193,9 +194,9 @@ class GemmBench(Bench):
         return regimes
 
     def other_regimes_s(self) -> float:
-        if self.runs_hot:
-            return sustained_rounds_s(self._default_us)
         # A winner may be heavy although the default is not, and that is where most is to be gained.
+        if self._reaches_power_limit(self._arithmetic_us):
+            return sustained_rounds_s(self._default_us)
         return heated_rounds_s(self._default_us) if self._compute_bound else 0.0
 
     @property
@@ -259,7 +260,8 @@ class GemmBench(Bench):
             self._default_rounds = bool(logged and logged.rounds_partial_sums)
             may_round = self._default_rounds or any(choice.algorithm.rounds_partial_sums for choice in first)
             return _Loaded(self._resources.library.classic_runner(), offered, may_round)
-        if logged and need is not None and need <= offered:
+        # The heuristic's own description of an algorithm holds more than a log or the runtime can tell.
+        if logged and need is not None and need <= offered and [logged] != [each.algorithm for each in first]:
             self.description, self._default_rounds = (
                 f"logged: {logged.candidate.label}",
                 logged.rounds_partial_sums,

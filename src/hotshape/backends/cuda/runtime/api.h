@@ -104,7 +104,15 @@ typedef struct {
 
 /* These are NULL where the library or the driver lacks them. */
 #define HS_OPTIONAL_LT_FUNCTIONS(F) F(cublasLtMatmulPreferenceGetAttribute, const void *, int, void *, size_t, size_t *)
-#define HS_OPTIONAL_DRIVER_FUNCTIONS(F) F(cuCtxGetExecAffinity, void *, int) F(cuStreamGetGreenCtx, void *, void **)
+#define HS_OPTIONAL_DRIVER_FUNCTIONS(F)                                           \
+    F(cuCtxGetExecAffinity, void *, int)                                          \
+    F(cuEventCreate, void **, unsigned)                                           \
+    F(cuEventQuery, void *)                                                       \
+    F(cuGraphRetainUserObject, void *, void *, unsigned, unsigned)                \
+    F(cuMemHostGetDevicePointer_v2, void **, void *, unsigned)                    \
+    F(cuMemHostRegister_v2, void *, size_t, unsigned)                             \
+    F(cuStreamGetGreenCtx, void *, void **)                                       \
+    F(cuUserObjectCreate, void **, void *, void (*)(void *), unsigned, unsigned)
 
 #define HS_DECLARE(name, ...) int (*name)(__VA_ARGS__);
 typedef struct {

@@ -22,11 +22,18 @@ typedef struct {
 
 static file_layout *_Atomic file;
 
+const char *hs_counts_name(void) {
+    static __thread char name[HOST_NAME_MAX + 32];
+    char host[HOST_NAME_MAX + 1] = "";
+    gethostname(host, HOST_NAME_MAX); /* a mapping is not shared between machines, though the folder may be */
+    snprintf(name, sizeof name, "%s-%d-%d", host, (int)geteuid(), FORMAT);
+    return name;
+}
+
 static void create(void) {
     const char *folder = getenv("HOTSHAPE_COUNTS");
-    char path[PATH_MAX], host[HOST_NAME_MAX + 1] = "";
-    gethostname(host, HOST_NAME_MAX); /* a mapping is not shared between machines, though the folder may be */
-    if (!folder || snprintf(path, sizeof path, "%s/%s-%d-%d.counts", folder, host, (int)geteuid(), FORMAT) >= PATH_MAX) return;
+    char path[PATH_MAX];
+    if (!folder || snprintf(path, sizeof path, "%s/%s.counts", folder, hs_counts_name()) >= PATH_MAX) return;
     int descriptor = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (descriptor < 0 && errno == ENOENT) return; /* the program has outlived `run`, and nobody is counting */
     /* Space is reserved first, or a full disk would end the program with SIGBUS. */
@@ -50,30 +57,57 @@ static int counting(void) {
     return file != NULL;
 }
 
-static hs_counter *probe(uint64_t key, const hs_identity *identity) {
+/* With `fresh`, a counter that is missing is taken, and the caller then fills it in and marks it ready. */
+static hs_counter *probe(uint64_t key, int *fresh) {
     key |= 1; /* zero marks a free counter */
     for (size_t i = 0, start = hs_slot(key, COUNTER_BITS); i < MOST_PROBES; i++) {
         hs_counter *counter = &file->counters[(start + i) % COUNTERS];
         uint64_t held = counter->key;
-        if (!held && !identity) break;
-        if (!held && atomic_compare_exchange_strong(&counter->key, &held, key)) {
-            counter->identity = *identity;
-            counter->ready = 1;
-            return counter;
-        }
+        if (!held && !fresh) break;
+        if (!held && (*fresh = atomic_compare_exchange_strong(&counter->key, &held, key))) return counter;
         if (held == key) return counter;
     }
     return NULL;
 }
 
-hs_counter *hs_counter_find(uint64_t key) {
-    static hs_counter nowhere;
-    return counting() ? probe(key, NULL) : &nowhere;
+static hs_counter nowhere;
+
+hs_counter *hs_counter_find(uint64_t key) { return counting() ? probe(key, NULL) : &nowhere; }
+
+hs_counter *hs_counter_add(uint64_t key, const hs_request *r) {
+    int fresh = 0;
+    hs_counter *counter = counting() ? probe(key, &fresh) : NULL;
+    if (!fresh) return counter;
+    counter->identity = r->identity;
+    counter->algorithm[0] = r->algo && !r->transposed ? 0 : -1;
+    size_t size;
+    for (int i = 0; i < ALGO_ATTRIBUTES && counter->algorithm[0] >= 0; i++)
+        hs_api.cublasLtMatmulAlgoConfigGetAttribute(r->algo, i, &counter->algorithm[i], i < ALGO_FIRST_SHORT ? 4 : 2, &size);
+    counter->ready = 1;
+    return counter;
 }
 
-hs_counter *hs_counter_add(uint64_t key, const hs_identity *identity) { return counting() ? probe(key, identity) : NULL; }
+hs_counter *hs_counter_of_obstacle(const char *function, hs_obstacle obstacle) {
+    int64_t words[6] = {obstacle};
+    int fresh = 0;
+    strncpy((char *)(words + 1), function, sizeof nowhere.function - 1);
+    hs_counter *counter = counting() ? probe(hs_hash(words, 6), &fresh) : NULL;
+    if (fresh) counter->obstacle = obstacle, memcpy(counter->function, words + 1, sizeof counter->function), counter->ready = 1;
+    return counter;
+}
 
 void hs_count(hs_counter *counter, hs_event event) {
     if (counter) atomic_fetch_add_explicit(&counter->events[event], 1, memory_order_relaxed);
     else if (counting() && event < CHECKED) ++*(event == HIT ? &file->undescribed_hits : &file->undescribed_others);
+}
+
+uint32_t hs_tag_of(const hs_counter *counter, hs_event event) {
+    uint32_t number = counter && counter != &nowhere ? counter - file->counters : COUNTERS;
+    return (number + 1) | event << TAG_EVENT_SHIFT | TAG_FIRST;
+}
+
+int hs_recording, hs_clocked;
+
+__attribute__((constructor)) static void read_mode(void) {
+    hs_recording = getenv("HOTSHAPE_RECORD") != NULL, hs_clocked = getenv("HOTSHAPE_CLOCK") != NULL;
 }

@@ -18,13 +18,35 @@ void hs_measure_alignment(hs_request *r) {
     if (r->identity.gemm.beta_zero) alignment[C] = alignment[D];
 }
 
+int hs_find_place(hs_place *place) {
+    if (hs_api.cuCtxGetId(NULL, &place->context) || hs_api.cuCtxGetDevice(&place->device)) return 0;
+    place->context++; /* so that it is never zero */
+    return 1;
+}
+
+int hs_find_capture(void *stream, hs_place *place) {
+    int capturing;
+    if (hs_api.cuStreamGetCaptureInfo_v2(stream, &capturing, &place->capture, &place->graph, NULL, NULL)) return 0;
+    place->capture = capturing ? place->capture + 1 : 0;
+    return capturing <= CAPTURE_ACTIVE;
+}
+
 static hs_entry *entry_for(const hs_identity *identity, hs_place *place) {
     const hs_gemm *gemm = &identity->gemm;
-    if (!hs_table_knows_sizes(gemm->m, gemm->n, gemm->k)) return NULL;
-    if (hs_api.cuCtxGetId(NULL, &place->context) || hs_api.cuCtxGetDevice(&place->device)) return NULL;
-    place->context++; /* so that it is never zero */
+    if (!hs_table_knows_sizes(gemm->m, gemm->n, gemm->k) || !hs_find_place(place)) return NULL;
     int model = hs_table_model(place->device);
     return model < 0 ? NULL : hs_table_find(model, gemm, identity->alignment);
+}
+
+/* For `capture`: whether a winner could ever serve the call, and in how many graphs it would need scratch. */
+static hs_event record_miss(const hs_request *r, hs_counter *counter) {
+    hs_place place;
+    if (!counter || !hs_find_place(&place) || !hs_find_capture(r->call.stream, &place)) return MISS;
+    if (!counter->events[MISS]) hs_read_environment();
+    if (place.capture) hs_count(counter, CAPTURED);
+    if (place.capture && atomic_exchange(&counter->last_capture, place.capture) != place.capture) hs_count(counter, GRAPHS);
+    hs_event guarantee = hs_guarantee(r, &place);
+    return guarantee == HIT ? MISS : guarantee;
 }
 
 static const hs_plan *plan_of(hs_entry *entry, const hs_request *r) {
@@ -50,17 +72,14 @@ static hs_event prepare(const hs_request *r, hs_entry *entry, hs_place *place, h
     if (memcmp(record->alignment, r->identity.alignment, sizeof record->alignment)) return MISALIGNED;
     if (entry->distrusted) return DISTRUSTED;
     if (record->flags & ROUNDS_PARTIAL_SUMS && !hs_may_round(r, record)) return FULL_PRECISION;
-    int capturing;
-    if (hs_api.cuStreamGetCaptureInfo_v2(call->stream, &capturing, &place->capture, NULL, NULL, NULL)) return REFUSED;
-    if (capturing > CAPTURE_ACTIVE) return REFUSED;
-    place->capture = capturing ? place->capture + 1 : 0;
-    if (!capturing && !(record->flags & EAGER_TOO)) return ONLY_IN_GRAPHS;
+    if (!hs_find_capture(call->stream, place)) return REFUSED;
+    if (!place->capture && !(record->flags & EAGER_TOO)) return ONLY_IN_GRAPHS;
     if (!plan_of(entry, r)) return REFUSED;
     int64_t bytes = record->plan_words[0];
     /* Graphs captured on one stream share the caller's workspace, and may be replayed side by side. */
-    int offered = !capturing && call->scratch && (uintptr_t)call->scratch % WORKSPACE_ALIGNMENT == 0;
+    int offered = !place->capture && call->scratch && (uintptr_t)call->scratch % WORKSPACE_ALIGNMENT == 0;
     if (!bytes || (offered && r->identity.workspace_bytes >= bytes)) return HIT;
-    return (call->scratch = hs_scratch(place, call->stream, bytes)) ? HIT : NO_SCRATCH;
+    return (call->scratch = hs_scratch(place, call->stream, entry)) ? HIT : NO_SCRATCH;
 }
 
 static int checks_wanted(void) {
@@ -69,26 +88,39 @@ static int checks_wanted(void) {
     return wanted;
 }
 
+int hs_pass_on(const hs_request *r, hs_counter *counter, hs_event event) {
+    hs_count(counter, event);
+    hs_tag = hs_tag_of(counter, event);
+    int status = r->original(r->arguments);
+    hs_tag = 0;
+    return status;
+}
+
+/* The call's status, or -1 if nothing has run. */
+static int run_plan(const hs_request *r, const hs_call *call, hs_entry *entry, hs_counter *counter, int in_graph) {
+    int status, enqueued;
+    if (!in_graph && entry->checks < checks_wanted() && (status = hs_crosscheck(r, call, entry, counter)) >= 0) return status;
+    hs_tag = hs_tag_of(counter, HIT);
+    status = hs_plan_run(entry->plan, &r->identity.gemm, call, &enqueued);
+    hs_tag = 0;
+    if (!enqueued) return -1;
+    if (status) entry->distrusted = 1; /* the output may have been written, so the original must not run too */
+    hs_count(counter, status ? FAILED : HIT);
+    return status;
+}
+
 int hs_dispatch(hs_request *r) {
+    if (hs_clocked) hs_clock_tick(r);
     hs_measure_alignment(r);
-    const hs_identity *identity = &r->identity;
-    hs_counter *counter = hs_counter_add(hs_hash((const int64_t *)identity, sizeof *identity / 8), identity);
-    hs_place place;
+    hs_identity *identity = &r->identity;
+    identity->excluded_reductions = hs_excluded_reductions(r);
+    hs_counter *counter = hs_counter_add(hs_hash((const int64_t *)identity, sizeof *identity / 8), r);
+    hs_place place = {0};
     hs_call call = r->call;
     hs_entry *entry = entry_for(identity, &place);
-    hs_event event = entry ? prepare(r, entry, &place, &call) : MISS;
-    if (event == HIT) {
-        int status, enqueued;
-        if (!place.capture && entry->checks < checks_wanted() && (status = hs_crosscheck(r, &call, entry, counter)) >= 0)
-            return status;
-        status = hs_plan_run(entry->plan, &identity->gemm, &call, &enqueued);
-        if (enqueued) { /* the output may have been written, so the original must not run too */
-            if (status) entry->distrusted = 1;
-            hs_count(counter, status ? FAILED : HIT);
-            return status;
-        }
-        event = REFUSED;
-    }
-    hs_count(counter, event);
-    return r->original(r->arguments);
+    hs_event event = entry ? prepare(r, entry, &place, &call) : hs_recording ? record_miss(r, counter) : MISS;
+    if (event != HIT) return hs_pass_on(r, counter, event);
+    int status = run_plan(r, &call, entry, counter, place.capture != 0);
+    hs_scratch_enqueued(&place, call.stream);
+    return status < 0 ? hs_pass_on(r, counter, REFUSED) : status;
 }

@@ -101,7 +101,7 @@ static int rounds_partial_sums(const lt_algo *algo) {
 
 int hs_may_round(const hs_request *r, const hs_record *record) {
     if (r->algo && rounds_partial_sums(r->algo)) return 1;
-    if (hs_excluded_reductions(r) & (IN_PLACE | IN_OUTPUT_TYPE)) return 0;
+    if (r->identity.excluded_reductions & (IN_PLACE | IN_OUTPUT_TYPE)) return 0;
     /* An algorithm that does not round may have been chosen for that, unless its query is known to have allowed it. */
     return !r->algo || (record->flags & ROUNDING_ALLOWED && answer_of(r->algo, 0));
 }
@@ -126,7 +126,7 @@ hs_event hs_guarantee(const hs_request *r, const hs_place *place) {
     /* Programs that never think about the workspace give cublasLtMatmul none, whereas a classic handle's is set on purpose. */
     int64_t bytes = r->identity.workspace_bytes, least = r->identity.api == API_LT && !r->call.scratch;
     if (batch_invariant || r->batch_invariant) return BATCH_INVARIANT;
-    if ((bytes >= least && bytes <= TINY_WORKSPACE_BYTES) || hs_excluded_reductions(r) == ALL_REDUCTIONS) return NO_SPLIT_K;
+    if ((bytes >= least && bytes <= TINY_WORKSPACE_BYTES) || r->identity.excluded_reductions == ALL_REDUCTIONS) return NO_SPLIT_K;
     return has_fewer_multiprocessors(place, r->call.stream) ? PART_OF_THE_GPU : HIT;
 }
 

@@ -19,14 +19,14 @@ static inline int hs_is_zero(const void *scalar, int64_t type) {
     return type == R_32F ? *(const float *)scalar == 0 : !*(const int32_t *)scalar;
 }
 
-/* Whether alpha and beta can be read. On the device beta may be anything, so it counts as not zero. */
-static inline int hs_read_scalars(hs_request *r) {
+/* On the device beta may be anything, so it counts as not zero. */
+static inline hs_obstacle hs_read_scalars(hs_request *r) {
     int64_t type = r->identity.gemm.scale_type;
-    if (r->call.pointer_mode == POINTER_MODE_DEVICE) return 1;
-    if (r->call.pointer_mode != POINTER_MODE_HOST || !r->call.alpha || !r->call.beta) return 0;
-    if (type != R_32F && type != R_64F && type != R_16F && type != R_32I) return 0;
+    if (r->call.pointer_mode == POINTER_MODE_DEVICE) return DESCRIBED;
+    if (r->call.pointer_mode != POINTER_MODE_HOST || !r->call.alpha || !r->call.beta) return SCALARS;
+    if (type != R_32F && type != R_64F && type != R_16F && type != R_32I) return SCALARS;
     r->identity.gemm.beta_zero = hs_is_zero(r->call.beta, type);
-    return !hs_is_zero(r->call.alpha, type); /* then BLAS promises not to read A and B */
+    return hs_is_zero(r->call.alpha, type) ? ZERO_ALPHA : DESCRIBED; /* then BLAS promises not to read A and B */
 }
 
 #endif

@@ -1,7 +1,7 @@
 /* The classic interface: its GEMMs, and the calls that decide a handle's workspace. */
 #include "intercept.h"
 
-enum { GEMM_DEFAULT = -1, GEMM_DEFAULT_TENSOR_OP = 99, COMPUTE_32I = 72 };
+enum { GEMM_DEFAULT = -1, GEMM_DEFAULT_TENSOR_OP = 99, COMPUTE_32I = 72, OP_C = 2 };
 enum { DEFAULT_MATH, TENSOR_OP_MATH, TF32_MATH = 3, FULL_PRECISION_REDUCTION = 16 };
 enum { HANDLE_BITS = 12, HANDLES = 1 << HANDLE_BITS, MOST_PROBES = 32 };
 
@@ -42,7 +42,12 @@ HS_EXPORT int cublasSetWorkspace_v2(void *handle, void *workspace, size_t bytes)
     int status = ((int (*)(void *, void *, size_t))site.original)(handle, workspace, bytes);
     void *stream;
     handle_notes *notes = !status && site.ours && !hs_classic.get_stream(handle, &stream) ? notes_of(handle, 1) : NULL;
-    if (notes) notes->workspace = workspace, notes->stream = stream, notes->bytes = bytes, notes->offered = 1;
+    if (notes) {
+        notes->workspace = workspace;
+        notes->stream = stream;
+        notes->bytes = bytes;
+        notes->offered = 1;
+    }
     return status;
 }
 
@@ -59,68 +64,62 @@ HS_EXPORT int cublasDestroy_v2(void *handle) {
     return ((int (*)(void *))site.original)(handle);
 }
 
-#define TYPED_PARAMETERS                                                                                          \
-    void *handle, int trans_a, int trans_b, int m, int n, int k, const void *alpha, const void *a, int lda,      \
-        const void *b, int ldb, const void *beta, void *c, int ldc
-#define TYPED_STRIDED_PARAMETERS                                                                                  \
-    void *handle, int trans_a, int trans_b, int m, int n, int k, const void *alpha, const void *a, int lda,      \
-        long long stride_a, const void *b, int ldb, long long stride_b, const void *beta, void *c, int ldc,      \
-        long long stride_c, int batch
-
 typedef struct {
-    enum { EX, STRIDED_EX, TYPED, TYPED_STRIDED } form;
-    void *function, *handle;
-    int trans_a, trans_b, m, n, k;
+    void *handle;
+    int trans_a, trans_b;
+    int64_t m, n, k;
     const void *alpha, *a, *b, *beta;
     void *c;
-    int type[3], ld[3];
-    long long stride[3];
-    int batch, compute, algo;
-} classic_arguments;
+    int type[3];
+    int64_t ld[3], stride[3], batch;
+    int compute, algo;
+} classic_call;
+
+/* Every argument is an integer or a pointer, and so travels in a register or a stack slot of its own. Passing more of
+ * them than a function takes is harmless, which lets one call forward all the forms.
+ */
+typedef struct {
+    void *function;
+    intptr_t at[23];
+} forwarded;
 
 static int original(const void *arguments) {
-    const classic_arguments *x = arguments;
-#define HEAD x->handle, x->trans_a, x->trans_b, x->m, x->n, x->k, x->alpha
-    switch (x->form) {
-    case EX:
-        return ((int (*)(GEMM_EX_PARAMETERS))x->function)(HEAD, x->a, x->type[A], x->ld[A], x->b, x->type[B], x->ld[B],
-                                                          x->beta, x->c, x->type[C], x->ld[C], x->compute, x->algo);
-    case STRIDED_EX:
-        return ((int (*)(GEMM_STRIDED_EX_PARAMETERS))x->function)(
-            HEAD, x->a, x->type[A], x->ld[A], x->stride[A], x->b, x->type[B], x->ld[B], x->stride[B], x->beta, x->c,
-            x->type[C], x->ld[C], x->stride[C], x->batch, x->compute, x->algo);
-    case TYPED:
-        return ((int (*)(TYPED_PARAMETERS))x->function)(HEAD, x->a, x->ld[A], x->b, x->ld[B], x->beta, x->c, x->ld[C]);
-    default:
-        return ((int (*)(TYPED_STRIDED_PARAMETERS))x->function)(HEAD, x->a, x->ld[A], x->stride[A], x->b, x->ld[B],
-                                                                x->stride[B], x->beta, x->c, x->ld[C], x->stride[C],
-                                                                x->batch);
-    }
+    const forwarded *f = arguments;
+    const intptr_t *x = f->at;
+#define W intptr_t
+    return ((int (*)(W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W))f->function)(
+        x[0], x[1], x[2], x[3], x[4], x[5], x[6], x[7], x[8], x[9], x[10], x[11], x[12], x[13], x[14], x[15], x[16], x[17],
+        x[18], x[19], x[20], x[21], x[22]);
 }
 
-/* The compute type that the call really has under the handle's math mode, or 0 if that is in doubt. */
-static int effective_compute(const classic_arguments *x, int math) {
-    int single = x->type[A] == R_32F && x->compute == COMPUTE_32F;
-    if (x->algo != GEMM_DEFAULT && (x->algo != GEMM_DEFAULT_TENSOR_OP || single)) return 0;
-    if (math == TF32_MATH && single) return x->form == TYPED || x->form == TYPED_STRIDED ? COMPUTE_32F_FAST_TF32 : 0;
-    return math == DEFAULT_MATH || math == TF32_MATH || (math == TENSOR_OP_MATH && !single) ? x->compute : 0;
+/* The compute type that the call really has under the handle's math mode, or 0 if that is in doubt. Older programs name
+ * a data type for it. GEMM_DEFAULT_TENSOR_OP changes nothing, as cuBLAS's own log shows.
+ */
+static int effective_compute(const classic_call *x, int math) {
+    int compute = x->compute == R_32F ? COMPUTE_32F : x->compute == R_64F ? COMPUTE_64F : x->compute == R_16F ? COMPUTE_16F : x->compute;
+    int single = x->type[A] == R_32F && compute == COMPUTE_32F;
+    if (math != DEFAULT_MATH && math != TENSOR_OP_MATH && math != TF32_MATH) return 0;
+    return !single || math == DEFAULT_MATH ? compute : math == TF32_MATH ? COMPUTE_32F_FAST_TF32 : COMPUTE_32F_FAST_16F;
 }
 
-static int describe(const classic_arguments *x, hs_request *r) {
+static hs_obstacle describe(const classic_call *x, hs_request *r) {
     hs_gemm *g = &r->identity.gemm;
     int pointer_mode, math, sm_count_target;
-    if (hs_classic.get_pointer_mode(x->handle, &pointer_mode) || hs_classic.get_math_mode(x->handle, &math) ||
+    if (x->algo != GEMM_DEFAULT && x->algo != GEMM_DEFAULT_TENSOR_OP) return CHOSEN_ALGORITHM;
+    if (!x->handle || hs_classic.get_pointer_mode(x->handle, &pointer_mode) || hs_classic.get_math_mode(x->handle, &math) ||
         hs_classic.get_sm_count_target(x->handle, &sm_count_target) || hs_classic.get_stream(x->handle, &r->call.stream))
-        return 0;
+        return UNREADABLE;
     int compute = effective_compute(x, math & ~FULL_PRECISION_REDUCTION);
-    *g = (hs_gemm){x->m, x->n, x->k, x->batch, x->trans_a, x->trans_b, .compute_type = compute,
-                   .epilogue = EPILOGUE_DEFAULT, .bias_type = -1, .sm_count_target = sm_count_target};
+    /* For real types the conjugate transpose is the transpose. */
+    *g = (hs_gemm){x->m, x->n, x->k, x->batch, x->trans_a == OP_C ? 1 : x->trans_a, x->trans_b == OP_C ? 1 : x->trans_b,
+                   .compute_type = compute, .epilogue = EPILOGUE_DEFAULT, .bias_type = -1, .sm_count_target = sm_count_target};
     g->scale_type = compute == COMPUTE_64F ? R_64F : compute == COMPUTE_16F ? R_16F : compute == COMPUTE_32I ? R_32I : R_32F;
     for (int i = 0; i < OPERANDS; i++) {
         int from = i == D ? C : i;
         g->type[i] = x->type[from], g->ld[i] = x->ld[from], g->stride[i] = x->batch > 1 ? x->stride[from] : 0;
     }
-    r->call.pointer_mode = pointer_mode;
+    r->call = (hs_call){{(char *)x->a, (char *)x->b, x->c, x->c}, .alpha = x->alpha, .beta = x->beta,
+                        .pointer_mode = pointer_mode, .stream = r->call.stream, .lt = x->handle};
     r->full_precision = math & FULL_PRECISION_REDUCTION;
     handle_notes *notes = notes_of(x->handle, 0);
     r->identity.workspace_bytes = -1; /* the library's own, which is out of reach */
@@ -129,47 +128,59 @@ static int describe(const classic_arguments *x, hs_request *r) {
     /* A scalar's width follows from the compute type, so none is read for a type that is not known. */
     int known = compute == COMPUTE_16F || compute == COMPUTE_32F || compute == COMPUTE_64F || compute == COMPUTE_32I ||
                 (compute >= COMPUTE_32F_FAST_16F && compute <= COMPUTE_32F_FAST_TF32);
-    return known && x->m > 0 && x->n > 0 && x->k > 0 && hs_read_scalars(r);
+    return !known ? MATH_MODE : x->m <= 0 || x->n <= 0 || x->k <= 0 || x->batch <= 0 ? SIZES : hs_read_scalars(r);
 }
 
-static int answer(hs_site site, const classic_arguments *x) {
-    if (hs_inside) return original(x);
-    hs_request request = {
-        .identity = {.api = API_CLASSIC},
-        .call = {{(char *)x->a, (char *)x->b, x->c, x->c}, .alpha = x->alpha, .beta = x->beta, .lt = x->handle},
-        .original = original,
-        .arguments = x,
-    };
-    handle_notes *notes = site.ours || !x->handle ? NULL : notes_of(x->handle, 1);
+/* Without `x`, the function takes arrays of pointers. */
+static int answer(hs_site site, const forwarded *arguments, const classic_call *x) {
+    if (hs_inside) return original(arguments);
+    hs_request request = {.identity = {.api = API_CLASSIC}, .original = original, .arguments = arguments};
+    handle_notes *notes = site.ours || !arguments->at[0] ? NULL : notes_of((void *)arguments->at[0], 1);
     if (notes) notes->foreign = site.original;
     hs_inside = 1;
-    int described = site.ours && x->handle && describe(x, &request);
-    if (!described) hs_count(NULL, MISS);
-    int status = described ? hs_dispatch(&request) : original(x);
+    hs_obstacle obstacle = !site.ours ? OTHER_LIBRARY : x ? describe(x, &request) : POINTER_ARRAYS;
+    int status = obstacle ? hs_pass_on(&request, hs_counter_of_obstacle(site.name, obstacle), MISS) : hs_dispatch(&request);
     hs_inside = 0;
     return status;
 }
 
-#define ANSWER(form, ...)                                                                                      \
-    FIND_SITE();                                                                                               \
-    return answer(site, &(classic_arguments){form, site.original, handle, trans_a, trans_b, m, n, k, alpha, a, b, \
-                                             beta, c, __VA_ARGS__})
-
-HS_EXPORT int cublasGemmEx(GEMM_EX_PARAMETERS) {
-    ANSWER(EX, {a_type, b_type, c_type}, {lda, ldb, ldc}, {0}, 1, compute, algo);
-}
-
-HS_EXPORT int cublasGemmStridedBatchedEx(GEMM_STRIDED_EX_PARAMETERS) {
-    ANSWER(STRIDED_EX, {a_type, b_type, c_type}, {lda, ldb, ldc}, {stride_a, stride_b, stride_c}, batch, compute, algo);
-}
-
-#define TYPED_GEMMS(plain, strided, type, compute)                                                                   \
-    HS_EXPORT int plain(TYPED_PARAMETERS) { ANSWER(TYPED, {type, type, type}, {lda, ldb, ldc}, {0}, 1, compute, GEMM_DEFAULT); } \
-    HS_EXPORT int strided(TYPED_STRIDED_PARAMETERS) {                                                                \
-        ANSWER(TYPED_STRIDED, {type, type, type}, {lda, ldb, ldc}, {stride_a, stride_b, stride_c}, batch, compute,  \
-               GEMM_DEFAULT);                                                                                        \
+#define LIST(...) __VA_ARGS__
+#define HEAD(Size) void *handle, int trans_a, int trans_b, Size m, Size n, Size k, const void *alpha, const void *a
+#define CALL(...) &(classic_call){handle, trans_a, trans_b, m, n, k, alpha, a, b, beta, c, __VA_ARGS__}
+#define ENTRY(name, Size, parameters, arguments, call)                                                                \
+    HS_EXPORT int name(HEAD(Size), LIST parameters) {                                                                \
+        FIND_SITE();                                                                                                 \
+        return answer(site, &(forwarded){site.original, {(W)handle, trans_a, trans_b, m, n, k, (W)alpha, (W)a, LIST arguments}}, call); \
     }
 
-TYPED_GEMMS(cublasSgemm_v2, cublasSgemmStridedBatched, R_32F, COMPUTE_32F)
-TYPED_GEMMS(cublasDgemm_v2, cublasDgemmStridedBatched, R_64F, COMPUTE_64F)
-TYPED_GEMMS(cublasHgemm, cublasHgemmStridedBatched, R_16F, COMPUTE_16F)
+/* Each function has a twin whose sizes have 64 bits. */
+#define TYPED_GEMMS(plain, prefix, suffix, Size, type, compute)                                                       \
+    ENTRY(plain##suffix, Size, (Size lda, const void *b, Size ldb, const void *beta, void *c, Size ldc),              \
+          (lda, (W)b, ldb, (W)beta, (W)c, ldc), CALL({type, type, type}, {lda, ldb, ldc}, {0}, 1, compute, GEMM_DEFAULT)) \
+    ENTRY(prefix##StridedBatched##suffix, Size,                                                                       \
+          (Size lda, W sa, const void *b, Size ldb, W sb, const void *beta, void *c, Size ldc, W sc, Size batch),     \
+          (lda, sa, (W)b, ldb, sb, (W)beta, (W)c, ldc, sc, batch),                                                    \
+          CALL({type, type, type}, {lda, ldb, ldc}, {sa, sb, sc}, batch, compute, GEMM_DEFAULT))                      \
+    ENTRY(prefix##Batched##suffix, Size, (Size lda, W b, Size ldb, W beta, W c, Size ldc, Size batch),                \
+          (lda, b, ldb, beta, c, ldc, batch), NULL)
+
+#define GEMMS(suffix, Size)                                                                                           \
+    TYPED_GEMMS(cublasSgemm_v2, cublasSgemm, suffix, Size, R_32F, COMPUTE_32F)                                        \
+    TYPED_GEMMS(cublasDgemm_v2, cublasDgemm, suffix, Size, R_64F, COMPUTE_64F)                                        \
+    TYPED_GEMMS(cublasHgemm, cublasHgemm, suffix, Size, R_16F, COMPUTE_16F)                                           \
+    ENTRY(cublasSgemmEx##suffix, Size, (int ta, Size lda, const void *b, int tb, Size ldb, const void *beta, void *c, int tc, Size ldc), \
+          (ta, lda, (W)b, tb, ldb, (W)beta, (W)c, tc, ldc), CALL({ta, tb, tc}, {lda, ldb, ldc}, {0}, 1, COMPUTE_32F, GEMM_DEFAULT)) \
+    ENTRY(cublasGemmEx##suffix, Size,                                                                                 \
+          (int ta, Size lda, const void *b, int tb, Size ldb, const void *beta, void *c, int tc, Size ldc, int compute, int algo), \
+          (ta, lda, (W)b, tb, ldb, (W)beta, (W)c, tc, ldc, compute, algo), CALL({ta, tb, tc}, {lda, ldb, ldc}, {0}, 1, compute, algo)) \
+    ENTRY(cublasGemmStridedBatchedEx##suffix, Size,                                                                   \
+          (int ta, Size lda, W sa, const void *b, int tb, Size ldb, W sb, const void *beta, void *c, int tc, Size ldc, W sc, \
+           Size batch, int compute, int algo),                                                                        \
+          (ta, lda, sa, (W)b, tb, ldb, sb, (W)beta, (W)c, tc, ldc, sc, batch, compute, algo),                         \
+          CALL({ta, tb, tc}, {lda, ldb, ldc}, {sa, sb, sc}, batch, compute, algo))                                    \
+    ENTRY(cublasGemmBatchedEx##suffix, Size,                                                                          \
+          (int ta, Size lda, W b, int tb, Size ldb, W beta, W c, int tc, Size ldc, Size batch, int compute, int algo), \
+          (ta, lda, b, tb, ldb, beta, c, tc, ldc, batch, compute, algo), NULL)
+
+GEMMS(, int)
+GEMMS(_64, int64_t)

@@ -34,6 +34,7 @@ typedef struct {
 
 extern hs_classic_functions hs_classic;
 hs_site hs_find_site(const char *name, void *caller);
+void *hs_loaded(const char *prefix); /* the handle of such a library, if the program has loaded one */
 void *hs_sibling(void *function, const char *name); /* another function of the same library */
 void hs_warn(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
@@ -44,7 +45,7 @@ typedef struct {
     int64_t base[GEMM_WORDS], slope[GEMM_WORDS];  /* it serves base + slope × tokens */
     int64_t tokens_are_k, low, high;
     int64_t alignment[OPERANDS], flags;
-    double tolerance;
+    double tolerance, saving; /* the latter in any unit, to rank the winners */
     int64_t plan_word_count, plan_words[];
 } hs_record;
 
@@ -52,10 +53,13 @@ typedef struct hs_entry {
     const hs_record *record;
     struct hs_entry *next;
     _Atomic(hs_plan *) plan;
-    atomic_int met, checks, distrusted, unloadable;
+    atomic_int met, had_scratch, checks, distrusted, unloadable;
 } hs_entry;
 
 void hs_table_open(void);
+int64_t hs_table_scratch_limit(void);
+/* The most scratch, up to `limit`, that is needed by a winner which saves more than this one and has had none yet. */
+int64_t hs_table_scratch_reserve(const hs_entry *entry, int64_t limit);
 int hs_table_knows_sizes(int64_t m, int64_t n, int64_t k);
 /* The table's number for this GPU's model, or -1. */
 int hs_table_model(int device);
@@ -64,28 +68,49 @@ hs_entry *hs_table_find(int model, const hs_gemm *gemm, const int64_t alignment[
 
 /* counts.c: a file in shared memory, which outlives a killed process. counts.py reads it. */
 typedef enum { HIT, MISS, MISALIGNED, ONLY_IN_GRAPHS, FULL_PRECISION, NO_SCRATCH, REFUSED, DISTRUSTED, FAILED,
-               BATCH_INVARIANT, NO_SPLIT_K, PART_OF_THE_GPU, CHECKED, DISAGREED, EVENTS } hs_event;
+               BATCH_INVARIANT, NO_SPLIT_K, PART_OF_THE_GPU, CHECKED, DISAGREED, CAPTURED, GRAPHS, EVENTS } hs_event;
 typedef struct {
     hs_gemm gemm;
-    int64_t alignment[OPERANDS], api, workspace_bytes;
+    int64_t alignment[OPERANDS], api, workspace_bytes, excluded_reductions;
 } hs_identity;
+
+/* Why a call has no description, and so no winner. */
+typedef enum { DESCRIBED, OTHER_LIBRARY, CHOSEN_ALGORITHM, MATH_MODE, SCALARS, ZERO_ALPHA, SIZES, LAYOUT,
+               POINTER_ARRAYS, BIAS, BLOCK_SCALES, MORE_OUTPUTS, UNREADABLE } hs_obstacle;
 
 typedef struct {
     _Atomic uint64_t key, ready, events[EVENTS], worst_error; /* the last holds the bits of a double */
+    _Atomic uint64_t last_capture;
     hs_identity identity;
+    int64_t algorithm[ALGO_ATTRIBUTES]; /* the caller's own; -1 first if it named none */
+    int64_t obstacle;
+    char function[40];                  /* with an obstacle */
 } hs_counter;
 
+struct hs_request;
 hs_counter *hs_counter_find(uint64_t key);
-hs_counter *hs_counter_add(uint64_t key, const hs_identity *identity);
-void hs_count(hs_counter *counter, hs_event event); /* without a counter, as a call that has no description */
+hs_counter *hs_counter_add(uint64_t key, const struct hs_request *request);
+hs_counter *hs_counter_of_obstacle(const char *function, hs_obstacle obstacle);
+void hs_count(hs_counter *counter, hs_event event); /* without a counter, as a call that found no room */
+const char *hs_counts_name(void); /* of this host's and user's file */
+extern int hs_recording, hs_clocked; /* under `capture`, where a miss is worth describing in full; and for the proof */
 
-/* scratch.c: NULL if there is no safe memory to be had. */
+/* profiler.c: what this thread launches is tagged with a counter's number plus one, and how the call was answered. */
+enum { TAG_EVENT_SHIFT = 16, TAG_AFTER_WAIT = 1 << 21, TAG_FIRST = 1 << 22, TAG_IN_GRAPH = 1 << 23, TAG_DEVICE_SHIFT = 24 };
+extern __thread uint32_t hs_tag __attribute__((tls_model("initial-exec")));
+uint32_t hs_tag_of(const hs_counter *counter, hs_event event);
+
+/* scratch.c */
 typedef struct {
     unsigned long long context;
     int device;
     uint64_t capture; /* 0 outside a capture */
+    void *graph;      /* that is being captured */
+    void *borrowed;   /* the piece that `hs_scratch` gave an eager call */
 } hs_place;
-char *hs_scratch(const hs_place *place, void *stream, size_t bytes);
+
+char *hs_scratch(hs_place *place, void *stream, hs_entry *entry); /* NULL if there is no safe memory to be had */
+void hs_scratch_enqueued(const hs_place *place, void *stream);
 
 /* dispatch.c */
 typedef struct hs_request {
@@ -93,12 +118,25 @@ typedef struct hs_request {
     hs_call call; /* with the caller's workspace as its scratch */
     const lt_algo *algo; /* the caller's own, if it names one */
     int full_precision, batch_invariant;
+    int transposed; /* its output is row-major, so `call` has A and B the other way round */
     int (*original)(const void *arguments);
     const void *arguments;
 } hs_request;
 
 void hs_measure_alignment(hs_request *request);
+int hs_find_place(hs_place *place);
+int hs_find_capture(void *stream, hs_place *place); /* whether the stream can take work */
 int hs_dispatch(hs_request *request);
+int hs_pass_on(const hs_request *request, hs_counter *counter, hs_event event);
+
+/* events.c, for one source in a process. Its function is called every tenth of a second, and at the exit. */
+int hs_events_open(void);
+void hs_events_start(void (*flush)(int last));
+void hs_events_write(const char *kind, const void *events, size_t size);
+int hs_events_note(const char *suffix, const void *bytes, size_t size);
+
+/* clock.c */
+void hs_clock_tick(const hs_request *request);
 
 /* guarantees.c */
 void hs_read_environment(void);

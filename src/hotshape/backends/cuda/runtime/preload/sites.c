@@ -56,6 +56,20 @@ static void *loaded(const objects *all, const char *prefix, int *count) {
     return first;
 }
 
+static void forget(objects *all) {
+    while (all->count) free(all->paths[--all->count]);
+    free(all->paths);
+}
+
+void *hs_loaded(const char *prefix) {
+    objects all = {0};
+    int count;
+    dl_iterate_phdr(list_object, &all);
+    void *library = loaded(&all, prefix, &count);
+    forget(&all);
+    return library;
+}
+
 static const char *path_of(void *address) {
     Dl_info info;
     return address && dladdr(address, &info) ? info.dli_fname : NULL;
@@ -108,8 +122,7 @@ static hs_site resolve(const char *name, void *caller) {
     void *driver = loaded(&all, "libcuda", &drivers), *library = wants_lt ? lt : classic;
     int several = lts > 1 || classics > 1;
     hs_site site = {.name = name, .original = original_for(&all, name, caller, library ? dlsym(library, name) : NULL, several)};
-    while (all.count) free(all.paths[--all.count]);
-    free(all.paths);
+    forget(&all);
     if (several && !atomic_flag_test_and_set(&warned))
         hs_warn("the program has loaded two copies of cuBLAS, so its calls run as before.");
     if (several || !lt || !driver || !library || !belongs_to(library, &site, wants_lt)) return site;

@@ -11,7 +11,7 @@ typedef struct {
     char magic[8];
     int64_t format;
     uint64_t checksum; /* of all that follows it */
-    int64_t model_count, record_count;
+    int64_t model_count, record_count, scratch_limit;
 } header;
 
 typedef struct {
@@ -85,6 +85,18 @@ void hs_table_open(void) {
     if (table->model_count)
         hs_warn("the winners are for cuBLAS %ld and the program loaded %ld, so it runs as before; tune with that library.",
                 (long)models[0].library_version, (long)library_version);
+}
+
+int64_t hs_table_scratch_limit(void) { return table->scratch_limit; }
+
+int64_t hs_table_scratch_reserve(const hs_entry *entry, int64_t limit) {
+    int64_t most = 0;
+    for (const hs_entry *other = entries; other < entries + table->record_count; other++) {
+        const hs_record *r = other->record;
+        int better = r->model == entry->record->model && r->saving > entry->record->saving && !other->had_scratch;
+        if (better && r->plan_words[0] > most && r->plan_words[0] <= limit) most = r->plan_words[0];
+    }
+    return most;
 }
 
 static int serves_sizes(const hs_record *r, int64_t m, int64_t n, int64_t k) {

@@ -1,0 +1,201 @@
+"""A program's workload, from the runtime's counters and from the events of its profiler."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from hotshape.backends.cuda.counts import GUARANTEES, HIT, CallCounts, read_counts_files
+from hotshape.backends.cuda.deployment import preloading, runtime_library
+from hotshape.backends.cuda.device.libraries import find_library
+from hotshape.backends.cuda.device.telemetry import PowerWatch
+from hotshape.backends.cuda.watching.spool import drain
+from hotshape.backends.cuda.watching.timeline import (
+    DEVICE_SHIFT,
+    EVENT,
+    NAMED,
+    Phase,
+    Timeline,
+    steady_phases,
+)
+from hotshape.backends.plugin import Variables
+from hotshape.records.problem import Origin, Problem
+from hotshape.records.profile import KernelTime, ProblemTime, Profile, by_name, profile_key
+from hotshape.workload.kernel_kinds import LIBRARY_GEMM, kind_of
+from hotshape.workload.model import GpuTime, Workload
+from hotshape.workload.tally import Call, Tally
+
+_INJECTION = "CUDA_INJECTION64_PATH"
+_COUNTER_BITS = 16  # of a call's tag; its event stands above them
+_NAME_LENGTH, _MOST_KERNELS = 200, 200
+_UNPROFILED = (
+    "so only calls were counted: start-up counts too, a call in a CUDA graph counts once however often it is "
+    "replayed (weigh those with `tune --tokens 1:500,32:200`), and there is no forecast for the program."
+)
+
+
+class CudaRecorder:
+    """Raises HotshapeError if the runtime cannot be built."""
+
+    def __init__(self, folder: Path, profile: bool) -> None:
+        self._folder, library = folder.absolute(), runtime_library()
+        self._timelines: dict[tuple[str, int], Timeline] = {}  # by process and device
+        self._counters: dict[str, dict[int, CallCounts]] = {}  # by host
+        self._power = PowerWatch()
+        self._why_unprofiled = (
+            "The profiler is off"
+            if not profile
+            else f"Another tool holds {_INJECTION}" * (_INJECTION in os.environ)
+        )
+        self.variables: Variables = {
+            "LD_PRELOAD": preloading(library),
+            "HOTSHAPE_PLANS": None,
+            "HOTSHAPE_COUNTS": str(self._folder),
+            "HOTSHAPE_RECORD": "1",
+        }
+        if not self._why_unprofiled:
+            cupti = find_library("cupti", 99)
+            self.variables |= {
+                _INJECTION: str(library),
+                "HOTSHAPE_EVENTS": str(self._folder),
+                "HOTSHAPE_CUPTI": str(cupti) if cupti else None,
+            }
+
+    def poll(self, ended: bool = False) -> None:
+        self._power.sample()
+        for process, events in drain(self._folder, "events", EVENT, ended):
+            devices = events["tag"] >> DEVICE_SHIFT
+            for device in set(devices.tolist()):
+                if (process, device) not in self._timelines:
+                    self._timelines[process, device] = Timeline(self._layer_judge(process))
+                self._timelines[process, device].add(events[devices == device])
+
+    def workload(self) -> Workload | None:
+        self.poll(ended=True)
+        files = read_counts_files(self._folder)
+        self._counters = {host: file.counters for host, file in files.items()}
+        counters = [counter for file in files.values() for counter in file.counters.values() if counter.calls]
+        notes = [
+            f"{file.uncounted_others:,} calls are missing, since one machine made too many distinct ones."
+            for file in files.values()
+            if file.uncounted_others
+        ]
+        if self._timelines:
+            return self._profiled(counters, notes)
+        if not counters:
+            return None
+        faults = [path.read_text("utf-8", "replace") for path in self._folder.glob("*.fault")]
+        cause = self._why_unprofiled or next(iter(faults), "CUPTI recorded no kernel")
+        hint = " Install it with the `cuda` extra." * ("not found" in cause)
+        tally, passed_on = Tally(), Counter[str]()
+        for counter in counters:
+            if usage := counter.usage:
+                passed_on.update({_declined(reason): calls for reason, calls in usage.fallbacks.items()})
+                if usage.misses:
+                    tally.add(Call(usage.problem, usage.origin, usage.misses))
+            else:
+                passed_on[counter.passed_on] += counter.calls
+        notes += [f"{calls:,} calls cannot be tuned. {why}." for why, calls in passed_on.most_common()]
+        return Workload(tally.entries(), notes=(*notes, f"{cause}, {_UNPROFILED}{hint}"))
+
+    def _profiled(self, counters: Iterable[CallCounts], notes: list[str]) -> Workload:
+        for timeline in self._timelines.values():
+            timeline.end_phase()
+        steady = dict(zip(self._timelines, steady_phases(list(self._timelines.values())), strict=True))
+        times: dict[tuple[Problem, Origin], ProblemTime] = defaultdict(ProblemTime)
+        other: list[KernelTime] = []
+        for (process, _), phases in steady.items():
+            self._attribute(process, phases, times, other)
+        tally, problems = Tally(), defaultdict[Problem, ProblemTime](ProblemTime)
+        for (problem, origin), time in times.items():
+            if time.calls:
+                tally.add(Call(problem, origin, time.calls, time.total_us / time.calls))
+                problems[problem] = problems[problem].plus(time)
+        early = set()
+        for counter in counters:
+            if counter.usage and (problem := counter.usage.problem) in problems:
+                problems[problem] = problems[problem].plus(ProblemTime(graphs=counter.graphs))
+            elif counter.usage and counter.usage.misses:
+                early.add(counter.usage.problem)
+        if early:
+            notes.append(
+                f"{len(early):,} problems ran only outside the program's steady state, as in loading, "
+                "warm-up or an autotuner's trials, and are left out; "
+                "`capture --no-profile` counts every call."
+            )
+        kept = [phase for phases in steady.values() for phase in phases]
+        all_ns = sum(
+            phase.busy_ns for each in self._timelines.values() for phase in (*each.phases, each.rest)
+        )
+        profile = Profile(
+            problems={profile_key(problem): time for problem, time in problems.items()},
+            other=_abridged(by_name(other)),
+            idle_us=float(sum(phase.idle_ns for phase in kept)) / 1e3,
+            startup_us=max(0.0, float(all_ns - sum(phase.busy_ns for phase in kept)) / 1e3),
+            at_power_limit=self._power.at_limit([(phase.start_ns, phase.end_ns) for phase in kept]),
+            free_bytes=self._power.free_bytes,
+        )
+        entries = tally.entries()
+        return Workload(entries, notes=tuple(notes), gpu_time=GpuTime.of(profile, entries), profile=profile)
+
+    def _attribute(
+        self,
+        process: str,
+        phases: Iterable[Phase],
+        times: dict[tuple[Problem, Origin], ProblemTime],
+        other: list[KernelTime],
+    ) -> None:
+        lines = (path.read_text("utf-8", "replace") for path in self._folder.glob(f"{process}.names"))
+        listed = (line.partition(" ") for text in lines for line in text.split("\n")[:-1])
+        names = {(int(number) | NAMED) >> 1: name for number, _, name in listed if number.isdigit()}
+        for key, total in (item for phase in phases for item in phase.totals.items()):
+            launches, calls, us, hidden_us = (
+                int(total[0]),
+                int(total[1]),
+                float(total[2]) / 1e3,
+                float(total[3]) / 1e3,
+            )
+            counter, event = None if key & NAMED else self._counter(process, key), key >> 1 + _COUNTER_BITS
+            if counter and counter.usage and event not in GUARANTEES:
+                time = ProblemTime(calls, us, us * (key & 1), hidden_us, us * (event == HIT))
+                subject = counter.usage.problem, counter.usage.origin
+                times[subject] = times[subject].plus(time)
+                continue
+            name = counter.passed_on or _declined(GUARANTEES[event]) if counter else names.get(key >> 1, "?")
+            other.append(KernelTime(name[:_NAME_LENGTH], launches, us, kind_of(name) == LIBRARY_GEMM))
+
+    def _counter(self, process: str, key: int) -> CallCounts | None:
+        return self._counters.get(process.rpartition("@")[0], {}).get((key >> 1) % 2**_COUNTER_BITS)
+
+    def _layer_judge(self, process: str) -> Callable[[int], bool]:
+        """Calls that share two of their sizes are taken for one layer at two token counts."""
+        seen: set[tuple[int, ...]] = set()
+
+        def is_new_layer(key: int) -> bool:
+            if not self._counter(process, key):
+                self._counters = {
+                    host: file.counters for host, file in read_counts_files(self._folder).items()
+                }
+            if not (counter := self._counter(process, key)) or not counter.usage:
+                return True
+            m, n, k = counter.usage.problem.m, counter.usage.problem.n, counter.usage.problem.k
+            pairs = {(key & 1, m, 0, k), (key & 1, m, n, 0), (key & 1, 0, n, k)}
+            is_new = seen.isdisjoint(pairs)
+            seen.update(pairs)
+            return is_new
+
+        return is_new_layer
+
+
+def _declined(reason: str) -> str:
+    return f"cuBLAS: {reason}"
+
+
+def _abridged(kernels: tuple[KernelTime, ...]) -> tuple[KernelTime, ...]:
+    """Beyond the largest, each kind's kernels go under the name of the first of them."""
+    first: dict[str, str] = {}
+    small = [
+        KernelTime(f"{first.setdefault(kind_of(k.name), k.name)} and others", k.launches, k.total_us, k.gemm)
+        for k in kernels[_MOST_KERNELS:]
+    ]
+    return by_name([*kernels[:_MOST_KERNELS], *small])

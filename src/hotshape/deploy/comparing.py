@@ -1,0 +1,162 @@
+"""The proof: runs of a program without its winners and with them, in turns."""
+
+import dataclasses
+import random
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from hotshape.backends.plugin import Variables, Watcher
+from hotshape.backends.usage import Pace
+from hotshape.deploy import paces
+from hotshape.deploy.counts_folder import counts_folder, first_work
+from hotshape.deploy.forecast import forecast
+from hotshape.deploy.launching import Bounds, Ended, launch
+from hotshape.deploy.paces import Figure, Run
+from hotshape.deploy.program import applied
+from hotshape.deploy.winners import Winners
+from hotshape.engine.measure.statistics import PairedRounds
+from hotshape.records.profile import Profile, profile_key
+from hotshape.records.trial import Comparison
+from hotshape.workload.model import Workload
+
+_NO_STEPS = "No steps were seen on the GPU, so start-up is in this figure; --metric reads the program's own."
+_NO_FIGURE = "--metric found no number above zero in the output of at least one run."
+
+
+class ProblemGain(msgspec.Struct, frozen=True):
+    label: str
+    share: float  # of the program's time without the winners
+    before_us: float  # of one call
+    after_us: float
+
+
+class Gain(msgspec.Struct, frozen=True, kw_only=True):
+    comparison: Comparison
+    per_step: bool  # or else it is of whole runs' wall time
+    figure: Figure | None = None
+    problems: tuple[ProblemGain, ...] = ()  # the largest share first
+    coverage: float | None = None  # the share of the tunable GEMMs' time that was in winners
+    saving_served: float | None = None  # the share of the forecast saving whose winners ran
+    never_ran: dict[str, str] = {}  # why, by label
+    notices: tuple[str, ...] = ()
+
+    @property
+    def is_faster(self) -> bool:
+        told = self.figure and self.figure.is_better
+        return self.comparison.speedup_ci[0] > 1 if told is None else bool(told)
+
+    @property
+    def is_slower(self) -> bool:
+        """Wall time and a program's figure are noisy, so they must show it beyond doubt."""
+        if (told := self.figure and self.figure.is_better) is not None:
+            return not told
+        return (self.comparison.speedup if self.per_step else self.comparison.speedup_ci[1]) < 1
+
+    def to_json(self) -> dict[str, Any]:
+        fields = msgspec.to_builtins(self)
+        del fields["comparison"]
+        fields["gpu_time"] = fields.pop("problems")
+        names = ("speedup", "speedup_ci", "default_us", "tuned_us")
+        return {**{name: getattr(self.comparison, name) for name in names}, **fields}
+
+
+@dataclasses.dataclass(frozen=True)
+class Runs:
+    winners: Winners
+    command: Sequence[str]
+    bounds: Bounds
+    metric: re.Pattern[str] | None
+
+    def compare(
+        self, tuned: Variables, counts: Path, count: int, profile: bool | Workload
+    ) -> tuple[int, Gain | None]:
+        """`tuned` has the winners count in `counts`. A run that fails ends it, with its status."""
+        pairs = []
+        with counts_folder() as aside:
+            sides = {False: (self.winners.baseline(aside), aside), True: (tuned, counts)}
+            for order in PairedRounds(False, True, count, random.Random()).orders:
+                runs = {}
+                for side in order:
+                    runs[side] = self._timed(*sides[side])
+                    if status := runs[side].ended.status:
+                        return status, None
+                pairs.append((runs[False], runs[True]))
+        steps, figure = paces.by_steps(pairs), paces.by_figure(pairs)
+        notices = [_NO_FIGURE] if self.metric and not figure else []
+        notices += [] if steps or figure else [_NO_STEPS]
+        gain = Gain(
+            comparison=steps or paces.by_wall_time(pairs),
+            per_step=bool(steps),
+            figure=figure,
+            notices=tuple(notices),
+        )
+        if not (steps and profile):
+            return 0, gain
+        # Runs of their own, since the profiler slows a graph of small kernels and would hide some gain.
+        status, before = (0, profile) if isinstance(profile, Workload) else self._profiled(with_winners=False)
+        if before and before.profile and not status:
+            status, after = self._profiled(with_winners=True)
+            if after and after.profile:
+                gain = self._by_problem(gain, before, after.profile)
+        return status, gain
+
+    def _timed(self, variables: Variables, counts: Path) -> Run:
+        with counts_folder() as folder:
+            clocks = [clock for each in self.winners.plugins if (clock := each.step_clock(folder))]
+            ended = self._launch(variables, clocks, {}, folder, counts)
+            return Run(ended, clocks[0].pace() if clocks else Pace({}, {}))
+
+    def _profiled(self, with_winners: bool) -> tuple[int, Workload | None]:
+        with counts_folder() as folder:
+            recorders = [found for each in self.winners.plugins if (found := each.recorder(folder, True))]
+            ended = self._launch(
+                {}, recorders, self.winners.environment(folder) if with_winners else {}, folder
+            )
+            return ended.status, recorders[0].workload() if recorders else None
+
+    def _launch(
+        self, first: Variables, watchers: Sequence[Watcher], last: Variables, *folders: Path
+    ) -> Ended:
+        watching = {name: value for each in watchers for name, value in each.variables.items()}
+        polls = [each.poll for each in watchers]
+        return launch(
+            self.command,
+            applied(first | watching | last),
+            self.bounds,
+            first_work(*folders),
+            polls,
+            self.metric,
+        )
+
+    def _by_problem(self, gain: Gain, workload: Workload, after: Profile) -> Gain:
+        before = workload.profile
+        assert before
+        problems = []
+        for entry in workload.gemm_entries:
+            old, new = (each.problems.get(profile_key(entry.problem)) for each in (before, after))
+            if old and new and old.total_us and new.total_us:
+                times = old.total_us / old.calls, new.total_us / new.calls
+                problems.append(ProblemGain(entry.problem.label, old.total_us / before.elapsed_us, *times))
+        served = {
+            key: time.winner_us / time.total_us for key, time in after.problems.items() if time.total_us
+        }
+
+        def weighted(weights: dict[str, float]) -> float | None:
+            total = sum(weights.values())
+            return (
+                sum(weight * served.get(key, 0.0) for key, weight in weights.items()) / total
+                if total
+                else None
+            )
+
+        expected = forecast(msgspec.structs.replace(self.winners.tables[0], profile=before))
+        return msgspec.structs.replace(
+            gain,
+            problems=tuple(sorted(problems, key=lambda each: -each.share)),
+            coverage=weighted({key: time.total_us for key, time in before.problems.items()}),
+            saving_served=weighted(expected.savings_us) if expected else None,
+        )

@@ -1,0 +1,101 @@
+"""A folder's winners as one deployment, whatever their back ends."""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from hotshape.backends.plugin import Deployment, Plugin, RunOptions, Variables
+from hotshape.backends.registry import plugin_of, tables_by_plugin
+from hotshape.backends.usage import Proof
+from hotshape.deploy.publishing import retire
+from hotshape.errors import HotshapeError, InputError
+from hotshape.records.problem import Problem
+from hotshape.records.result import Result, Status
+from hotshape.store.result_files import read_results
+from hotshape.support.digests import digest
+
+Warn = Callable[[str], object]
+_JUDGED = (Status.DEFAULT_KEPT, Status.BELOW_THRESHOLD)
+
+
+class Winners:
+    """Those of every back end in a folder that can run here. Raises HotshapeError if there is none."""
+
+    def __init__(self, folder: Path, options: RunOptions, warn: Warn | None) -> None:
+        self._deployments: list[Deployment] = []
+        self._folder = folder
+        self.tables: list[Result] = []
+        self.plugins: list[Plugin] = []
+        errors = []
+        for plugin, tables in tables_by_plugin(read_results(folder)).items():
+            try:
+                if deployment := plugin.deployment(folder, tables, options):
+                    self._deployments.append(deployment)
+                    self.tables += tables
+                    self.plugins.append(plugin)
+            except HotshapeError as error:
+                errors.append(error)
+        if errors and not self._deployments:
+            raise errors[0]
+        if not self._deployments:
+            raise InputError(
+                f"{folder} holds no GPU winners; those for the CPU are used through hotshape.load."
+            )
+        self.refusals = tuple(f"{error} The folder's other winners are used." for error in errors)
+        for refusal in self.refusals:
+            if warn:
+                warn(refusal)
+
+    def environment(self, counts: Path | None) -> Variables:
+        return {name: value for each in self._deployments for name, value in each.environment(counts).items()}
+
+    def baseline(self, counts: Path) -> Variables:
+        return {name: value for each in self._deployments for name, value in each.baseline(counts).items()}
+
+    def proof(self, counts: Path) -> tuple[Proof, list[str]]:
+        proofs = [(each, each.proof(counts)) for each in self._deployments]
+        warnings = [warning for each, proof in proofs for warning in each.warnings(proof)]
+        return self._with_kept_defaults(Proof.joined([proof for _, proof in proofs])), warnings
+
+    def retire_wrong(self, proof: Proof, counts: Path) -> list[str]:
+        """Kept counters are read again later, so a mark among them spares the next winner."""
+        wrong = (usage for usage in proof.problems if usage.disagreed)
+        marks = {counts / f"{digest([each.problem, each.disagreed])}.retired": each.problem for each in wrong}
+        calls = {mark: problem for mark, problem in marks.items() if not mark.exists()}
+        said = []
+        for table in self.tables:  # the counters do not say on which kind of device a call ran
+            if rows := [row for call in calls.values() for row in plugin_of(table).rows_run_for(table, call)]:
+                said.append(retire(self._folder, table.devices[0], rows, "run --check found it wrong"))
+        for mark in calls:
+            with contextlib.suppress(OSError):
+                mark.touch()
+        return said
+
+    def never_ran(self, proof: Proof) -> dict[str, str]:
+        """Why, by label, those that would save most first. A token range need not meet every count."""
+        usages = {_whatever_its_sms(usage.problem): usage for usage in proof.problems}
+        rows = [row for table in self.tables for row in table.problems if row.winner and row.calls]
+        reasons = {}
+        for row in sorted(rows, key=lambda row: row.after_us - row.before_us):
+            usage = usages.get(_whatever_its_sms(row.gemm.problem))
+            if usage and not usage.hits:
+                reasons[row.label] = "; ".join(usage.fallbacks) or "the GPU or the library is another"
+            elif not usage and not row.token_range:
+                reasons[row.label] = "the program made no such call that hotshape can see"
+        return reasons
+
+    def _with_kept_defaults(self, proof: Proof) -> Proof:
+        rows = [row for table in self.tables for row in table.problems]
+        kept = {_whatever_its_sms(row.gemm.problem) for row in rows if row.status in _JUDGED}
+        usages = (
+            replace(usage, misses=0, kept=usage.misses) if _whatever_its_sms(usage.problem) in kept else usage
+            for usage in proof.problems
+        )
+        return replace(proof, problems=tuple(usages))
+
+
+def _whatever_its_sms(problem: Problem) -> Problem:
+    """A log says "no target" where a call names all of its GPU's multiprocessors."""
+    return replace(problem, sm_count_target=0)

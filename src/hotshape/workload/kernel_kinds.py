@@ -1,0 +1,33 @@
+"""What a kernel that hotshape cannot tune does, judged by its name."""
+
+import re
+
+PASSED_ON = "cuBLAS calls that are passed on"
+LIBRARY_GEMM = "library GEMMs without a call that we see"
+_REST = "elementwise, reductions and others"
+# The first that matches holds.
+_KINDS = {
+    PASSED_ON: r"^cublas\w*: ",
+    "copies": r"^mem(cpy|set)\b",
+    "communication": r"nccl|rccl|all_?reduce|all_?gather|cross_device",
+    "attention": r"flash|fmha|attn|attention|sdpa",
+    "grouped GEMMs": r"group(ed)?_?(gemm|mm|problem)|moe",
+    "Triton": r"triton",
+    "convolution": r"fprop|dgrad|wgrad|conv(olve|olution|[123]d|_)|implicit_gemm|winograd|nchw|nhwc",
+    "normalisation": r"batch_?norm|bn_[fb]w|layer_?norm|rms_?norm|group_?norm",
+    "XLA's own GEMMs": r"gemm_fusion|^dot[._]",
+    LIBRARY_GEMM: r"gemm|gemv|cijk_|nvjet|splitkreduce",
+}
+_PATTERNS = {kind: re.compile(pattern, re.IGNORECASE) for kind, pattern in _KINDS.items()}
+WHY = {
+    LIBRARY_GEMM: "cuBLAS through dlsym (XLA, cuDNN), CUTLASS, or a trace's replayed graph",
+    "grouped GEMMs": "the framework's own kernels, with no single shape",
+    "XLA's own GEMMs": "compiled and tuned by XLA",
+    "Triton": "compiled by the program; `hotshape kernel` tunes such source",
+    "attention": "no library GEMM",
+    "convolution": "cuDNN's or MIOpen's own kernels",
+}
+
+
+def kind_of(name: str) -> str:
+    return next((kind for kind, pattern in _PATTERNS.items() if pattern.search(name)), _REST)
