@@ -14,7 +14,7 @@ AllowReducedPrecision = Annotated[
 ]
 Budget = Annotated[str, Option(metavar="TIME", help="Wall time for everything, such as 90s or 1h.")]
 CoverTokens = Annotated[
-    str, Option(metavar="SPAN", help="Token counts to find winners for, such as 1-256, or none.")
+    str, Option(metavar="SPAN", help="Token counts to get winners though uncaptured: 1-256, auto or none.")
 ]
 Cublas = Annotated[Path | None, Option(metavar="PATH", help="The cuBLAS library, or its folder.")]
 Devices = Annotated[str | None, Option(metavar="LIST", help="Such as 0,1 or all. [default: the first]")]
@@ -28,7 +28,7 @@ Json = Annotated[bool, Option("--json", help="Print JSON in place of the table."
 Metric = Annotated[
     str | None, Option(metavar="REGEX", help="Also compare the number that this finds in the output.")
 ]
-Profile = Annotated[bool, Option(help="Measure GPU time with CUPTI, which a program's own profiler needs.")]
+Profile = Annotated[bool, Option(help="Measure GPU time with CUPTI; turn off if the program has a profiler.")]
 Report = Annotated[bool, Option(envvar="HOTSHAPE_REPORT", help="Write report.html.")]
 SameBits = Annotated[
     bool, Option("--same-bits", help="Keep only winners whose output equals the default's bit for bit.")

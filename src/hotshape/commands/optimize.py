@@ -2,7 +2,7 @@
 
 import enum
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -12,15 +12,17 @@ from hotshape.backends.registry import BACKENDS, plugin
 from hotshape.commands.capture import CaptureResult, capture
 from hotshape.commands.run import RunResult, run
 from hotshape.commands.tune import tune
+from hotshape.deploy.carry_over import with_rows
+from hotshape.deploy.comparing import Gain
 from hotshape.deploy.forecast import Forecast, forecast
 from hotshape.deploy.launching import Bounds, metric_pattern
 from hotshape.deploy.program import as_command
 from hotshape.deploy.publishing import check_folder, entry_of, publish
 from hotshape.engine.schedule.priority import USUAL_PAYOFF
 from hotshape.errors import InputError, UnavailableError
+from hotshape.records.proof import ProvenGain
 from hotshape.records.result import Result
 from hotshape.records.settings import Settings, parse_duration
-from hotshape.records.totals import totalled
 from hotshape.report.page import writing
 from hotshape.store.database import Store
 from hotshape.store.result_files import read_results
@@ -127,11 +129,10 @@ def optimize(
     profiled = seen.workload if seen.workload.profile else False
     proof = run(folder, words, compare=pairs, metric=metric, duration=duration, drive=drive, profile=profiled)
     conclusion = Conclusion.STOPPED
-    if proof.gain and proof.gain.is_slower:
-        conclusion = Conclusion.SLOWER
-        _withdraw(folder, tuning, report)
-    elif proof.gain:
-        conclusion = Conclusion.FASTER if proof.gain.is_faster else Conclusion.UNPROVEN
+    if gain := proof.gain:
+        conclusion = Conclusion.FASTER if gain.is_faster else Conclusion.UNPROVEN
+        conclusion = Conclusion.SLOWER if gain.is_slower else conclusion
+        _keep_verdict(folder, tuning, gain, report)
     return msgspec.structs.replace(result, conclusion=conclusion, status=proof.status, proof=proof)
 
 
@@ -156,18 +157,33 @@ def _tunable_share(workload: Workload) -> float:
     return 1 - 1 / limit if limit else 1.0
 
 
-def _withdraw(folder: Path, tuning: Result, report: bool) -> None:
-    """The store keeps their trials, so `tune` brings them back at once for whoever wants them."""
-    ran = {entry_of(table.devices[0], row) for table in tuning.tables for row in table.problems if row.winner}
+def _keep_verdict(folder: Path, tuning: Result, gain: Gain, report: bool) -> None:
+    tuned = {table.devices[0].platform: table for table in tuning.tables if table.devices}
 
-    def without(table: Result) -> Result:
-        rows = (
-            row.withdrawn(_SLOWER) if row.winner and entry_of(table.devices[0], row) in ran else row
-            for row in table.problems
+    def judged(table: Result) -> Result:
+        if not table.devices or (own := tuned.get(table.devices[0].platform)) is None:
+            return table
+        if gain.is_slower:
+            return _without(table, {entry_of(own.devices[0], row) for row in own.problems if row.winner})
+        proof = ProvenGain(
+            winners=table.winners_digest,
+            comparison=gain.comparison,
+            per_step=gain.per_step,
+            coverage=gain.coverage,
+            saving_served=gain.saving_served,
         )
-        return totalled(msgspec.structs.replace(table, problems=tuple(rows)))
+        return msgspec.structs.replace(table, proof=proof)
 
     with Store(folder) as store:
-        whole = publish(store, Result.of(map(without, read_results(folder).tables)))
+        whole = publish(store, Result.of(map(judged, read_results(folder).tables)))
     if report:
         writing.write_after_run(folder, whole, time.monotonic(), False)
+
+
+def _without(table: Result, entries: set[Hashable]) -> Result:
+    """The store keeps their trials, so `tune` brings them back at once for whoever wants them."""
+    rows = (
+        row.withdrawn(_SLOWER) if row.winner and entry_of(table.devices[0], row) in entries else row
+        for row in table.problems
+    )
+    return with_rows(table, rows)

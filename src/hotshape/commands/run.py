@@ -1,6 +1,7 @@
 """The job of `run`: start a program with a folder's winners, and find out what they did."""
 
 import contextlib
+import math
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -97,7 +98,7 @@ def run(
             proof, notices = winners.proof(counters)
             gain = gain and msgspec.structs.replace(gain, never_ran=winners.never_ran(proof))
             notices += _attempt(winners.retire_wrong, proof, counters)
-            notices += _attempt(_save_misses, folder / MISSES_NAME, proof)
+            notices += _attempt(_save_misses, folder / MISSES_NAME, proof, compare or 1)
     if report:
         notices += _attempt(_save_report, Path(report), proof, gain)
     return RunResult(
@@ -149,9 +150,13 @@ def _save_report(path: Path, proof: Proof, gain: Gain | None) -> list[str]:
     return []
 
 
-def _save_misses(path: Path, proof: Proof) -> list[str]:
+def _save_misses(path: Path, proof: Proof, runs: int) -> list[str]:
     """Write the problems that had no winner as a workload, or delete an earlier run's list of them."""
-    missed = [Entry(Gemm(each.problem, each.origin), each.misses) for each in proof.problems if each.misses]
+    missed = [
+        Entry(Gemm(each.problem, each.origin), math.ceil(each.misses / runs))
+        for each in proof.problems
+        if each.misses
+    ]
     try:
         if path.is_symlink() or is_stream(path):  # the folder may be someone else's
             raise InputError(f"{path} is not a plain file, so it is left alone.")

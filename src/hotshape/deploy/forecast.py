@@ -10,7 +10,7 @@ from hotshape.records.result import Result, TaskResult
 from hotshape.records.scratch import profiled_winners, scratch_limit, scratch_need
 
 # A kernel among others meets other caches, neighbours and clocks than the timer's. These bound the share of
-# the forecast saving that arrives; docs/benchmarks.md has the programs that they were checked on.
+# the forecast saving that arrives; docs/optimize.md says how far they have been checked.
 _LEAST_ARRIVING, _MOST_ARRIVING = 0.65, 1.3
 _MOST_STRETCH = 1.15  # by the profiler, which lengthens the rest of the program alike
 _DRIFT = 0.003  # of any program's time, from one run to the next

@@ -8,9 +8,11 @@ import msgspec
 
 from hotshape.records.device import Device
 from hotshape.records.profile import Profile
+from hotshape.records.proof import ProvenGain
 from hotshape.records.space import Candidate, Value
 from hotshape.records.subject import Gemm, Subject, as_gemm, subject_of_row
 from hotshape.records.trial import Drift
+from hotshape.support.digests import digest
 
 SCHEMA = 1
 _NESTED = ("problems", "other_models")
@@ -141,6 +143,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     problems: tuple[TaskResult, ...] = ()
     error: str | None = None  # why the run could not go on to its end
     profile: Profile | None = None  # of the program that was captured, from which its gain is forecast
+    proof: ProvenGain | None = None  # read it through `proven_gain`
     other_models: tuple["Result", ...] = ()
 
     def __repr__(self) -> str:
@@ -163,6 +166,17 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     def measured(self) -> bool:
         """Whether this table has any timing. Without one its speed-up means nothing."""
         return any(row.default_us for row in self.problems)
+
+    @property
+    def winners_digest(self) -> str:
+        return digest(
+            [[row.key, row.winner.candidate, row.token_range] for row in self.problems if row.winner]
+        )
+
+    @property
+    def proven_gain(self) -> ProvenGain | None:
+        """None once a winner has come or gone, since the program was measured with others."""
+        return self.proof if self.proof and self.proof.winners == self.winners_digest else None
 
     def for_model(self, model: str) -> "Result | None":
         """The first table whose devices have this `Device.model`."""

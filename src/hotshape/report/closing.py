@@ -21,7 +21,7 @@ def print_result(result: Result) -> None:
     for heading in ("calls", "share", "default µs", "tuned µs", "speed-up", "trials"):
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("status", no_wrap=True)
-    ranked = sorted(result.problems, key=lambda problem: -(problem.share or 0.0))
+    ranked = sorted(_called(result), key=lambda problem: -(problem.share or 0.0))
     for problem in ranked[:_ROWS]:
         table.add_row(*_cells(problem), style="green" if problem.status is Status.IMPROVED else None)
     out.print(table)
@@ -35,10 +35,11 @@ def print_result(result: Result) -> None:
 def summary_lines(result: Result) -> list[str]:
     lines = []
     untuned = (Status.UNSUPPORTED, Status.FAILED, Status.OUT_OF_BUDGET)
-    reasons = Counter((p.status, p.reason) for p in result.problems if p.status in untuned)
+    reasons = Counter((p.status, p.reason) for p in _called(result) if p.status in untuned)
     lines += [f"{count} {status}: {reason}" for (status, reason), count in reasons.most_common(_REASONS)]
     lines += caveats(result) if result.measured else []
-    counts = ", ".join(f"{count} {status}" for status in Status if (count := result.count(status)))
+    statuses = Counter(row.status for row in _called(result))
+    counts = ", ".join(f"{statuses[status]} {status}" for status in Status if statuses[status])
     where = f" on {result.devices[0].model}" if result.devices else ""
     lines.append(
         f"{'Interrupted after' if result.interrupted else 'Took'} {result.elapsed_s:.1f} s{where}: {counts}."
@@ -54,6 +55,11 @@ def summary_lines(result: Result) -> list[str]:
         ]
     lines.append(f"Whole workload: {result.speedup:.3f}× (95% interval {low:.3f} to {high:.3f}).")
     return lines
+
+
+def _called(result: Result) -> list[TaskResult]:
+    """Without the token counts that only a range's checks ran."""
+    return [row for row in result.problems if row.calls]
 
 
 def forecast_lines(expected: Forecast) -> list[str]:
@@ -75,7 +81,7 @@ def caveats(result: Result) -> list[str]:
     if result.drift:
         often = f"{len(result.drift)} times" if result.drift[1:] else "once"
         lines.append(f"The device's speed shifted {often}; those trials were timed again.")
-    in_graphs = [p for p in result.problems if p.winner and p.winner.other_regimes.get(EAGER, 1.0) < 1]
+    in_graphs = [p for p in _called(result) if p.winner and p.winner.other_regimes.get(EAGER, 1.0) < 1]
     if in_graphs:
         lines.append(
             f"Winners that are used only inside graphs: {len(in_graphs):,}, with "

@@ -19,7 +19,7 @@ from hotshape.records.task import Task
 from hotshape.records.totals import totalled
 from hotshape.records.trial import Outcome
 from hotshape.support.digests import digest
-from hotshape.support.files import cache_dir, write_whole
+from hotshape.support.files import cache_dir, usual_cache_dir, write_whole
 from hotshape.support.folders import make_folder
 
 
@@ -36,15 +36,18 @@ def write_retirements(folder: Path, retirements: Sequence[Retirement]) -> bool:
     try:
         write_whole(folder / name, content)
     except HotshapeError:
-        make_folder(_in_cache(folder))
-        write_whole(_in_cache(folder) / name, content)
+        make_folder(place := _in_cache(folder, cache_dir()))
+        write_whole(place / name, content)
         return False
     return True
 
 
 def read_retirements(folder: Path) -> list[Retirement]:
     found: list[Retirement] = []
-    for place in (folder, _in_cache(folder)):
+    # The usual cache may have been writable when a winner was retired.
+    for place in dict.fromkeys(
+        [folder, _in_cache(folder, cache_dir()), _in_cache(folder, usual_cache_dir())]
+    ):
         with contextlib.suppress(OSError):
             for path in sorted(place.glob("retired-*.json")):
                 with contextlib.suppress(OSError, ValueError, msgspec.DecodeError):
@@ -71,5 +74,5 @@ def without_retired(result: Result, retirements: Sequence[Retirement]) -> Result
     return Result.of(tables)
 
 
-def _in_cache(folder: Path) -> Path:
-    return cache_dir() / "retired" / digest(os.fsencode(os.path.realpath(folder)))
+def _in_cache(folder: Path, cache: Path) -> Path:
+    return cache / "retired" / digest(os.fsencode(os.path.realpath(folder)))

@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 import stat
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -65,7 +66,28 @@ def _replace(path: Path, data: bytes) -> None:
 
 
 def cache_dir() -> Path:
-    """Where compiled code is kept between runs. Deleting it costs only time."""
+    """Where compiled code is kept between runs. A container's home is often read-only, or missing."""
+    usual = usual_cache_dir()
+    with contextlib.suppress(OSError):
+        usual.mkdir(parents=True, exist_ok=True)
+    if os.environ.get("HOTSHAPE_CACHE") or os.access(usual, os.W_OK):
+        return usual
+    return private_temporary_dir() or usual
+
+
+def usual_cache_dir() -> Path:
     if chosen := os.environ.get("HOTSHAPE_CACHE"):
         return Path(chosen).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hotshape"
+    home = Path("/", os.path.expanduser("~"))  # noqa: PTH111  # Path.home() raises for a user without one
+    return Path(os.environ.get("XDG_CACHE_HOME") or home / ".cache") / "hotshape"
+
+
+def private_temporary_dir() -> Path | None:
+    """The same in every run. None if someone else could write there, since it holds code that we run."""
+    with contextlib.suppress(OSError):
+        folder = Path(tempfile.gettempdir(), f"hotshape-{os.getuid()}")
+        folder.mkdir(mode=0o700, exist_ok=True)
+        found = folder.lstat()
+        if found.st_uid == os.getuid() and not found.st_mode & 0o077:
+            return folder
+    return None

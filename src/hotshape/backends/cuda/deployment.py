@@ -1,10 +1,8 @@
 """The environment in which an NVIDIA program runs with the winners."""
 
-import contextlib
 import os
 import re
 import struct
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,7 +20,7 @@ from hotshape.records.result import Result, TaskResult
 from hotshape.records.subject import Gemm
 from hotshape.store.result_files import read_results
 from hotshape.support.digests import digest
-from hotshape.support.files import cache_dir, write_whole
+from hotshape.support.files import cache_dir, private_temporary_dir, write_whole
 from hotshape.support.folders import held, make_folder
 from hotshape.workload.token_groups import with_tokens
 
@@ -99,14 +97,10 @@ def runtime_library() -> Path:
     library = preload_library()
     if not _SEPARATORS.search(str(library)):
         return library
-    folder = Path(tempfile.gettempdir(), f"hotshape-{os.getuid()}")
-    with contextlib.suppress(OSError):
-        folder.mkdir(mode=0o700, exist_ok=True)
-        found = folder.lstat()
-        if found.st_uid == os.getuid() and not found.st_mode & 0o077 and not _SEPARATORS.search(str(folder)):
-            if not (folder / library.name).exists():
-                write_whole(folder / library.name, library.read_bytes())
-            return folder / library.name
+    if (folder := private_temporary_dir()) and not _SEPARATORS.search(str(folder)):
+        if not _holds(folder / library.name, content := library.read_bytes()):
+            write_whole(folder / library.name, content)
+        return folder / library.name
     raise InputError(
         f"LD_PRELOAD cannot name {library}; set HOTSHAPE_CACHE to a path without spaces and colons."
     )

@@ -44,6 +44,7 @@ def optimize(
     """
     import shlex
 
+    from hotshape.cli.conclusion import nothing_measured
     from hotshape.cli.programs import print_capture, print_run
     from hotshape.commands import optimize as optimizing
     from hotshape.commands.capture import CaptureResult
@@ -84,6 +85,10 @@ def optimize(
         warn(forecast_lines(result.forecast)[-1])
     if result.status:
         warn(f"The program, or its load generator, ended with status {result.status}.")
+    if result.tuning and result.tuning.error:
+        warn(f"Tuning ended early, since {result.tuning.error}.")
+    elif result.tuning and not any(table.measured for table in result.tuning.tables):
+        warn(nothing_measured(result.tuning))
     run = shlex.join(["hotshape", "run", str(out), "--", *command])
     for line in _CONCLUSIONS[result.conclusion].format(run=run).split("\n", 1):
         warn(line)

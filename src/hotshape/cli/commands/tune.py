@@ -26,10 +26,7 @@ def tune(
     ] = None,
     min_share: Annotated[float, Option(metavar="PERCENT", help="Leave smaller problems alone.")] = 0.1,
     min_gain: Annotated[float, Option(metavar="PERCENT", help="The least gain worth keeping.")] = 1.0,
-    cover_tokens: Annotated[
-        str,
-        Option(metavar="SPAN", help="Token counts to get winners though uncaptured: 1-256, auto or none."),
-    ] = "auto",
+    cover_tokens: flags.CoverTokens = "auto",
     cast: Annotated[str | None, Option(metavar="TYPE", help="Tune the same shapes in this type.")] = None,
     cublas: flags.Cublas = None,
     workspace: Annotated[

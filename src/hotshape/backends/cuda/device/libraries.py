@@ -19,7 +19,7 @@ def _folders() -> list[Path]:
     return [
         *wheels,
         *(Path(entry) for entry in os.environ.get("LD_LIBRARY_PATH", "").split(":") if entry),
-        *(Path(toolkit, "lib64") for toolkit in toolkits if toolkit),
+        *(Path(toolkit, lib) for toolkit in toolkits if toolkit for lib in ("lib64", "extras/CUPTI/lib64")),
         *(Path(sys.prefix, "lib"), Path(f"/usr/lib/{os.uname().machine}-linux-gnu"), Path("/usr/lib64")),
     ]
 

@@ -28,9 +28,10 @@ from hotshape.workload.tally import Call, Tally
 _INJECTION = "CUDA_INJECTION64_PATH"
 _COUNTER_BITS = 16  # of a call's tag; its event stands above them
 _NAME_LENGTH, _MOST_KERNELS = 200, 200
-_UNPROFILED = (
-    "so only calls were counted: start-up counts too, a call in a CUDA graph counts once however often it is "
-    "replayed (weigh those with `tune --tokens 1:500,32:200`), and there is no forecast for the program."
+_UNPROFILED = "so only calls were counted: start-up counts too, and there is no forecast for the program."
+_IN_GRAPHS = (
+    "A call in a CUDA graph was counted once, however often it is replayed; weigh those with "
+    "`tune --tokens 1:500,32:200`."
 )
 
 
@@ -96,7 +97,9 @@ class CudaRecorder:
             else:
                 passed_on[counter.passed_on] += counter.calls
         notes += [f"{calls:,} calls cannot be tuned. {why}." for why, calls in passed_on.most_common()]
-        return Workload(tally.entries(), notes=(*notes, f"{cause}, {_UNPROFILED}{hint}"))
+        notes.append(f"{cause}, {_UNPROFILED}{hint}")
+        notes += [_IN_GRAPHS] if any(counter.captured for counter in counters) else []
+        return Workload(tally.entries(), notes=tuple(notes))
 
     def _profiled(self, counters: Iterable[CallCounts], notes: list[str]) -> Workload:
         for timeline in self._timelines.values():
