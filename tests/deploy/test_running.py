@@ -151,3 +151,12 @@ def test_a_workloads_library_is_loaded_only_if_it_was_captured_here(tmp_path):
         done = hotshape("tune", calls, "--out", "out", "--min-share", 100, env=machine.env, cwd=tmp_path)
         assert "Traceback" not in done.stderr
         assert not mark.exists()
+
+
+def test_winners_run_with_a_home_that_cannot_be_written(tuned, tmp_path):
+    (tmp_path / "home").touch()  # a file stops root too
+    env = {"HOTSHAPE_CACHE": "", "XDG_CACHE_HOME": "", "HOME": tmp_path / "home", "TMPDIR": tmp_path}
+    assert hotshape("run", tuned, "--", build_app(), "one", env=env).stdout == "one: tuned\n"
+    (tmp_path / f"hotshape-{os.getuid()}").chmod(0o777)  # now anyone could have put code there
+    done = hotshape("run", tuned, "--", build_app(), "one", env=env)
+    assert done.stdout == "one: default\n" and "Set HOTSHAPE_CACHE" in done.stderr

@@ -14,7 +14,8 @@ def print_capture(result: CaptureResult, output: Path) -> None:
         if workload.gpu_time:
             print_breakdown(console(stderr=True), workload.gpu_time)
         library = f", made through {workload.library.path}" if workload.library else ""
-        warn(f"Recorded {workload.calls:,} calls of {len(workload.entries):,} problems in {output}{library}.")
+        problems = f"{len(workload.entries):,} problem{'s' * (len(workload.entries) != 1)}"
+        warn(f"Recorded {workload.calls:,} calls of {problems} in {output}{library}.")
     for notice in (*result.notices, *filter(None, [result.error])):
         warn(notice)
 

@@ -18,9 +18,8 @@ def print_proof(proof: Proof, has_winners: bool) -> None:
         for heading in ("hits", "default kept", "misses", "fall-backs"):
             table.add_column(heading, justify="right")
         table.add_column("why")
-        for usage in sorted(proof.problems, key=lambda usage: usage.misses + usage.kept == usage.calls)[
-            :_ROWS
-        ]:
+        winners_first = sorted(proof.problems, key=lambda usage: usage.misses + usage.kept == usage.calls)
+        for usage in winners_first[:_ROWS]:
             counts = (usage.hits, usage.kept, usage.misses, sum(usage.fallbacks.values()))
             table.add_row(
                 plain(usage.problem.label), *(f"{n:,}" for n in counts), plain("; ".join(usage.fallbacks))
@@ -30,8 +29,12 @@ def print_proof(proof: Proof, has_winners: bool) -> None:
         out.print(f"… and {len(proof.problems) - _ROWS} more problems")
     for line in _findings(proof):
         out.print(plain(line), soft_wrap=True)
+    print_alarms(proof, has_winners)
+
+
+def print_alarms(proof: Proof, has_winners: bool) -> None:
     for line in _alarms(proof, has_winners):
-        out.print(plain(f"WARNING: {line}"), style="bold red", soft_wrap=True)
+        console(stderr=True).print(plain(f"WARNING: {line}"), style="bold red", soft_wrap=True)
 
 
 def print_gain(gain: Gain) -> None:
@@ -63,11 +66,11 @@ def print_gain(gain: Gain) -> None:
     low, high = comparison.speedup_ci
     verdict = "faster" if low > 1 else "SLOWER" if high < 1 else "no difference beyond noise"
     what, unit, scale = ("A step", "ms", 1e3) if gain.per_step else ("Wall time", "s", 1e6)
+    before, after = (f"{us / scale:,.5g} {unit}" for us in (comparison.default_us, comparison.tuned_us))
     lines += gain.notices
     lines.append(
-        f"{what} over {len(comparison.rounds)} pairs of runs: {comparison.default_us / scale:.3f} {unit} "
-        f"without the winners, {comparison.tuned_us / scale:.3f} {unit} with: {comparison.speedup:.3f}× (95% "
-        f"interval {low:.3f} to {high:.3f}), {verdict}."
+        f"{what} over {len(comparison.rounds)} pairs of runs: {before} without the winners, {after} with: "
+        f"{comparison.speedup:.3f}× (95% interval {low:.3f} to {high:.3f}), {verdict}."
     )
     for line in lines:
         out.print(plain(line), soft_wrap=True)

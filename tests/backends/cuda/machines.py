@@ -1,5 +1,6 @@
 """The two places where CUDA code is tested: a real GPU, and stand-in libraries that compute on the CPU."""
 
+import importlib.util
 import json
 import os
 import subprocess
@@ -113,15 +114,29 @@ def loaded_driver():
     return next(path for path in mapped if "/libcuda.so" in path)
 
 
-def build_app(major=13, flags=("-O1",)):
-    """The test program, linked to the stand-ins of one version."""
+def build_app(major=13, flags=("-O1",), traced=False):
+    """The test program, linked to the stand-ins of one version. If `traced`, to CUPTI's too."""
     folder, source = build_standins(major, flags), SOURCES / "app.c"
-    app = folder / f"app-{digest(source.read_text())}"
+    app = folder / ("traced-app" if traced else "app")
     if not app.exists():
         partial = app.with_suffix(f".{os.getpid()}")
         linking = [*sorted(folder.glob("lib*")), f"-Wl,-rpath,{folder}", "-pthread", "-lm"]
+        linking += ["-Wl,--no-as-needed", _build_cupti(folder)] if traced else []
         subprocess.run(
             ["cc", *flags, f"-I{runtime.__path__[0]}", source, *linking, "-o", partial], check=True
         )
         partial.rename(app)
     return app
+
+
+def _build_cupti(folder):
+    """With the headers that Triton ships."""
+    triton = importlib.util.find_spec("triton") or pytest.skip(
+        "Triton, which has CUPTI's headers, is missing"
+    )
+    headers = Path(triton.origin).parent / "backends/nvidia/include"
+    library = folder / f"cupti-{os.getpid()}" / "libcupti.so.13"
+    library.parent.mkdir(exist_ok=True)
+    options = ["-shared", "-fPIC", f"-I{headers}", SOURCES / "cupti.c", folder / "libcuda.so.1", "-ldl"]
+    subprocess.run(["cc", *options, "-o", library], check=True)
+    return library

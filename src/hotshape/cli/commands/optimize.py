@@ -51,6 +51,7 @@ def optimize(
     from hotshape.deploy.program import exit_as
     from hotshape.records.result import Result
     from hotshape.report.closing import forecast_lines, print_result
+    from hotshape.report.proof import print_alarms, print_gain
     from hotshape.report.terminal import warn
 
     def show(stage: str | CaptureResult | Result) -> None:
@@ -79,8 +80,12 @@ def optimize(
         progress=True,
         on_stage=show,
     )
-    if result.proof:
-        print_run(result.proof)
+    if (ran := result.proof) and ran.proof and ran.gain and ran.gain.problems:
+        # Counts of calls would only mislead here: they hold start-up, and a graph's calls once.
+        print_alarms(ran.proof, ran.has_winners)
+        print_gain(ran.gain)
+    elif ran:
+        print_run(ran)
     if result.proof and result.forecast:
         warn(forecast_lines(result.forecast)[-1])
     if result.status:
@@ -90,8 +95,7 @@ def optimize(
     elif result.tuning and not any(table.measured for table in result.tuning.tables):
         warn(nothing_measured(result.tuning))
     run = shlex.join(["hotshape", "run", str(out), "--", *command])
-    for line in _CONCLUSIONS[result.conclusion].format(run=run).split("\n", 1):
-        warn(line)
+    warn(_CONCLUSIONS[result.conclusion].format(run=run))
     interrupted = result.tuning is not None and result.tuning.interrupted
     exit_as(result.status or (130 if interrupted else int(result.conclusion == "stopped")))
 

@@ -28,6 +28,8 @@ int cuCtxSetCurrent(intptr_t), cuStreamCreate(void **, unsigned), cuStreamBeginC
     cublasLtMatmulAlgoGetHeuristic(void *, void *, void *, void *, void *, void *, void *, int, lt_result *, int *);
 const void *standin_last_workspace(void), *standin_last_stream(void);
 size_t standin_most_allocated(void);
+void standin_kernel(const char *name, double us);
+double standin_replay(void);
 
 enum { M = 48, K = 64 };
 #define EXPECT(condition) if (!(condition)) fprintf(stderr, "failed: %s\n", #condition), exit(70)
@@ -209,6 +211,25 @@ static void scenario(const char *name, void *handle) {
         printf("allocated: %zu\n", standin_most_allocated());
         cublasDestroy_v2(own);
     }
+    /* Start-up with an autotuner's trial, and then a graph with that many microseconds of attention. */
+    WHEN_NUMBERED("model") {
+        static const char *const SMALL[] = {"add", "mul", "softmax", "argmax", "rms_norm"};
+        void *own, *stream = on_new_stream(&own);
+        standin_kernel("fill", 9000);
+        for (int i = 0; i < 20; i++) GEMM(.handle = own, .n = 30);
+        cuStreamBeginCapture_v2(stream, 0);
+        GEMM(.handle = own), GEMM(.handle = own), GEMM(.handle = own, .api = LT_API, .amax = 1);
+        for (int i = 0; i < 5; i++) standin_kernel(SMALL[i], 2);
+        standin_kernel("flash_attention", number);
+        /* As when a winner leaves the cache in a worse state for its neighbours. */
+        if (getenv("STANDIN_HARM_US") && getenv("HOTSHAPE_PLANS")) standin_kernel("add", atof(getenv("STANDIN_HARM_US")));
+        cuStreamEndCapture(stream, NULL);
+        for (int i = 1; i < 2000; i++) standin_replay();
+        printf("%.4f us a step\n", standin_replay()), fflush(stdout);
+        cublasDestroy_v2(own);
+    }
+    WHEN("wait") pause();
+    WHEN("killed") raise(SIGKILL);
     WHEN("threads") {
         pthread_t threads[8];
         for (intptr_t i = 0; i < 8; i++) pthread_create(threads + i, NULL, worker, (void *)(1 + i % 2));

@@ -54,8 +54,35 @@ static int forbidden_in_capture() {
     return CAPTURE_UNSUPPORTED;
 }
 
+// What a program captured last, which `standin_replay` runs again. A node without a name is a stamp of the step clock.
+struct Node { const char *name; double us; uint64_t stamp[3]; };
+static thread_local Node nodes[64];
+static thread_local size_t node_count;
+static thread_local bool keeping_nodes;
+static bool keep(Node node) { return keeping_nodes && node_count < 64 && (nodes[node_count++] = node, true); }
+
+static void stamp(const uint64_t *ring_source_call) {
+    static uint64_t taken;
+    const uint64_t words[] = {uint64_t(1e3 * now_us), ring_source_call[1], ring_source_call[2], ++taken};
+    memcpy((char *)ring_source_call[0] + (taken - 1) % 65536 * sizeof words, words, sizeof words);
+}
+
 extern "C" {
-int standin_spend(double us) { now_us += us; return timing; }
+void (*standin_tracer)(const char *name, double start_us, double us, uint64_t node);
+void standin_kernel(const char *name, double us) {
+    bool captured = keep({name, us});
+    if (standin_tracer) standin_tracer(name, captured ? -1 : now_us, us, captured ? node_count : 0);
+    now_us += us;
+}
+double standin_replay() {
+    double started_us = now_us;
+    for (size_t at = 0; at < node_count; now_us += nodes[at++].us) {
+        if (!nodes[at].name) stamp(nodes[at].stamp);
+        else if (standin_tracer) standin_tracer(nodes[at].name, now_us, nodes[at].us, at + 1);
+    }
+    return now_us - started_us;
+}
+int standin_spend(double us) { standin_kernel("nvjet", us); return timing; }
 void standin_fault() { fault = ILLEGAL_ADDRESS; }
 int standin_libraries() { return libraries; }
 int standin_broken_captures() { return broken_captures; }
@@ -105,11 +132,12 @@ int cuStreamSynchronize(void *stream) { return stream_of(stream).capture ? (brok
 // Work runs when it is captured. In a relaxed capture, which is the tuner's, its time counts when the graph is launched.
 int cuStreamBeginCapture_v2(void *stream, int mode) {
     stream_of(stream).capture = next_id++, captures++, timing = mode == 2, captured_at_us = now_us;
+    keeping_nodes = !timing, node_count = 0;
     return 0;
 }
 int cuStreamEndCapture(void *stream, double **graph) {
     if (graph) *graph = new double(now_us - captured_at_us), now_us = captured_at_us;
-    stream_of(stream).capture = 0, captures--, timing = false;
+    stream_of(stream).capture = 0, captures--, timing = keeping_nodes = false;
     return 0;
 }
 int cuGraphInstantiateWithFlags(double **executable, double *graph, unsigned long long) { *executable = new double(*graph); return 0; }
@@ -145,6 +173,8 @@ int cuMemFree_v2(void *address) {
     return 0;
 }
 int cuMemHostAlloc(void **address, size_t size, unsigned) { *address = calloc(1, size); return 0; }
+int cuMemHostRegister_v2(void *, size_t, unsigned) { return forbidden_in_capture(); }
+int cuMemHostGetDevicePointer_v2(void **address, void *host, unsigned) { *address = host; return 0; }
 int cuMemsetD8Async(void *to, int value, size_t size, void *) { memset(to, value, size); return fault; }
 int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size, void *) { memcpy(to, from, size); return fault; }
 int cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t size, void *) { memcpy(to, from, size); return fault; }
@@ -174,7 +204,7 @@ int cuLaunchKernel(Kernel kernel, int, int, int, int, int, int, int, void *, voi
 struct Library { std::string name; std::atomic<int> shared_bytes[8], large_clusters[8]; };
 int cuLibraryLoadData(Library **library, const void *image, void *, void *, unsigned, void *, void *, unsigned) {
     if (int refused = forbidden_in_capture()) return refused;
-    return memcmp(image, "\177ELF", 4) ? 200 : (libraries++, *library = new Library(), 0);
+    return memcmp(image, "\177ELF", 4) && memcmp(image, ".ver", 4) ? 200 : (libraries++, *library = new Library(), 0);
 }
 int cuLibraryUnload(Library *library) { delete library; libraries--; return forbidden_in_capture(); }
 int cuLibraryGetKernel(Library **kernel, Library *library, const char *name) { (*kernel = library)->name = name; return 0; }
@@ -194,7 +224,10 @@ int cuLaunchKernelEx(const Launch *launch, Library *kernel, void **arguments, vo
     if ((int)launch->shared_bytes > kernel->shared_bytes[context - 1] || launch->grid[0] % cluster ||
         (cluster > 8 && !kernel->large_clusters[context - 1]))
         return INVALID_VALUE;
-    if (kernel->name == "hotshape_gemm_direct") {
+    if (kernel->name == "hotshape_stamp") {
+        const uint64_t *words = (const uint64_t *)arguments[0];
+        if (!keep({nullptr, 0, {words[0], words[1], words[2]}})) stamp(words);
+    } else if (kernel->name == "hotshape_gemm_direct") {
         if (!standin_spend(launch->block[0] == 128 ? 5 : 10)) multiply_directly(*(const hs_direct_arguments *)arguments[0], setting("STANDIN_K", 0));
     } else if (kernel->name != "hotshape_gemm_repack") {
         const hs_gemm_arguments &p = *(const hs_gemm_arguments *)arguments[0];

@@ -122,9 +122,8 @@ class CudaRecorder:
                 early.add(counter.usage.problem)
         if early:
             notes.append(
-                f"{len(early):,} problems ran only outside the program's steady state, as in loading, "
-                "warm-up or an autotuner's trials, and are left out; "
-                "`capture --no-profile` counts every call."
+                "Problems that ran only in start-up, such as an autotuner's trials, and are left out: "
+                f"{len(early):,}. `capture --no-profile` counts every call."
             )
         kept = [phase for phases in steady.values() for phase in phases]
         all_ns = sum(

@@ -1,0 +1,54 @@
+"""A step's time from made-up stamps."""
+
+import numpy as np
+import pytest
+
+from hotshape.backends.cuda.watching.step_clock import STAMP, CudaStepClock
+from hotshape.deploy.launching import Ended
+from hotshape.deploy.paces import Run, by_steps
+
+
+@pytest.fixture
+def step_us(tmp_path):
+    def run(stamps):
+        rows = [(round(1e3 * us), source, call, 0) for us, source, call in stamps]
+        (tmp_path / "host@1.0.stamps").write_bytes(np.array(rows, STAMP).tobytes())
+        return Run(Ended(0, 1.0, []), CudaStepClock(tmp_path).pace())
+
+    def compared(before, after):
+        found = by_steps([(run(before), run(after))] * 2)
+        return found and (found.default_us, found.tuned_us)
+
+    return compared
+
+
+def replays(*graphs):
+    """Of each graph in turn, given as its number and its µs."""
+    starts = np.cumsum([0, *(us for _, us in graphs)])
+    return [(start, graph, 0) for start, (graph, _) in zip(starts, graphs, strict=False)]
+
+
+def eager(step_us, steps):
+    """Each step calls one problem in twelve layers and another once. Not every call is stamped."""
+    layers = [(step_us * (call // 12 + call % 12 / 20), 5, call + 1) for call in range(0, 12 * steps, 7)]
+    return layers + [(step_us * (step + 0.9), 6, step + 1) for step in range(steps)]
+
+
+def test_warm_up_and_a_pause_are_left_out(step_us):
+    before = replays(*[(1, 3000)] * 20, *[(1, 1000)] * 100, (1, 2e6), *[(1, 1000)] * 50)
+    assert step_us(before, replays(*[(1, 900)] * 300)) == pytest.approx((1000, 900))
+
+
+def test_a_servers_mix_of_sizes_does_not_pass_for_a_gain(step_us):
+    before, after = step_us(
+        replays(*[(1, 1000), (2, 2000)] * 100), replays(*[(1, 1000), (1, 1000), (2, 2000)] * 99)
+    )
+    assert before == pytest.approx(after)
+
+
+def test_an_eager_step_is_the_time_between_calls_of_the_rarest_layer(step_us):
+    assert step_us(eager(20_000, 60), eager(18_000, 75)) == pytest.approx((20_000, 18_000), rel=1e-6)
+
+
+def test_a_program_that_does_not_repeat_itself_has_no_step(step_us):
+    assert step_us(*[[(0, 5, 1), (100, 6, 1), (200, 5, 2)]] * 2) is None

@@ -1,0 +1,104 @@
+"""`hotshape optimize` from end to end, on stand-ins whose kernels take known times.
+
+A step of the program has two tunable GEMMs, one that is passed on, five small kernels and its attention.
+"""
+
+import functools
+import json
+import shutil
+
+import pytest
+
+import hotshape as package
+from hotshape.deploy.publishing import retire
+from hotshape.store.result_files import read_results
+from tests.backends.cuda.machines import build_app, standin_machine
+from tests.support.cli import hotshape
+
+GEMM_US, SAVING = 20 + 48 * 8 * 64e-4, 0.1
+STEP_US = 3 * GEMM_US + 5 * 2 + 30
+GAIN = STEP_US / (STEP_US - 2 * SAVING * GEMM_US)
+
+
+@pytest.fixture
+def model():
+    return [build_app(traced=True), "model 30"]
+
+
+@pytest.fixture
+def optimize(monkeypatch, tmp_path):
+    for name, value in standin_machine().env.items():
+        monkeypatch.setenv(name, str(value))
+    return functools.partial(package.optimize, out=tmp_path / "tuned", pairs=2, report=False)
+
+
+def test_the_forecast_and_the_proof_are_what_the_programs_own_timer_shows(optimize, model, tmp_path):
+    result = optimize(model, metric=r"([0-9.]+) us a step")
+    gain = result.proof.gain
+    assert (result.conclusion, gain.per_step, gain.coverage, gain.saving_served) == ("faster", True, 1, 1)
+    own = gain.figure.before / gain.figure.after
+    assert [own, result.forecast.speedup, gain.comparison.speedup] == pytest.approx([GAIN] * 3, abs=1e-3)
+    assert gain.comparison.default_us == pytest.approx(STEP_US, abs=0.1)
+    assert gain.problems[0].before_us / gain.problems[0].after_us == pytest.approx(1 / 0.9, abs=1e-3)
+    folder = tmp_path / "tuned"
+    assert package.read_workload(folder / "misses.json").calls == 20  # of one run
+
+    table = read_results(folder)
+    assert table.proven_gain.comparison == gain.comparison
+    retire(folder, table.devices[0], table.problems[:1], "verify found it wrong")
+    assert read_results(folder).proven_gain is None
+
+
+def test_winners_that_slow_the_program_are_not_left_deployed(model, tmp_path):
+    env = standin_machine().env | {"STANDIN_HARM_US": 6}
+    done = hotshape("optimize", "--pairs", 2, "--", *model, env=env, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.startswith("hotshape: The program will be started up to 6 times")
+    assert done.stdout.count("us a step") == 6
+    assert f"Forecast for the program: {GAIN:.3f}×" in done.stdout
+    assert "SLOWER" in done.stderr and "NOT deployed" in done.stderr
+    assert hotshape("run", tmp_path / "tuned", "--", build_app(), "one").stdout == "one: default\n"
+    (row,) = json.loads((tmp_path / "tuned/results.json").read_text())["problems"]
+    assert row["reason"] == "the program was slower with its winners"
+
+
+def test_nothing_is_tuned_where_under_one_percent_could_be_gained(optimize, model, tmp_path):
+    result = optimize([model[0], "model 5000"])
+    assert (result.conclusion, result.tuning) == ("no_room", None)
+    assert [path.name for path in (tmp_path / "tuned").iterdir()] == ["calls.json"]
+
+
+def test_without_a_profile_nothing_is_forecast_and_the_steps_still_prove_the_gain(optimize, model):
+    result = optimize([*model, "wait"], profile=False, duration="0.5s")
+    assert (result.conclusion, result.forecast, result.proof.gain.problems) == ("faster", None, ())
+    assert result.proof.comparison.speedup == pytest.approx(GAIN, abs=1e-3)
+
+
+def test_a_program_that_fails_is_not_tuned(optimize, model):
+    result = optimize(["sh", "-c", '"$0" "$1"; exit 3', *model])
+    assert (result.conclusion, result.status, result.tuning) == ("stopped", 3, None)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"pairs": 1}, "at least 2 pairs"),
+        ({"metric": "("}, "no regular expression"),
+        ({"duration": 0}, "zero"),
+        ({"budget": "soon"}, "soon"),
+        ({"cover_tokens": "many"}, "many"),
+        ({"devices": "7"}, "7"),
+    ],
+)
+def test_bad_input_is_refused_before_the_program_starts(optimize, tmp_path, options, words):
+    with pytest.raises(package.HotshapeError, match=words):
+        optimize(["touch", tmp_path / "started"], **options)
+    assert not (tmp_path / "started").exists()
+
+
+@pytest.mark.skipif(bool(shutil.which("rocminfo")), reason="this machine may have an AMD GPU")
+def test_without_a_gpu_it_says_what_is_missing(tmp_path):
+    env = standin_machine().env | {"STANDIN_GPUS": 0}
+    done = hotshape("optimize", "--", "touch", "started", env=env, cwd=tmp_path)
+    assert done.returncode and "needs a GPU" in done.stderr and done.stderr.count("\n") == 1
+    assert not list(tmp_path.iterdir())
