@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 
 import pytest
 
@@ -9,6 +10,8 @@ from hotshape.records.result import Result, Status, TaskResult
 from hotshape.records.subject import Gemm
 from hotshape.store.result_files import write_results
 from hotshape.workload.inspection import Misalignment, misalignments
+from hotshape.workload.kernel_kinds import LIBRARY_GEMM
+from hotshape.workload.model import NoCallsError
 from tests.support.cli import hotshape
 from tests.workload.writers import bench_line, counts, kernel, operator, trace
 
@@ -67,6 +70,25 @@ def test_a_trace_is_ranked_by_its_times_and_bounds_the_gain(save):
     assert "ranked by measured time" in done.stdout
     assert done.stdout.splitlines()[3].startswith("TN 8x1x8")
     assert all(words in done.stdout for words in ("softmax?[2J", "50.0% is in tunable", "at most 2.00×"))
+
+
+def test_a_trace_of_replayed_graphs_has_no_shapes_but_shows_where_its_time_goes(save):
+    replay = {**kernel("cudaGraphLaunch", 1), "cat": "cuda_runtime"}
+    times = {"nvjet_tst_64x8": 60, "flash_fwd_kernel": 25, "ncclDevKernel_AllReduce": 10, "silu": 5}
+    path = save(trace([replay, *(kernel(name, us) for name, us in times.items())]))
+    done = hotshape("inspect", path, "--json")
+    document = json.loads(done.stdout)
+    assert (document["problems"], document["gpu_time"]["tunable_share"]) == ([], 0)
+    assert list(document["gpu_time"]["kinds"].items()) == [
+        (LIBRARY_GEMM, 0.6),
+        ("attention", 0.25),
+        ("communication", 0.1),
+        ("elementwise, reductions and others", 0.05),
+    ]
+    assert "the trace replays graphs" in done.stderr
+    assert re.search(r"attention +25\.0%", hotshape("inspect", path).stdout)
+    with pytest.raises(NoCallsError, match=r"replays graphs.*hotshape capture"):
+        read_workload(path)
 
 
 def test_packed_standard_input_gives_json_and_the_notes_go_to_standard_error(save):

@@ -68,7 +68,8 @@ def test_a_complex_gemm_is_kept_as_one_that_cannot_be_tuned():
 
 
 @pytest.mark.parametrize(
-    ("beta", "zero"), [("(0,0)", True), ("(0,1)", False), ("(0: 0)", True), ("(2: 0)", False)]
+    ("beta", "zero"),
+    [("(0,0)", True), ("(0,1)", False), ("(0: 0)", True), ("(2: 0)", False), ("(0+1j)", False)],
 )
 def test_a_complex_beta_is_zero_only_in_both_parts(beta, zero, only):
     output = f"{ROCBLAS_HEADER}N,N,64,32,128,(1,0),64,{beta},128,64,2,10,1.5,2.5\n"
@@ -92,6 +93,21 @@ def test_records_that_are_commented_out_do_not_count(name, comment, read):
     start, write, _ = FORMATS[name]
     commented = "".join(comment + line for line in write(OTHER).splitlines(keepends=True))
     assert counts(read(start + write(PLAIN) + commented + write(PLAIN), strict=True)) == {PLAIN: 2}
+
+
+@pytest.mark.parametrize(
+    "aside", ["REM {}", ":: {}", "  // {}", ": '\n{}'\n", ": <<'END'\n{}END\n", "<<OLD\n\n{}OLD\n"]
+)
+def test_other_ways_to_put_lines_aside_are_comments_too(aside, read):
+    workload = read(aside.format(rocblas_line(OTHER)) + LINE + LINE.replace("-m 64", "-m x"))
+    assert counts(workload) == {PLAIN: 1}
+    assert workload.skipped[0].line == aside.format(LINE).count("\n") + 2
+
+
+@pytest.mark.parametrize("between", ["; ", " && ", " > a.txt 2>&1 & "])
+def test_a_line_may_hold_several_commands(between, read):
+    text = LINE.strip() + between + rocblas_line(OTHER)
+    assert counts(read(text, strict=True)) == {PLAIN: 1, OTHER: 1}
 
 
 @pytest.mark.parametrize("prefix", ["root@gpu:/work# ", "#12 3.45 ", "50%|## | ", "[worker #1] ", "+ "])
@@ -155,12 +171,40 @@ def test_both_benches_raise_small_leading_dimensions(program, only):
         ("-r s --math_mode 1", "NN 64x32x128 tf32", ()),
         ("-r d --math_mode 1", "NN 64x32x128 f64", ()),
         ("-r s --math_mode 2", "NN 64x32x128 f32", (("math_mode", "2"),)),
+        ("--side L --uplo U --incx 1", "NN 64x32x128 f32", ()),
         ("--batch_count 9 --flush_memory_size 99 --log_datatype", "NN 64x32x128 f32", ()),
     ],
 )
 def test_rocblas_flags_mean_what_they_do_to_the_bench(flags, label, unknown, only):
     problem = only(f"rocblas-bench -f gemm -m 64 -n 32 -k 128 {flags}\n").problem
     assert (problem.label, problem.unknown) == (label, unknown)
+
+
+@pytest.mark.parametrize(
+    ("command", "types"),
+    [
+        ("rocblas-bench -f gemm_ex -r h", ("f16", "f16", "f16")),
+        ("rocblas-bench -f gemm_ex -r h --compute_type s", ("f16", "f16", "f32")),
+        ("rocblas-bench -f gemm_ex --a_type bf16_r --b_type bf16_r", ("bf16", "f32", "f32")),
+        ("hipblaslt-bench --a_type f8_r --b_type f8_r", ("f8e4m3", "f16", "f32")),
+    ],
+)
+def test_a_type_that_is_left_out_is_the_benchs_precision(command, types, only):
+    problem = only(f"{command} -m 64 -n 32 -k 128\n").problem
+    assert (problem.a_type, problem.d_type, problem.compute_type) == types
+
+
+def test_a_typed_last_line_is_not_taken_for_a_cut_one(read):
+    line = "rocblas-bench -f gemm -r s -m 64 -n 32 -k 128 --alpha 1 --ldc 64"
+    assert read(f"{line} -i 10\n{line} --beta 0", strict=True).calls == 2
+
+
+def test_bench_rows_for_several_gpus_are_not_added_up(read):
+    start, write, _ = FORMATS["tuning file"]
+    other_gpu = write(PLAIN).replace("gfx942", "gfx950").replace("12.5", "99")
+    workload = read(start + write(PLAIN) + write(OTHER) + other_gpu, strict=True)
+    assert [(entry.calls, entry.measured_us) for entry in workload.entries] == [(1, 12.5)] * 2
+    assert any("2 GPUs" in note and "gfx942" in note for note in workload.notes)
 
 
 def test_a_pasted_session_counts_each_run_once(read):
@@ -194,9 +238,11 @@ def test_rocblas_trace_lines_of_each_kind(read):
         "rocblas_sgemm,N,N,64,32,128,1,0x7f00,64,0x7f10,128,0,0x7f20,64,atomics_allowed\n"
         "rocblas_zgemm_strided_batched,C,N,4,5,6,(1,0),0x1,6,24,0x2,6,0,(0,1),0x3,4,20,3\n"
         "rocblas_hgemm_batched,N,T,4,5,6,1,0x1,4,0x2,5,0,0x3,4,9,atomics_not_allowed\n"
-        "rocblas_gemm_tensile_backend,N,N,64,32,128\nrocblas_strsm,L,U,N,N,4,4\n",
+        "rocblas_gemm_tensile_backend,N,N,64,32,128\nrocblas_strsm,L,U,N,N,4,4\n"
+        "rocblas_gemm_ex_get_solutions,N,N,64,32,128\n",
         strict=True,
     )
+    assert not workload.shapeless
     pointers = [("batch_mode", "pointer array")]
     assert counts(workload) == {
         PLAIN: 1,
@@ -223,8 +269,11 @@ def test_a_call_in_two_of_rocblas_logs_is_counted_once(read):
         ('"Kind","Agent_Id","Kernel_Name"\n"KERNEL_DISPATCH",1,"Cijk"\n', "profiler's table"),
         (b"SQLite format 3\0\x10\0\1\1", "database"),
         ("GlobalParameters:\n  NumWarmups: 1\n", "Tensile configuration"),
+        ("Definitions:\n- &a\n  - {M: 1, N: 1, K: 1, a_type: f32_r}\n", "test suite"),
+        ('{"1": {"BLOCK_SIZE_M": 16}}', "Triton kernel's tuned settings"),
+        ("[aiter] import [module_gemm]\n", "AITER_LOG_TUNED_CONFIG=1"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_what_is_not_read_is_refused_by_name(content, name, read):
     with pytest.raises(InputError, match=name):
@@ -245,11 +294,11 @@ def test_a_convolutions_kernels_are_no_unattributed_gemms(read):
     assert "75.0%" in workload.notes[0]
     assert "graph" not in workload.notes[0]
     replay = {**kernel("hipGraphLaunch", 1), "cat": "cuda_runtime"}
-    assert "graphs off" in read(trace([*events, replay])).notes[0]
+    assert "replays graphs" in read(trace([*events, replay])).notes[0]
 
 
 @pytest.mark.parametrize(("beta", "zero"), [("0", True), ("1", False)])
-@pytest.mark.parametrize(("name", "batch"), [("aten::addmm", []), ("aten::baddbmm", [3])])
+@pytest.mark.parametrize(("name", "batch"), [("aten::addmm", []), ("aten::baddbmm.dtype", [3])])
 def test_out_dtype_is_not_taken_for_beta(name, batch, beta, zero, only):
     dims = [[*batch, 4, 16], [*batch, 4, 8], [*batch, 8, 16], [], [], []]
     types = ["float", "c10::Half", "c10::Half", "Scalar", "Scalar", "Scalar"]
@@ -274,8 +323,15 @@ def test_pytorch_fuses_a_contiguous_row(addend, strides, outputs, ending, only):
     assert only(trace([event])).problem.label.endswith(f"bf16 {ending}")
 
 
+@pytest.mark.parametrize(("name", "ending"), [("aten::addmm", "bias"), ("aten::addmm_", "beta")])
+def test_a_row_for_one_token_is_fused_unless_it_is_the_output(name, ending, only):
+    event = operator(name, [[1, 16], [1, 8], [8, 16]], [[16, 1], [8, 1], [1, 8]])
+    assert only(trace([event])).problem.label.endswith(ending)
+
+
 def test_bench_output_whose_columns_were_moved_is_a_table(only):
     assert only("m,n,k,[0]:transA,transB,a_type\n64,32,128,N,N,f32_r\n").problem == PLAIN
+    assert only("m|n|k|transA|transB|d_type|hipblaslt-Gflops\n64|32|128|N|N|f32_r|9\n").problem == PLAIN
 
 
 def test_yaml_may_keep_the_fence_that_it_was_copied_with(only):
@@ -318,6 +374,8 @@ def test_rocblas_lines_with_a_workspace_or_a_math_mode_are_tuned(tmp_path):
             ",dtype,outdtype,bias,bpreshuffle",
             ",torch.float16,torch.float32,True,True",
         ),
+        ("is {}, not found tuned config in CKGEMM or asmGEMM, will", "a4w4_untuned_gemm.csv", "", ""),
+        ("is {}, is tuned in CKGEMM , kernel name is a8w8_blockscale_1x128!", "a8w8_blockscale.csv", "", ""),
         ("is B:6, {}, not found tuned config in CKGEMM, will", "a8w8_untuned_batched_gemm.csv", ",B", ",6"),
         ("is B:6, {} dtype is bf16, not found tuned config in CKGEMM,", "bf16_untuned.csv", ",B", ",6"),
     ],
@@ -328,6 +386,11 @@ def test_aiters_lines_give_the_problems_that_its_tables_do(line, table, columns,
     log = "".join(f"[aiter] shape {line.format('M:{}, N:{}, K:{}'.format(*x), table)}\n" for x in sizes)
     rows = "".join("{},{},{}".format(*x) + f"{cells}\n" for x in sizes)
     assert counts(read(log, strict=True)) == counts(read(f"M,N,K{columns}\n{rows}", table, strict=True))
+
+
+def test_aiter_lines_of_two_processes_that_ran_together_both_count(read):
+    line = (CASES / "16_aiter_server.log").read_text().splitlines()[0]
+    assert counts(read(f"{line}{line}\n", strict=True)) == {blockscale(1408, 36, 2560): 2}
 
 
 def test_an_aiter_line_that_is_cut_off_is_never_misread(read):

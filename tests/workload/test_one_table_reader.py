@@ -38,6 +38,7 @@ FORMS = {
     "last commas": each_line(lambda _, line: line + ",,"),
     "padded title": lambda text: f"Our sweep,,,\nDate,2026-01-02,,\n,,,\n{text},,,\n",
     "remarks": lambda text: f"# by hand, on Monday\n{text}#1,2,3,4\nTotal,160,5120,19.75\n",
+    "units": lambda text: text.replace("us\n", "us\n-,-,-,(µs)\n"),
     "joined": lambda text: text.replace("\n128", "\nm,n,k,us\n128"),
     "points": lambda text: text.replace("64,", "64.0,"),
     "thousands": lambda text: text.replace("4096", '"4,096"').replace("1024", '"1,024"'),
@@ -115,6 +116,13 @@ def test_a_recorded_time_has_the_unit_that_stands_beside_it(save):
     with pytest.raises(InputError, match="result 1: it has a time, but its invalidity is 'OK'"):
         replay_file(save(json.dumps({"results": [result | {"invalidity": "OK"}]})))
     assert replay_file(save("x;Time (ms)\n1;0,25\n2;500 us\n")).optimum_us == 250
+
+
+def test_a_recording_may_quote_its_times_but_not_follow_other_text(save):
+    text = json.dumps({"tune_params_keys": ["x"], "cache": {"1": {"x": 1, "time": "0.5"}}})
+    assert replay_file(save(text)).optimum_us == 500
+    with pytest.raises(InputError, match="remove any text before"):
+        replay_file(save(f"Our sweep\n{text}"))
 
 
 def test_a_recording_over_a_limit_is_refused_before_it_is_parsed(save, monkeypatch):

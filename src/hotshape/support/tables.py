@@ -18,6 +18,7 @@ _RULE = ',;\t|-=+: "`\xa0'  # a line of only these is empty, or is drawn
 # A spreadsheet's errors, such as #REF! or ####, are no comments.
 _COMMENT = re.compile(r'(?i)[\s"|]*#(?![A-Z/0]+[!?]|N/A|#*[,;\t])')
 _TOTAL = re.compile(r"(?i)(?:sub|grand )?-?totals?:?")
+_UNIT = re.compile(r"(?i)[\[(]?(-?|%|[a-z]|[munµμ]s|[kmgt]i?b(/s)?|[gt]flop/?s|bytes|elements|count)[\])]?")
 _ROW_NUMBER = re.compile(r"# ?\d")
 _NUMBER = re.compile(r"[-+]?[\d.,]+")
 
@@ -55,6 +56,8 @@ class Table:
         if _COMMENT.match(text):
             numbered = _ROW_NUMBER.match(_first(cells)) and len(cells) >= self.width
             return not numbered or self._rows_start_with_numbers
+        if cells is self.sample[0] and all(map(_UNIT.fullmatch, cells)):
+            return any(_NUMBER.fullmatch(cell) for below in self.sample[1:2] for cell in below)
         return len(cells) > 1 and bool(_TOTAL.fullmatch(_first(cells)))
 
     @functools.cached_property
@@ -67,7 +70,7 @@ class Row(NamedTuple):
     line: int
     cells: list[str]
     unterminated: bool
-    is_remark: bool  # a comment or a total
+    is_remark: bool  # a comment, a total, or units under the header
 
 
 def read_rows(lines: Iterable[Line], header_delimiter: Callable[[str], str | None]) -> Iterator[Row]:

@@ -41,7 +41,7 @@ _SUITE = (
 )
 # Formats that are not read, though parts of them would pass for records or for a trace.
 _FOREIGN = {
-    r"(?ms)\A(?=.*^Tests *:)(?=.*^Definitions *:)": _SUITE,
+    r"(?ms)\A(?=.*^(?:Tests|Definitions|Known bugs) *:\s+[-#])(?=.*(?:\bmatrix_size|\bcategory|- &\w))": _SUITE,
     r'(?s)\A\s*\{\s*"rocprofiler-sdk-tool"|\A\s*[\[{]\s*["{].*"(?:CPU HIP API|BeginNs)"': (
         f"is rocprof's JSON, which has kernels but no GEMM sizes; {_RECORD_INSTEAD}"
     ),
@@ -65,6 +65,8 @@ _LOOKALIKES = {
     r"(?m)^GlobalParameters *:": "is a Tensile configuration; give the log that its sizes came from",
     r"Kernel_?Name|TotalDurationNs": f"is a profiler's table, without GEMM sizes; {_RECORD_INSTEAD}",
     r"\$.* -k ": f"names its program by a shell variable; give the lines that run ({script.REMEDY})",
+    r'"BLOCK_SIZE_M"': f"holds a Triton kernel's tuned settings, and no GEMM calls; {_RECORD_INSTEAD}",
+    r"\[aiter\]": "is AITER's log, but names no GEMM's shape; set AITER_LOG_TUNED_CONFIG=1",
     r"\[HIPBLASLT\]": "is a hipBLASLt log without bench lines; set HIPBLASLT_LOG_MASK=32 and no log level",
     r"\A\s*\d+([,;\t x]+\d+){2}": "has numbers but no header to say what they are; add one such as m,n,k",
     r"\A\s*[^\n,;\t]*([,;\t][^\n,;\t]*){2}": "has no GEMM calls, nor a header with the columns m, n and k",
@@ -121,8 +123,8 @@ def _read_log(blocks: Iterable[Block], findings: Findings) -> None:
     for block in blocks:
         block, comments = script.without_comments(block)
         if comments and _COMMENTED_RECORD.search(comments):
-            findings.note("Lines that are commented out with # are left out.")
-            findings.why_empty = "has GEMM calls only in comments; take away the # before those that count"
+            findings.note("Lines that are commented out are left out.")
+            findings.why_empty = "has GEMM calls only in comments; uncomment those that count"
         block = variables.expand(block)
         for reader in readers:
             block = reader.feed(block)

@@ -92,7 +92,7 @@ def switch(name: str, text: str) -> bool:
 
 
 def is_off(text: str) -> bool:
-    return _SWITCHES.get(text.lower()) is False or re.fullmatch(r"-?0\.0*", text) is not None
+    return _SWITCHES.get(text.lower()) is False or re.fullmatch(r"-?0[.,]0*([eE][-+]?\d+)?", text) is not None
 
 
 def transpose(name: str, text: str) -> str:

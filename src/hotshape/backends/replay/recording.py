@@ -18,7 +18,7 @@ from hotshape.records.trial import Outcome
 from hotshape.support.text_input import open_text
 from hotshape.workload import times
 from hotshape.workload.parameter_table import read_columns
-from hotshape.workload.values import AmbiguousError, quoted
+from hotshape.workload.values import AmbiguousError, duration, quoted
 
 _LARGEST_BYTES = 512 * 2**20  # parsed whole, it takes about 2 GB
 _MOST_VALUES = 2**16
@@ -116,6 +116,8 @@ def _results(path: Path) -> Iterator[_Result]:
     with open_text(path, _LARGEST_BYTES) as file:
         text = "".join(file.chunks)
     if not re.match(r"\s*\{", text):
+        if re.search(r'\{\s*"\w+"\s*:', text[:200]) and re.search(r'"(cache|results)"\s*:', text):
+            raise InputError(f"{path} is not valid JSON; remove any text before the `{{`.")
         return _table(path, text.rpartition("\n")[0] if file.cut_short else text)
     document = _document(path, text)
     if "cache" in document:
@@ -231,6 +233,8 @@ def _entry(marker: str | None, us: float, cost_s: float) -> Evaluation:
 
 def _positive(value: Any) -> float:
     """0 for anything else. Old files have 1e20 or the largest float for a failure."""
+    if isinstance(value, str):
+        value = duration(value)
     return float(value) if isinstance(value, int | float) and 0 < value < 1e20 else 0.0
 
 

@@ -12,13 +12,14 @@ from hotshape.workload.tally import Call
 # The call's settings end where the outcome of the look-up starts.
 _OUTCOME = re.compile(r"(?i)\b(?:not found|found|is tuned|exact miss)\b")
 _SETTING = re.compile(r"(\w+)(?:: ?|=| is )'?([^\s,']+)'?[\s,]*")
-_TABLE = re.compile(r"(?i)([^\s/:]+\.csv)\b|\bCKGEMM\b")
+_TABLE = re.compile(r"(?i)([^\s/:]+\.csv)\b|\b(?:CK|ASM)GEMM\b( or asmGEMM)?")
+_KERNEL = re.compile(r"(?i)kernel name is (a\d+w\d\w*)")
 
 
 class AiterLines(RepeatedLines):
     name = "AITER log"
     marker = "shape "
-    pattern = r"shape (?:is )?((?:B: ?\d+, )?M: ?\d+, N:.*)"
+    pattern = r"(?m)shape (?:is )?((?:B: ?\d+, )?M: ?\d+, N:.*?)(?=$|shape (?:is )?[BM]:)"
 
     def parse(self, record: str, unterminated: bool) -> Call | None:
         if not (outcome := _OUTCOME.search(record)):
@@ -29,8 +30,7 @@ class AiterLines(RepeatedLines):
         table = _TABLE.search(record, outcome.end(), outcome.end() + 5000)
         if not table and unterminated:
             raise ValueError(CUT_OFF)
-        # Of the batched GEMMs, whose lines name no table, only the int8 one names no type either.
-        name = aiter.FileName.of((table and table[1]) or ("a8w8" if "batch" in fields else ""))
+        name = aiter.FileName.of(_table_name(table) if table else "")
         defaults, assumed = aiter.take_settings(fields, name, None)
         if not fields.keys() & {"dtype", "a_type"}:
             fields["dtype"] = name.weight_type or self.findings.dtype or DEFAULT_TYPE
@@ -49,6 +49,12 @@ class AiterLines(RepeatedLines):
             "has a kernel for only with AITER_LOG_TUNED_CONFIG=1."
         )
         return call
+
+
+def _table_name(table: re.Match[str]) -> str:
+    """Older lines name a library in its place. Of those, the FP4 ones name two and the 16-bit ones a type."""
+    kernel = _KERNEL.search(table.string, table.end())
+    return table[1] or (kernel and kernel[1]) or ("a4w4" if table[2] else "a8w8")
 
 
 def _settings(text: str) -> dict[str, str]:

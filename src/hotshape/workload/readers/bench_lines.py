@@ -6,13 +6,15 @@ from typing import ClassVar
 
 from hotshape.workload import values, vocabulary
 from hotshape.workload.readers import script
-from hotshape.workload.readers.fields import call_from, field_name, merged_fields
+from hotshape.workload.readers.fields import IRRELEVANT, call_from, field_name, merged_fields
 from hotshape.workload.readers.log import CUT_OFF, RepeatedLines
 from hotshape.workload.readers.rocblas import rocblas_call
 from hotshape.workload.source import Block
 from hotshape.workload.tally import Call, Findings
 
 _SHORT_FLAGS = {"-r": "dtype", "-i": "iters", "-j": "cold_iters", "-f": "function", "-v": "verify"}
+# Those of the other functions, and of the bench itself. Its scripts give them to every function.
+_OTHER_ROCBLAS_FLAG = re.compile("side|uplo|diag|inc[xy]|stride_[xy]|k[lu]|api|init|t|test")
 _NEED_A_VALUE = re.compile(
     r"[mnk]|ld.|stride_.|trans_.|(?!log_)\w*type|batch|alpha|beta|function|solution_index|flags|activation|api_method"
 )
@@ -28,8 +30,12 @@ class _BenchLines(RepeatedLines):
 
     def __init__(self, findings: Findings) -> None:
         super().__init__(findings)
-        # The last flag and word of the latest line that the library wrote, by its first flag and function.
-        self._endings: dict[tuple[str, str], tuple[str, str]] = {}
+        # The flags and last word of the latest line that the library wrote, by its first flag and function.
+        self._models: dict[tuple[str, str], tuple[list[str], str]] = {}
+
+    def pattern_in(self, text: str) -> str:
+        """A line may hold several commands. To look for where they end is slow, so logs are spared it."""
+        return self.pattern.replace(".*", r"[^;&\n]*") if ";" in text or "&" in text else self.pattern
 
     def call(self, flags: dict[str, list[str]]) -> Call | None:
         raise NotImplementedError
@@ -47,14 +53,11 @@ class _BenchLines(RepeatedLines):
             return None  # prose that mentions the program
         flags = _flags(words)
         kind = (words[0], flags.get("function", [""])[-1])
-        if unterminated and kind in self._endings:
-            last_flag, last_word = self._endings[kind]
-            cut_word = words[-1] != last_word and last_word.startswith(words[-1]) and not last_word.isdigit()
-            if cut_word or last_flag not in flags:
-                raise ValueError(CUT_OFF)
+        if unterminated and kind in self._models and _is_cut(list(flags), words[-1], *self._models[kind]):
+            raise ValueError(CUT_OFF)
         call = self.call(flags)
         if call and flags.keys() >= self.always_logged:
-            self._endings[kind] = (next(reversed(flags)), words[-1])
+            self._models[kind] = (list(flags), words[-1])
         return call
 
 
@@ -80,6 +83,8 @@ class HipblasltBenchLines(_BenchLines):
             self.findings.note("Bench lines that name no type are read as f16, as hipblaslt-bench does.")
         if "dtype" in fields:  # --precision is the type of all four matrices
             fields = dict.fromkeys(("b_type", "c_type", "d_type"), fields["dtype"]) | fields
+        elif "f8" in fields.get("a_type", "").lower() and not fields.keys() & {"c_type", "d_type"}:
+            fields["d_type"] = "f16"  # the default of --precision
         return call_from({"dtype": "f16", "bias": "false", **fields})
 
 
@@ -93,12 +98,33 @@ class RocblasBenchLines(_BenchLines):
         function = flags.get("function", [""])[-1]
         if "gemm" not in function.lower():
             return None
+        flags = {name: texts for name, texts in flags.items() if not _OTHER_ROCBLAS_FLAG.fullmatch(name)}
         fields = _with_room(merged_fields(flags))
         # The library's own lines have -r before the sizes, or else a type for each matrix.
         if not fields.keys() & {"dtype", "a_type"} and not ("_ex" in function.lower() and "alpha" in fields):
             self.findings.note("rocblas-bench lines that name no type are read as f32, as the bench does.")
             fields["dtype"] = "f32"
+        if "_ex" in function.lower():
+            fields = _with_default_types(fields)
         return rocblas_call(function, fields, self.findings)
+
+
+def _is_cut(flags: list[str], last_word: str, model_flags: list[str], model_word: str) -> bool:
+    """Whether a file's last line, which has no line break, stops short of the one that is its model."""
+    if last_word != model_word and model_word.startswith(last_word) and not model_word.isdigit():
+        return True
+    has_all_that_matters = set(model_flags) <= {*flags, *IRRELEVANT.split()}
+    ends_otherwise = flags[-1] not in model_flags and field_name(flags[-1]) and has_all_that_matters
+    return model_flags[-1] not in flags and not ends_otherwise
+
+
+def _with_default_types(fields: dict[str, str]) -> dict[str, str]:
+    """In rocblas-bench, --precision stands for each type that is not given. Its default is f32."""
+    if fields.get("dtype", "").lower() in ("h", "f16_r"):
+        return {"c_type": "f16", "compute_type": "f16", **fields}
+    if fields.keys() >= {"a_type", "b_type"} and fields["a_type"].lower() in ("h", "f16_r", "bf16_r"):
+        return {"c_type": fields.get("d_type") or fields.get("dtype", "f32"), **fields}
+    return fields
 
 
 def _with_room(fields: dict[str, str]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """From named fields to a call. Bench flags, profile keys and the columns of tables share one vocabulary."""
 
+import contextlib
 import functools
 import math
 import re
@@ -67,7 +68,7 @@ _UNSUPPORTED = (
     "compute_input_typeA compute_input_typeB flags math_mode"
 )
 # These describe a run or its result, or matter only beside an unsupported switch.
-_IRRELEVANT = (
+IRRELEVANT = (
     "function alpha alphai algo algo_method requested_solution requested_solution_num iters cold_iters flush "
     "rotating rotating_buffer any_stride initialization use_gpu_timer print_kernel_info verify norm_check "
     "allclose_check unit_check skip_slow_solution_ratio workspace user_allocated_workspace device adaptive "
@@ -92,7 +93,7 @@ _OTHER_NAMES = {
     "activation": "activation_type",
     "bias": "bias_vector",
     "calls": "call_count count counts num_calls n_calls",
-    "us": "time_us latency_us default_us",
+    "us": "time_us latency_us default_us hipblas_us",
     "solution_index": "soulution_index",
 }
 
@@ -100,10 +101,10 @@ _OTHER_NAMES = {
 _NAMES = {
     **{squeezed(other): name for name, others in _OTHER_NAMES.items() for other in others.split()},
     **{squeezed(name): name for name in (*_DIRECT, *_ALGORITHM)},
-    **{squeezed(name): name for name in f"{_UNSUPPORTED} {_IRRELEVANT} {_INDIRECT}".split()},
+    **{squeezed(name): name for name in f"{_UNSUPPORTED} {IRRELEVANT} {_INDIRECT}".split()},
 }
 _SWITCHES = frozenset(_UNSUPPORTED.split())
-_HARMLESS = frozenset((*_DIRECT, *_ALGORITHM, *_INDIRECT.split(), *_IRRELEVANT.split()))
+_HARMLESS = frozenset((*_DIRECT, *_ALGORITHM, *_INDIRECT.split(), *IRRELEVANT.split()))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -180,7 +181,9 @@ def call_from(fields: dict[str, str], **defaults: Any) -> Call:
 
 
 def _is_zero(name: str, text: str) -> bool:
-    """The benches print a complex number as `(1,0)` or `(1: 0)`."""
+    """The benches print a complex number as `(1,0)` or `(1: 0)`, and Python as `(1+0j)`."""
+    with contextlib.suppress(ValueError):
+        return not complex(text.replace(" ", "").replace("i", "j"))
     parts = re.split("[,:;]", text[1:-1]) if text[:1] + text[-1:] == "()" else [text]
     return not any(values.real(name, part) for part in parts)
 

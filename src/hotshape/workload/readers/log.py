@@ -53,6 +53,9 @@ class RepeatedLines(LogReader):
         """Without what differs between equal calls."""
         return text
 
+    def pattern_in(self, text: str) -> str:
+        return self.pattern
+
     def feed(self, block: Block) -> Block:
         for flags in (re.NOFLAG, re.IGNORECASE):  # the second is slow, and rarely has anything left to find
             if self.marker in block.lowered:
@@ -71,7 +74,7 @@ class RepeatedLines(LogReader):
 
     def take(self, block: Block, flags: re.RegexFlag = re.NOFLAG) -> Block:
         """Count the records that match, and return the block without them."""
-        pattern = re.compile(self.pattern, flags | re.ASCII)
+        pattern = re.compile(self.pattern_in(block.text), flags | re.ASCII)
         if not pattern.search(block.text):
             return block
         parts = pattern.split(self.simplified(block.text))

@@ -60,7 +60,7 @@ def operator_call(operator: str, inputs: list[Input]) -> Call:
     if operator == "aten::_scaled_mm":
         fields |= _scaling(inputs)
     elif first:
-        # The `.dtype` overloads have the same name in a trace, and out_dtype before beta and alpha.
+        # The `.dtype` overloads have out_dtype before beta and alpha.
         if operator != "aten::_addmm_activation" and inputs[5].type_name == "Scalar":
             fields |= _output_type(inputs.pop(3))
         fields |= _addend(operator, inputs, fields)
@@ -114,8 +114,8 @@ def _addend(operator: str, inputs: list[Input], sizes: dict[str, Any]) -> dict[s
     """A contiguous row that is added once becomes the bias; anything else is copied into C."""
     addend, beta = inputs[0], values.real("beta", inputs[3].value or "1")
     fields: dict[str, Any] = {"beta_zero": beta == 0}
-    m, n, k = (sizes[name] for name in "mnk")
-    is_row = addend.dims == [m] or (addend.dims == [1, m] and n > 1)
+    m, k = sizes["m"], sizes["k"]
+    is_row = addend.dims in ([m], [1, m]) and operator != "aten::addmm_"  # whose addend is the output
     contiguous = not addend.strides or addend.strides[-1] == 1
     # PyTorch keeps a weight of one row or column away from the call that has a bias.
     if is_row and contiguous and beta == 1 and m > 1 and k > 1 and "bmm" not in operator:

@@ -67,7 +67,7 @@ class RocblasTraceLines(RepeatedLines):
     def parse(self, record: str, unterminated: bool) -> Call | str | None:
         function, *cells = _CELL.findall(record.lower())
         if not (known := _FUNCTION.fullmatch(function)):
-            return f"rocblas_{function}"
+            return None if "_get_solutions" in function else f"rocblas_{function}"
         names = f"trans_a trans_b m n k alpha {_ARGUMENTS[known[2], known[3]]}".split()
         names += ["compute_type", "algo", "solution_index", "flags"] if known[3] else []
         rest = cells[len(names) :]

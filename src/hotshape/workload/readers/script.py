@@ -8,6 +8,11 @@ from hotshape.workload.source import Block
 REMEDY = "`bash -x` prints a script's lines as they run"
 # `#12 3.4 ` starts each line of a Docker build, and `step # 3` is a count.
 _COMMENT = re.compile(r"#(?:(?<![^\n]#)(?!\d+ \d+\.\d)|(?<=[ \t]#)(?! ?\d)).*")
+# The comments of batch files and of C, and the shell's ways to put a block of lines aside.
+_OTHER_COMMENT = re.compile(
+    r"""(?m)^[ \t]*+(?:(?:(?i:@?rem) |::|//).*"""
+    r"""|: +'[^']*'|(?:: *)?<<-? *["']?(\w+)["']?\n(?:.*\n){0,2000}?\t*\1$)"""
+)
 _ASSIGNMENT = re.compile(
     r"""(?m)^(?:export +)?(\w+)=(?:"([^"`\\\n]*)"|'([^'\n]*)'|([^\s"'`\\;()]*))[ \t]*$"""
 )
@@ -28,10 +33,16 @@ _PROGRAMS = {
 
 def without_comments(block: Block) -> tuple[Block, str]:
     """The block with its lines in place, and the comments."""
-    if "#" not in block.text:
-        return block, ""
-    comments = "\n".join(_COMMENT.findall(block.text))
-    return Block(_COMMENT.sub("", block.text), block.first_line, block.unterminated), comments
+    comments: list[str] = []
+
+    def blank(comment: re.Match[str]) -> str:
+        comments.append(comment[0])
+        return "\n" * comment[0].count("\n")
+
+    text = _COMMENT.sub(blank, block.text) if "#" in block.text else block.text
+    if block.first_line == 1 or block.unterminated:  # which spares large logs the search
+        text = _OTHER_COMMENT.sub(blank, text)
+    return Block(text, block.first_line, block.unterminated), "\n".join(comments)
 
 
 class Variables:

@@ -7,7 +7,7 @@ from collections import Counter
 from hotshape.records.problem import SIZE_LIMIT
 from hotshape.support.tables import Row, Table
 from hotshape.workload import times, values
-from hotshape.workload.readers import aiter
+from hotshape.workload.readers import aiter, amd_results
 from hotshape.workload.readers.fields import call_from, field_name
 from hotshape.workload.readers.log import CUT_OFF
 from hotshape.workload.tally import Call, Findings
@@ -55,6 +55,7 @@ class ShapeColumns:
         self._check_header()
         self._last_cell = ""
         self._file_name = aiter.FileName.of(findings.file)
+        self._from_bench = amd_results.is_bench_header(table.header)
         self.lists_kernels = "calls" not in self._names and aiter.is_tuned(table.header)
         if not self._transposes:
             findings.note(
@@ -84,7 +85,9 @@ class ShapeColumns:
         if "bias" in fields:
             fields |= _bias(fields["bias"], values.whole("m", fields["m"]))
         defaults, assumed = aiter.take_settings(fields, self._file_name, self._findings.dtype)
-        if "dtype" not in fields and "a_type" not in fields:
+        if self._from_bench and not fields.keys() & {"dtype", "a_type"}:
+            fields["dtype"] = self._findings.dtype or amd_results.assumed_type(fields, self._findings)
+        if not fields.keys() & {"dtype", "a_type"}:
             fields["dtype"] = self._findings.dtype or self._file_name.weight_type or DEFAULT_TYPE
             if not self._findings.dtype:
                 why = "as the file's name suggests" if self._file_name.weight_type else "since none is given"

@@ -69,9 +69,9 @@ class _Events:
     def _add(self, event: dict[str, Any]) -> None:
         category = event.get("cat", "").lower()
         if category in ("cpu_op", "operator"):
-            name = event["name"]
+            name = event["name"].partition(".")[0]  # the profiler can add the overload, as in addmm.dtype
             if name in OPERATORS:
-                self._add_operator(event)
+                self._add_operator(name, event)
             elif "mm" in name and _OTHER_GEMM.fullmatch(name):
                 self._findings.shapeless[name] += 1
             elif ("conv" in name or "rnn" in name) and _OWN_KERNELS.fullmatch(name):
@@ -85,12 +85,12 @@ class _Events:
             if "GraphLaunch" in event.get("name", ""):
                 self._findings.replays_graphs = True
 
-    def _add_operator(self, event: dict[str, Any]) -> None:
+    def _add_operator(self, name: str, event: dict[str, Any]) -> None:
         arguments = event.get("args", {})
         if not arguments.get("Input Dims"):
             self._without_shapes += 1
             return
-        call = _call(event["name"], msgspec.json.encode([arguments.get(key) for key in _INPUT_KEYS]))
+        call = _call(name, msgspec.json.encode([arguments.get(key) for key in _INPUT_KEYS]))
         self._timeline.add_operator(event, call)
         if not arguments.get("Input Strides"):
             self._findings.note(

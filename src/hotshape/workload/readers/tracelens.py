@@ -9,7 +9,7 @@ from typing import Any
 from hotshape.support.tables import Row, Table, squeezed
 from hotshape.workload import times, values
 from hotshape.workload.readers import pytorch
-from hotshape.workload.readers.fields import calls_in
+from hotshape.workload.readers.fields import calls_in, field_name
 from hotshape.workload.readers.pytorch import Input
 from hotshape.workload.readers.shape_columns import DEFAULT_TYPE, MeasuredTimes
 from hotshape.workload.tally import Call, Findings
@@ -38,23 +38,27 @@ class GemmColumns:
         self._table, self._findings = table, findings
         self._names = names = list(map(squeezed, table.header))
         self._time = next(filter(_TIME.fullmatch, names), "")
+        counts = (
+            name for name in names if name in ("namecount", "operationcount") or field_name(name) == "calls"
+        )
+        self._count = next(counts, "namecount")
         self._times = None
         if self._time:
-            counts = [names.index(f"param{size}") for size in "mnk"]
-            self._times = MeasuredTimes(times.TimeColumn(table, names.index(self._time), 1, counts), findings)
+            sizes = [names.index(f"param{size}") for size in "mnk"]
+            self._times = MeasuredTimes(times.TimeColumn(table, names.index(self._time), 1, sizes), findings)
 
     def call(self, row: Row) -> Call:
         self._table.check_width(row.cells, self._table.width)
         cells = {name: x for name, x in zip(self._names, row.cells, strict=False) if x.lower() not in _ABSENT}
-        operator = cells.get("name", "").lower()
+        operator = cells.get("name", "").lower().partition(".")[0]
         if operator in pytorch.OPERATORS and _RECORDED[0] in cells:
             call = pytorch.operator_call(operator, _recorded_inputs(cells))
         else:
             call = self._call_from_parameters(operator, cells)
-        if "namecount" not in cells:
+        if self._count not in cells:
             self._findings.note("Rows without a count of calls are taken as one call each.")
         time_us = self._times.of(cells.get(self._time, ""), row.line) if self._times else None
-        return call._replace(calls=calls_in(cells.get("namecount", "1")), measured_us=time_us)
+        return call._replace(calls=calls_in(cells.get(self._count, "1")), measured_us=time_us)
 
     def _call_from_parameters(self, operator: str, cells: dict[str, str]) -> Call:
         """TraceLens's A is the left matrix, M x K, of a row-major product."""

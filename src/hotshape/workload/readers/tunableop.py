@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from hotshape.records.problem import Problem
+from hotshape.support.tables import cells_of
 from hotshape.workload import values
 from hotshape.workload.readers.log import CUT_OFF, RepeatedLines
 from hotshape.workload.readers.pytorch import blas_call
@@ -42,10 +43,8 @@ class TunableOpRows(RepeatedLines):
         record, *arguments = _BLAS_PARAMS.split(record, maxsplit=1)
         if arguments and "}" not in arguments[0]:
             raise ValueError(CUT_OFF)
-        cells = [
-            cell.strip(' \t"')
-            for cell in re.split(r"[;\t]" if re.match(r"[^,]*[;\t]", record) else ",", record)
-        ]
+        delimiter = next((mark for mark in record if mark in ",;\t"), ",")
+        cells = [cell.strip(' \t"') for cell in cells_of(record, delimiter)]
         name, signature, solution, milliseconds = [*cells, "", "", ""][:4]
         operator, sizes = _parts(name, signature)
         if unterminated and (
