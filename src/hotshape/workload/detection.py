@@ -41,7 +41,7 @@ _SUITE = (
 )
 # Formats that are not read, though parts of them would pass for records or for a trace.
 _FOREIGN = {
-    r"(?ms)\A(?=.*^(?:Tests|Definitions|Known bugs) *:\s+[-#])(?=.*(?:\bmatrix_size|\bcategory|- &\w))": _SUITE,
+    r"(?ms)\A(?=.*^(Tests|Definitions|Known bugs) *:\s+[-#])(?=.*(matrix_size|category|- &\w))": _SUITE,
     r'(?s)\A\s*\{\s*"rocprofiler-sdk-tool"|\A\s*[\[{]\s*["{].*"(?:CPU HIP API|BeginNs)"': (
         f"is rocprof's JSON, which has kernels but no GEMM sizes; {_RECORD_INSTEAD}"
     ),
