@@ -22,7 +22,7 @@ def test_each_name_is_typed_documented_and_offered_for_completion():
         assert re.search(rf"`{name}\b", PAGE), name
 
 
-@pytest.mark.parametrize("name", ["read_workload", "tune", "load", "capture", "run"])
+@pytest.mark.parametrize("name", ["optimize", "read_workload", "tune", "load", "capture", "run"])
 def test_each_argument_is_documented(name):
     section = PAGE.partition(f"## `{name}`")[2].partition("\n## ")[0]
     words = set(re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", section))))

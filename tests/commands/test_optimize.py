@@ -3,9 +3,10 @@
 A step of the program has two tunable GEMMs, one that is passed on, five small kernels and its attention.
 """
 
-import functools
 import json
+import multiprocessing
 import shutil
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
@@ -29,7 +30,10 @@ def model():
 def optimize(monkeypatch, tmp_path):
     for name, value in standin_machine().env.items():
         monkeypatch.setenv(name, str(value))
-    return functools.partial(package.optimize, out=tmp_path / "tuned", pairs=2, report=False)
+    usual = {"out": tmp_path / "tuned", "pairs": 2, "report": False}
+    # The loader reads LD_LIBRARY_PATH only when a process starts.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        yield lambda command, **options: pool.submit(package.optimize, command, **usual | options).result()
 
 
 def test_the_forecast_and_the_proof_are_what_the_programs_own_timer_shows(optimize, model, tmp_path):
@@ -87,7 +91,7 @@ def test_a_program_that_fails_is_not_tuned(optimize, model):
         ({"duration": 0}, "zero"),
         ({"budget": "soon"}, "soon"),
         ({"cover_tokens": "many"}, "many"),
-        ({"devices": "7"}, "7"),
+        ({"devices": "7"}, "device.*7"),
     ],
 )
 def test_bad_input_is_refused_before_the_program_starts(optimize, tmp_path, options, words):

@@ -27,7 +27,7 @@ def needs_gpu(line):
         return "cpu" not in arguments
     if name == ("kernel", "tune"):
         return "--algo-regex" in arguments
-    return name[0] in ("capture", "run", "export", "tensile")
+    return name[0] in ("optimize", "capture", "run", "export", "tensile")
 
 
 def runnable(text):
