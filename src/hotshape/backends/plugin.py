@@ -151,6 +151,10 @@ class Plugin:
 
     # Verifying
 
+    def deploys_on(self, tuned_on: Device, device: Device) -> bool:
+        """Whether winners that were tuned on the one would be run on the other."""
+        return tuned_on.platform == device.platform
+
     def reopen(self, table: Result, choices: Choices) -> list[WorkerSpec]:
         """This machine's devices, set up as the table's were. Raises ValueError for foreign settings."""
         options = self.options_of(table.devices[0], choices)

@@ -44,7 +44,7 @@ def verify(
 ) -> list[Rechecked]:
     """Verify and time a folder's winners again on this machine.
 
-    The folder changes only to retire a winner that is wrong on the model and library that it was tuned for.
+    The folder changes only to retire a winner that is wrong on a device that it would be deployed on.
 
     The arguments are the flags of `hotshape verify`; `problems` are keys or labels. There is one answer,
     or for kernels one for each tuner. Ctrl-C ends it early, with `interrupted` set. Raises HotshapeError
@@ -116,13 +116,13 @@ def recheck(
 
 
 def retire_wrong(folder: Path, result: Result, found: Rechecked) -> Rechecked:
-    """A wrong answer on another model or library says nothing of those that the winners are for."""
+    """A wrong answer where the winners are not deployed says nothing of where they are."""
     if not found.device:
         return found
     table = _table_for(found.device, result)
     keys = {each.key for each in found.problems if each.state is RecheckState.WRONG}
     wrong = [row for row in table.problems if row.key in keys and row.winner]
-    if not wrong or found.device.platform != table.devices[0].platform:
+    if not wrong or not plugin_of(table).deploys_on(table.devices[0], found.device):
         return found
     return msgspec.structs.replace(
         found, retired=retire(folder, table.devices[0], wrong, "verify found it wrong")

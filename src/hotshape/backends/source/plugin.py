@@ -5,12 +5,17 @@ from pathlib import Path
 
 from hotshape.backends.plugin import Choices, Plugin
 from hotshape.errors import InputError
+from hotshape.records.device import Device
 from hotshape.records.job import WorkerSpec
 from hotshape.records.result import Result
 from hotshape.store.trust import known_program
 
 
 class SourcePlugin(Plugin):
+    def deploys_on(self, tuned_on: Device, device: Device) -> bool:
+        """A header chooses by architecture alone, whatever the model and the compiler."""
+        return tuned_on.details.get("arch") == device.details.get("arch")
+
     def reopen(self, table: Result, choices: Choices) -> list[WorkerSpec]:
         from hotshape.backends.source import discovery
         from hotshape.backends.source.tuners import load
