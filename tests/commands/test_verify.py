@@ -135,7 +135,8 @@ def test_on_cuda_a_range_holds_until_the_library_breaks_its_winner(tmp_path):
     (tmp_path / "shapes.csv").write_text(
         "M,N,K\n" + "".join(f"{tokens},48,256\n" for tokens in range(33, 129))
     )
-    done = standin.tune(tmp_path / "shapes.csv", "--dtype", "bf16", "--out", tmp_path, "--budget", "10m")
+    options = ["--dtype", "bf16", "--out", tmp_path, "--budget", "10m", "--cover-tokens", "none"]
+    done = standin.tune(tmp_path / "shapes.csv", *options)
     assert done.returncode == 0, done.stderr
     status, found = verified(tmp_path, env=standin.env)
     assert (status, states(found), found["differences"]) == (0, ["holds"] * 32, {})

@@ -27,7 +27,7 @@ def test_other_types_are_unsupported_until_they_are_cast(tmp_path):
 
 def test_a_problem_that_cannot_fit_the_budget_is_not_started(tmp_path):
     done, (problem,) = tune(tmp_path, "--shape", "60000x60000x60000", "--dtype", "f32", "--budget", "60s")
-    assert (done.returncode, problem["status"], problem["default_us"]) == (0, "out_of_budget", None)
+    assert (done.returncode, problem["status"], problem["default_us"]) == (1, "out_of_budget", None)
     assert "raise --budget" in problem["reason"]
 
 

@@ -93,14 +93,14 @@ def test_gpus_of_two_models_each_run_their_own_winners(standin, calls, tmp_path)
     assert "--model" in exported.stderr
 
 
-def test_a_winner_serves_token_counts_that_the_log_lacked(standin, tmp_path):
+@pytest.mark.parametrize(("cover", "below"), [("auto", "tuned"), ("none", "default")])
+def test_a_winner_serves_token_counts_that_the_log_lacked(standin, tmp_path, cover, below):
     rows = "".join(f"N,N,48,{n},64,2,f32\n" for n in (*range(18, 33, 2), 200))
     (tmp_path / "shapes.csv").write_text(
         "trans_a,trans_b,m,n,k,batch,dtype\n" + rows + "N,N,480,64,640,1,f32\n" * 200
     )
-    assert (
-        standin.tune(tmp_path / "shapes.csv", "--out", tmp_path / "tuned", "--min-share", 0).returncode == 0
-    )
+    options = ["--out", tmp_path / "tuned", "--min-share", 0, "--cover-tokens", cover]
+    assert standin.tune(tmp_path / "shapes.csv", *options).returncode == 0
     lines = hotshape("run", tmp_path / "tuned", "--", build_app(), "range").stdout.splitlines()
-    assert lines == ["range: default"] * 3 + ["range: tuned"] * 15 + ["range: default"]
-    assert ",True,18,32" in (tmp_path / "tuned" / "results.csv").read_text()
+    assert lines == [f"range: {below}"] * 3 + ["range: tuned"] * 15 + [f"range: {below}"]
+    assert (",True,18,32" in (tmp_path / "tuned" / "results.csv").read_text()) == (cover == "none")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hotshape.backends.cuda.watching.spool import drain
-from hotshape.backends.cuda.watching.timeline import EVENT, Timeline, steady_phases
+from hotshape.backends.cuda.watching.timeline import EVENT, GpuTimeline, steady_phases
 
 FIRST, AFTER_WAIT = 2**22, 2**21
 GEMM = 1  # a counter's number
@@ -22,7 +22,7 @@ class Gpu:
         return self
 
     def timeline(self, pieces=1, is_new_layer=lambda key: True):
-        timeline = Timeline(is_new_layer)
+        timeline = GpuTimeline(is_new_layer)
         for piece in np.array_split(np.array(self.rows, EVENT), pieces):
             timeline.add(piece)
         timeline.end_phase()

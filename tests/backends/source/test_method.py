@@ -68,7 +68,7 @@ def constants(module):
     ids=["cuda", "hip", "host"],
 )
 def test_a_timer_has_not_changed_without_its_version(executor, code, recorded):
-    found = executor.timer_version, digest([code(), python_code("source/operands.py", "time")])[:8]
+    found = executor.timer_version, digest([code(), python_code("measuring/operands.py", "time")])[:8]
     assert found == recorded, "Raise the timer's version if any timing can differ. Then record both here."
 
 

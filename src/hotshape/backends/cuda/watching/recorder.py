@@ -14,8 +14,8 @@ from hotshape.backends.cuda.watching.timeline import (
     DEVICE_SHIFT,
     EVENT,
     NAMED,
+    GpuTimeline,
     Phase,
-    Timeline,
     steady_phases,
 )
 from hotshape.backends.plugin import Variables
@@ -40,7 +40,7 @@ class CudaRecorder:
 
     def __init__(self, folder: Path, profile: bool) -> None:
         self._folder, library = folder.absolute(), runtime_library()
-        self._timelines: dict[tuple[str, int], Timeline] = {}  # by process and device
+        self._timelines: dict[tuple[str, int], GpuTimeline] = {}  # by process and device
         self._counters: dict[str, dict[int, CallCounts]] = {}  # by host
         self._power = PowerWatch()
         self._why_unprofiled = (
@@ -68,7 +68,7 @@ class CudaRecorder:
             devices = events["tag"] >> DEVICE_SHIFT
             for device in set(devices.tolist()):
                 if (process, device) not in self._timelines:
-                    self._timelines[process, device] = Timeline(self._layer_judge(process))
+                    self._timelines[process, device] = GpuTimeline(self._layer_judge(process))
                 self._timelines[process, device].add(events[devices == device])
 
     def workload(self) -> Workload | None:

@@ -41,7 +41,7 @@ class Phase:
         self.start_ns, self.end_ns = self.start_ns or other.start_ns, max(self.end_ns, other.end_ns)
 
 
-class Timeline:
+class GpuTimeline:
     """Holds only the phases that may prove steady, so it stays small however long the program runs."""
 
     def __init__(self, is_new_layer: Callable[[int], bool]) -> None:
@@ -95,7 +95,7 @@ class Timeline:
         self.phases = [each for each in self.phases if each.busy_ns >= least_ns]
 
 
-def steady_phases(timelines: Sequence[Timeline]) -> list[list[Phase]]:
+def steady_phases(timelines: Sequence[GpuTimeline]) -> list[list[Phase]]:
     """Those of each timeline. A program without a loop has no start-up to tell apart, so all of it counts."""
     least_ns = _least_steady_ns([phase for each in timelines for phase in each.phases])
     if not least_ns:
