@@ -26,6 +26,7 @@ from hotshape.workload import limits
 DISTINCT = 10_000
 MEMORY_MB = 300
 INSPECT = [sys.executable, "-m", "hotshape", "inspect"]
+REPLAY = [sys.executable, "-m", "hotshape", "kernel", "replay"]
 
 
 def repeating_sizes():
@@ -159,12 +160,22 @@ def speeds(case, folder, size_bytes, repeats):
 
 
 def over_the_limits():
-    """For each input: its name, words that the refusal must have, and its bytes in pieces."""
+    """For each input: its name, words that the refusal must have, and its bytes in pieces.
+
+    `kernel replay` reads those whose name starts with `replay`, and `inspect` the others.
+    """
     sizes = [(1024 + 8 * (at % 1000), 1 + at // 1000, 4096) for at in range(limits.PROBLEMS + 1)]
     documents = {case: (start, pieces(sizes), end) for case, (start, pieces, end) in CASES.items()}
     documents["table"] = ("m,n,k\n", (f"{m},{n},{k}\n" for m, n, k in sizes), "")
     rows = (f'{{"m": {m}, "n": {n}, "k": {k}, "a_type": "f16"}},\n' for m, n, k in sizes)
     documents["workload"] = ('{"schema": 1, "problems": [', rows, "]}")
+    rows = (f"GemmTunableOp_Half_TN,tn_{m}_{n}_{k}_ld_{k}_{k}_{m}\n" for m, n, k in sizes)
+    documents["TunableOp"] = ("", rows, "")
+    rows = (f'aten::mm,{n},{m},{k},"({k}, 1)","(1, {k})",12.5,3\n' for m, n, k in sizes)
+    header = (
+        "name,param: M,param: N,param: K,param: stride_A,param: stride_B,Kernel Time (µs)_mean,name_count\n"
+    )
+    documents["TraceLens"] = (header, rows, "")
     for case, (start, pieces, end) in documents.items():
         yield (
             f"problems, {case}",
@@ -178,6 +189,11 @@ def over_the_limits():
     yield "JSON value", "16 MiB", [b'{"traceEvents": ["', b"x" * 2**26]
     yield "YAML", "8 MiB", [b"DataType: B\nSizes:\n", b"- [1, 1, 1, 1]\n" * 2**22]
     yield "nesting", "limit of 64", [b'{"traceEvents": ', b"[" * 2**26]
+    start, entries = b'{"cache": {', b'"1": {"x": 1, "time": 1.5},\n' * 2**15
+    yield "replay, size", "512 MiB", [start, *[entries] * 2**10]
+    yield "replay, gzip", "512 MiB", [gzip.compress(entries)] * 2**12
+    yield "replay, values", "values", [start, *[entries] * 2**9]
+    yield "replay, table", "lines", [b"x,us\n", b"1,1.5\n" * 2**24]
 
 
 def refusals(folder):
@@ -188,7 +204,8 @@ def refusals(folder):
     for name, words, pieces in over_the_limits():
         with path.open("wb") as file:
             file.writelines(pieces)
-        usage = run([*INSPECT, path], output, 2, stderr=subprocess.STDOUT, preexec_fn=cap)
+        command = REPLAY if name.startswith("replay") else INSPECT
+        usage = run([*command, path], output, 2, stderr=subprocess.STDOUT, preexec_fn=cap)
         if words not in output.read_text(encoding="utf-8"):
             sys.exit(f"{name}: the input was refused for another reason.")
         print(f"{name}: refused in {usage} (target: 10 s), with {usage.peak_mb:.0f} MB", flush=True)

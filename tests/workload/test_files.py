@@ -133,10 +133,13 @@ def test_distinct_problems_are_limited_over_all_files(save, monkeypatch):
         read_workload(table, save(LINE))
 
 
-@pytest.mark.parametrize("name", [*(name for name in LOGS if name != "tunableop"), "trace"])
+@pytest.mark.parametrize("name", [*LOGS, "trace", "sizes"])
 def test_a_log_over_the_limit_is_refused_before_it_is_parsed(name, read, monkeypatch):
     if name == "trace":
         text = trace([operator("aten::mm", [[n // 2, 8], [8, 8]], id=n) for n in range(2, 24)])
+    elif name == "sizes":
+        text = "TransA: N\nTransB: T\nDataType: B\nDestDataType: B\nComputeDataType: S\nSizes:\n"
+        text += "".join(f"- [8, {n // 2}, 1, 8]\n" for n in range(2, 24))
     else:
         start, write, _ = FORMATS[name]
         text = start + "".join(write(Problem.of(8, n, 8, "f16")) * 2 for n in range(1, 12))

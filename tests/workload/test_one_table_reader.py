@@ -129,6 +129,9 @@ def test_a_recording_over_a_limit_is_refused_before_it_is_parsed(save, monkeypat
     monkeypatch.setattr(recording, "_LARGEST_BYTES", 2**20)
     with pytest.raises(InputError, match="limit of 1 MiB"):
         replay_file(save(gzip.compress(b"{" * (2**20 + 1))))
+    monkeypatch.setattr(recording, "_MOST_JSON_VALUES", 9)
+    with pytest.raises(InputError, match="limit of 9 values"):
+        replay_file(save("{" + "," * 10))
     with pytest.raises(InputError, match="limit of 2,000,000 lines"):
         parameter_table.read_columns("file", "x,us\n" + "1,2\n" * parameter_table.LINES)
 

@@ -175,6 +175,8 @@ def test_kinds_of_gpu_are_alternatives_and_numbered_gpus_share_the_calls(read):
     workload = read(text.format("H100", "MI300X", "A100"))
     assert list(found(workload).values()) == [(5, 10), (5, 20), (4, None)]
     assert any("3 GPUs" in note and "GPU of line 2" in note for note in workload.notes)
+    untimed = "gfx,M,N,K,us\ngfx1250,1,2,3,0\ngfx1250,2,2,3,0\ngfx950,1,2,3,7\n"
+    assert list(found(read(untimed)).values()) == [(1, 7), (1, None)]
     assert list(found(read(text.format(0, 1, 2))).values()) == [(10, 20), (5, 20), (4, 40)]
 
 

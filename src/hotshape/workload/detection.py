@@ -41,7 +41,7 @@ _SUITE = (
 )
 # Formats that are not read, though parts of them would pass for records or for a trace.
 _FOREIGN = {
-    r"(?ms)\A(?=.*^(Tests|Definitions|Known bugs) *:\s+[-#])(?=.*(matrix_size|category|- &\w))": _SUITE,
+    r"(?ms)\A(?=.*^(Tests|Definitions|Known bugs) *:\s+[-#])(?=.*(matrix_size|category|_bug|- &\w))": _SUITE,
     r'(?s)\A\s*\{\s*"rocprofiler-sdk-tool"|\A\s*[\[{]\s*["{].*"(?:CPU HIP API|BeginNs)"': (
         f"is rocprof's JSON, which has kernels but no GEMM sizes; {_RECORD_INSTEAD}"
     ),
@@ -90,6 +90,7 @@ def read_source(source: Source, findings: Findings) -> None:
         source.limit_problems_early()
         document.read(source, findings)
     elif size_list.matches(head) and not _has_records(head):  # a program's output can resemble these two
+        source.limit_problems_early()
         size_list.read(source, findings)
     elif header is not None and _is_table(head, header):
         table.read(source, findings)

@@ -1,4 +1,4 @@
-"""Refuse a log or a trace with too many distinct problems before its records are parsed.
+"""Refuse a log, a trace or a list of sizes with too many distinct problems before its records are parsed.
 
 Parsing a record takes over 100 µs, and finding its sizes a few. Distinct sizes are distinct problems.
 """
@@ -11,10 +11,12 @@ from hotshape.workload import limits
 
 # As the libraries write them. What is spelled otherwise meets the limit when it is parsed.
 _SIZES = (
-    re.compile(r" -m \d++ -n \d++ -k \d++(?=\s)"),
-    re.compile(r"M: ?\d++, N: ?\d++, K: ?\d++(?=\D)"),
+    re.compile(r" -m \d++ -n \d++ -k \d++(?: --ld\w \d++)*(?=\s)"),
+    re.compile(r"M: ?\d++, N: ?\d++, K: ?\d++(?:, ld\w: \d++)*(?=\D)"),
+    re.compile(r",[nt]{2}(_\d++_\d++_\d++)(?=\D)"),
+    re.compile(r"- \[(\d++, ?\d++, ?\d++, ?\d++)\]"),
     re.compile(r",[NT],((?:\d++,){3,5}+)(?=\d*+\D)"),
-    re.compile(r"rows=(\d++ cols=\d++)[^][]{0,99}\] B=\w++ Bdesc=\[\S++ rows=(\d++ cols=\d++) "),
+    re.compile(r"rows=(\d++ cols=\d++ ld=\d++)[^][]{0,99}\] B=\w++ Bdesc=\[\S++ rows=(\d++ cols=\d++) "),
     re.compile(r" m: type=[\w ]++; val=(\d++)\ni! +n: .{0,40}=(\d++)\ni! +k: .{0,40}=(\d++)\n"),
     re.compile(r'"aten::(?:add|b)?mm"[^{}]{0,200}+\{[^{}]{0,600}?"Input Dims": ?(\[[][\d, ]{0,99}\]\])'),
 )

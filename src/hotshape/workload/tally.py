@@ -32,6 +32,10 @@ class Tally:
         self.origins: dict[Problem, dict[Origin, int]] = {}
         self._timed: dict[Problem, tuple[int, float]] = {}  # calls, and their mean time in microseconds
 
+    @property
+    def timed_problems(self) -> int:
+        return len(self._timed)
+
     def add(self, call: Call, repeats: int = 1) -> None:
         if self._screen:
             call = Call(self._screen.problem(call.problem), self._screen.origin(call.origin), *call[2:])

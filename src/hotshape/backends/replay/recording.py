@@ -20,7 +20,9 @@ from hotshape.workload import times
 from hotshape.workload.parameter_table import read_columns
 from hotshape.workload.values import AmbiguousError, duration, quoted
 
-_LARGEST_BYTES = 512 * 2**20  # parsed whole, it takes about 2 GB
+# A recording is parsed whole. At these limits that takes 2 to 3 GB.
+_LARGEST_BYTES = 512 * 2**20
+_MOST_JSON_VALUES = 30_000_000
 _MOST_VALUES = 2**16
 _FAILURES = {
     "CompilationFailedConfig": Outcome.BUILD_FAILED,
@@ -128,6 +130,8 @@ def _results(path: Path) -> Iterator[_Result]:
 
 
 def _document(path: Path, text: str) -> Any:
+    if text.count(",") > _MOST_JSON_VALUES:
+        raise InputError(f"{path} has more than the limit of {_MOST_JSON_VALUES:,} values; give a part.")
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:

@@ -1,5 +1,6 @@
 """The CSV of CUTLASS's profiler, which has a row for each kernel that it tried on each problem."""
 
+import functools
 import re
 
 from hotshape.support.tables import Row, Table, squeezed
@@ -87,6 +88,7 @@ def _fields(cells: dict[str, str]) -> dict[str, str]:
     return fields
 
 
+@functools.lru_cache(maxsize=256)
 def _operand(name: str, text: str) -> tuple[str, str]:
     """Its type and transposition, from `f16:column`."""
     parts = re.fullmatch(r"(\w+):(\w+)", text.lower())

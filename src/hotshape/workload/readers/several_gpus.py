@@ -52,12 +52,10 @@ class CallsByGpu:
             raise limits.too_many_problems()
 
     def merged(self) -> Tally:
-        """The calls on the GPU with the most shapes, and the shapes that only others have, without times."""
+        """The calls on the GPU with the most times or else shapes, and the others' shapes without times."""
         for (gpu, _), call in self._fastest.items():
             self._tally(gpu).add(call)
-        chosen, *others = sorted(
-            self._tallies or [""], key=lambda gpu: (len(self._tally(gpu).origins), gpu), reverse=True
-        )
+        chosen, *others = sorted(self._tallies or [""], key=self._rank, reverse=True)
         tally = self._tally(chosen)
         for gpu in others:
             for entry in self._tallies[gpu].entries():
@@ -68,10 +66,14 @@ class CallsByGpu:
             name = chosen if _AMD_GPU.fullmatch(chosen) else f"the GPU of line {self._first_lines[chosen]}"
             self._findings.note(
                 f"{self._findings.file} has rows for {len(others) + 1} GPUs. Each shape is counted for one "
-                f"of them, and only the times on {name}, which has the most shapes, are used; to "
+                f"of them, and only the times on {name}, which has the most, are used; to "
                 "choose another, keep only its rows."
             )
         return tally
+
+    def _rank(self, gpu: str) -> tuple[int, int, str]:
+        tally = self._tally(gpu)
+        return tally.timed_problems, len(tally.origins), gpu
 
     def _tally(self, gpu: str) -> Tally:
         if gpu not in self._tallies:

@@ -39,7 +39,7 @@ class _Rows:
         return np.frombuffer(self._numbers).reshape(-1, self._width).T
 
 
-class Timeline:
+class KernelOwners:
     def __init__(self) -> None:
         # Each of these gives a number to whatever it has not seen yet.
         self._calls: dict[Call | None, int] = {None: 0}

@@ -48,10 +48,10 @@ def read(source: Source, findings: Findings) -> None:
 
 class _Events:
     def __init__(self, findings: Findings) -> None:
-        from hotshape.workload.readers.timeline import Timeline  # needs NumPy
+        from hotshape.workload.readers.timeline import KernelOwners  # needs NumPy
 
         self._findings = findings
-        self._timeline = Timeline()
+        self._timeline = KernelOwners()
         self._without_shapes = 0
         self._found = False
 

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import re
 import warnings
 from typing import Any
@@ -100,7 +101,7 @@ class GemmColumns:
 def _recorded_inputs(cells: dict[str, str]) -> list[Input]:
     dims, strides, types, scalars = (_literal("an input", cells.get(name)) for name in _RECORDED)
 
-    def item(items: list[Any], at: int) -> Any:
+    def item(items: tuple[Any, ...], at: int) -> Any:
         return items[at] if at < len(items) else ""
 
     inputs = [
@@ -121,13 +122,14 @@ def _check_ranks(inputs: list[Input]) -> None:
         raise ValueError("an input does not have a stride for each of its sizes")
 
 
-def _literal(name: str, text: str | None) -> list[Any]:
+@functools.lru_cache(maxsize=4096)
+def _literal(name: str, text: str | None) -> tuple[Any, ...]:
     """A list or tuple as Python prints it."""
     with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         with warnings.catch_warnings(action="ignore"):
             items = ast.literal_eval(text or "[]")
         if isinstance(items, list | tuple):
-            return list(items)
+            return tuple(items)
     raise ValueError(f"{name} is {values.quoted(text or '')}, not a list")
 
 
