@@ -6,6 +6,7 @@ A step of the program has two tunable GEMMs, one that is passed on, five small k
 import json
 import multiprocessing
 import shutil
+import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
@@ -13,6 +14,7 @@ import pytest
 import hotshape as package
 from hotshape.deploy.publishing import retire
 from hotshape.store.result_files import read_results
+from tests.backends.amd import support as amd
 from tests.backends.cuda.machines import build_app, standin_machine
 from tests.support.cli import hotshape
 
@@ -81,6 +83,47 @@ def test_without_a_profile_nothing_is_forecast_and_the_steps_still_prove_the_gai
 def test_a_program_that_fails_is_not_tuned(optimize, model):
     result = optimize(["sh", "-c", '"$0" "$1"; exit 3', *model])
     assert (result.conclusion, result.status, result.tuning) == ("stopped", 3, None)
+
+
+@pytest.mark.parametrize(
+    ("ending", "conclusion", "status", "kernel"),
+    [
+        ('[ -z "$HOTSHAPE_PLANS" ] || kill -ABRT $$', "failed", -6, "default"),
+        ('[ -z "$HOTSHAPE_PLANS" ] || [ -z "$HOTSHAPE_RECORD" ] || exit 3', "failed", 3, "default"),
+        ('[ -z "$HOTSHAPE_PLANS" ] || exit 130', "stopped", 130, "tuned"),
+        ('[ -n "$HOTSHAPE_PLANS$HOTSHAPE_RECORD" ] || exit 3', "stopped", 3, "tuned"),
+    ],
+    ids=["with the winners", "with them and the profiler", "interrupted", "without them"],
+)
+def test_winners_with_which_the_program_fails_are_not_left_deployed(
+    optimize, model, tmp_path, ending, conclusion, status, kernel
+):
+    result = optimize(["sh", "-c", f'"$0" "$1"; {ending}', *model])
+    assert (result.conclusion, result.status) == (conclusion, status)
+    assert hotshape("run", tmp_path / "tuned", "--", build_app(), "one").stdout == f"one: {kernel}\n"
+
+
+# Logs its call as hipBLASLt does, and prints a rate that depends on the solution.
+ON_AMD = """
+import os, sys
+tuned = "HIPBLASLT_TUNING_OVERRIDE_FILE" in os.environ
+with open(os.environ["HIPBLASLT_LOG_FILE"].replace("%i", str(os.getpid())), "w") as log:
+    log.write(sys.argv[1 + tuned] * 3)
+print(sys.argv[3] if tuned else 100, "tokens/s")
+"""
+
+
+@pytest.mark.parametrize(("rate", "conclusion", "rows"), [(110, "faster", 1), (90, "slower", 0)])
+def test_on_amd_the_log_is_the_capture_and_the_programs_figure_the_proof(tmp_path, rate, conclusion, rows):
+    amd.Bench(tmp_path / "bin")
+    calls = [amd.line(100, extra=f"--algo_method index --solution_index {index}") for index in (100, 102)]
+    command = ["--pairs", 2, "--metric", r"(\d+) tokens/s", "--", sys.executable, "-c", ON_AMD, *calls, rate]
+    done = hotshape("optimize", *command, env={"PATH": amd.path_with(tmp_path / "bin")}, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert f"100 without the winners, {rate} with" in done.stderr and "Winners ran in 6 of 6" in done.stderr
+    assert ("NOT deployed" in done.stderr) == (conclusion == "slower")
+    assert "Forecast" not in done.stdout + done.stderr
+    assert sum(len(amd.override_rows(path)) for path in tmp_path.glob("tuned/tuning.txt")) == rows
 
 
 @pytest.mark.parametrize(

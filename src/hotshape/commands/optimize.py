@@ -4,6 +4,7 @@ import enum
 import time
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
+from signal import SIGHUP, SIGINT, SIGTERM
 
 import msgspec
 
@@ -35,16 +36,24 @@ from hotshape.workload.token_groups import parse_cover
 CAPTURE_NAME = "calls.json"
 _MOST_BUDGET_S = 120.0
 _LEAST_ROOM = 1.01
-_SLOWER = "the program was slower with its winners"
+# As a program ends that was told to, whether or not it handles the signal.
+_TOLD_TO_STOP = {status for number in (SIGINT, SIGTERM, SIGHUP) for status in (-number, 128 + number)}
 
 
 class Conclusion(enum.StrEnum):
     FASTER = "faster"
     UNPROVEN = "unproven"  # the winners are deployed, but their gain is within the runs' noise
     SLOWER = "slower"  # so the winners were withdrawn
+    FAILED = "failed"  # in a run with the winners, so they were withdrawn
     NO_WINNERS = "no_winners"
     NO_ROOM = "no_room"  # under 1% to gain, so nothing was tuned
-    STOPPED = "stopped"  # the program failed or recorded nothing, or the user interrupted
+    STOPPED = "stopped"  # the program failed without winners or recorded nothing, or the user interrupted
+
+
+_WITHDRAWN = {
+    Conclusion.SLOWER: "the program was slower with its winners",
+    Conclusion.FAILED: "the program failed in a run with its winners",
+}
 
 
 class OptimizeResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -128,12 +137,20 @@ def optimize(
 
     profiled = seen.workload if seen.workload.profile else False
     proof = run(folder, words, compare=pairs, metric=metric, duration=duration, drive=drive, profile=profiled)
-    conclusion = Conclusion.STOPPED
-    if gain := proof.gain:
-        conclusion = Conclusion.FASTER if gain.is_faster else Conclusion.UNPROVEN
-        conclusion = Conclusion.SLOWER if gain.is_slower else conclusion
-        _keep_verdict(folder, tuning, gain, report)
+    conclusion = _conclusion(proof)
+    if conclusion is not Conclusion.STOPPED:
+        _keep_verdict(folder, tuning, conclusion, proof.gain, report)
     return msgspec.structs.replace(result, conclusion=conclusion, status=proof.status, proof=proof)
+
+
+def _conclusion(proof: RunResult) -> Conclusion:
+    if proof.failed_with_winners and proof.status not in _TOLD_TO_STOP:
+        return Conclusion.FAILED
+    if not proof.gain:
+        return Conclusion.STOPPED
+    if proof.gain.is_slower:
+        return Conclusion.SLOWER
+    return Conclusion.FASTER if proof.gain.is_faster else Conclusion.UNPROVEN
 
 
 def _gpu_backend(devices: str | None) -> str:
@@ -157,14 +174,18 @@ def _tunable_share(workload: Workload) -> float:
     return 1 - 1 / limit if limit else 1.0
 
 
-def _keep_verdict(folder: Path, tuning: Result, gain: Gain, report: bool) -> None:
+def _keep_verdict(
+    folder: Path, tuning: Result, conclusion: Conclusion, gain: Gain | None, report: bool
+) -> None:
     tuned = {table.devices[0].platform: table for table in tuning.tables if table.devices}
 
     def judged(table: Result) -> Result:
         if not table.devices or (own := tuned.get(table.devices[0].platform)) is None:
             return table
-        if gain.is_slower:
-            return _without(table, {entry_of(own.devices[0], row) for row in own.problems if row.winner})
+        if reason := _WITHDRAWN.get(conclusion):
+            entries = {entry_of(own.devices[0], row) for row in own.problems if row.winner}
+            return _without(table, entries, reason)
+        assert gain
         proof = ProvenGain(
             winners=table.winners_digest,
             comparison=gain.comparison,
@@ -180,10 +201,10 @@ def _keep_verdict(folder: Path, tuning: Result, gain: Gain, report: bool) -> Non
         writing.write_after_run(folder, whole, time.monotonic(), False)
 
 
-def _without(table: Result, entries: set[Hashable]) -> Result:
+def _without(table: Result, entries: set[Hashable], reason: str) -> Result:
     """The store keeps their trials, so `tune` brings them back at once for whoever wants them."""
     rows = (
-        row.withdrawn(_SLOWER) if row.winner and entry_of(table.devices[0], row) in entries else row
+        row.withdrawn(reason) if row.winner and entry_of(table.devices[0], row) in entries else row
         for row in table.problems
     )
     return with_rows(table, rows)

@@ -10,7 +10,7 @@ import msgspec
 
 from hotshape.backends.plugin import RunOptions, Variables
 from hotshape.backends.usage import Proof
-from hotshape.deploy.comparing import Gain, Runs
+from hotshape.deploy.comparing import Compared, Gain, Runs
 from hotshape.deploy.counts_folder import counts_folder, first_work
 from hotshape.deploy.launching import Bounds, launch, metric_pattern
 from hotshape.deploy.outputs import RUN_REPORT, WORKLOAD, check_output
@@ -33,6 +33,7 @@ class RunResult(msgspec.Struct, frozen=True, kw_only=True):
     status: int  # the program's; a signal's number is negated
     proof: Proof | None = None  # None if the program had to run without the winners
     gain: Gain | None = None  # with `compare`
+    failed_with_winners: bool = False  # with `compare`: `status` is that of a run which had them
     has_winners: bool = False
     refusals: tuple[str, ...] = ()  # why winners were not deployed
     notices: tuple[str, ...] = ()
@@ -87,24 +88,23 @@ def run(
 
     with contextlib.nullcontext(Path(counts)) if counts else counts_folder() as counters:
         environment = winners.environment(counters)
-        status, gain = 0, None
+        ran = Compared()
         if compare:
-            status, gain = Runs(winners, words, bounds, pattern).compare(
-                environment, counters, compare, profile
-            )
+            ran = Runs(winners, words, bounds, pattern).compare(environment, counters, compare, profile)
         elif words:
-            status = launch(words, applied(environment), bounds, first_work(counters)).status
+            ran = Compared(status=launch(words, applied(environment), bounds, first_work(counters)).status)
         with unstoppable(lambda: None):
             proof, notices = winners.proof(counters)
-            gain = gain and msgspec.structs.replace(gain, never_ran=winners.never_ran(proof))
+            gain = ran.gain and msgspec.structs.replace(ran.gain, never_ran=winners.never_ran(proof))
             notices += _attempt(winners.retire_wrong, proof, counters)
             notices += _attempt(_save_misses, folder / MISSES_NAME, proof, compare or 1)
     if report:
         notices += _attempt(_save_report, Path(report), proof, gain)
     return RunResult(
-        status=status,
+        status=ran.status,
         proof=proof,
         gain=gain,
+        failed_with_winners=ran.failed_with_winners,
         has_winners=any(row.winner for table in winners.tables for row in table.problems),
         refusals=winners.refusals,
         notices=tuple(notices),

@@ -5,7 +5,7 @@ import random
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -64,6 +64,12 @@ class Gain(msgspec.Struct, frozen=True, kw_only=True):
         return {**{name: getattr(self.comparison, name) for name in names}, **fields}
 
 
+class Compared(NamedTuple):
+    gain: Gain | None = None
+    status: int = 0  # of a run that failed, and so ended the comparison
+    failed_with_winners: bool = False
+
+
 @dataclasses.dataclass(frozen=True)
 class Runs:
     winners: Winners
@@ -71,10 +77,8 @@ class Runs:
     bounds: Bounds
     metric: re.Pattern[str] | None
 
-    def compare(
-        self, tuned: Variables, counts: Path, count: int, profile: bool | Workload
-    ) -> tuple[int, Gain | None]:
-        """`tuned` has the winners count in `counts`. A run that fails ends it, with its status."""
+    def compare(self, tuned: Variables, counts: Path, count: int, profile: bool | Workload) -> Compared:
+        """`tuned` has the winners count in `counts`."""
         pairs = []
         with counts_folder() as aside:
             sides = {False: (self.winners.baseline(aside), aside), True: (tuned, counts)}
@@ -83,7 +87,7 @@ class Runs:
                 for side in order:
                     runs[side] = self._timed(*sides[side])
                     if status := runs[side].ended.status:
-                        return status, None
+                        return Compared(None, status, failed_with_winners=side)
                 pairs.append((runs[False], runs[True]))
         steps, figure = paces.by_steps(pairs), paces.by_figure(pairs)
         notices = [_NO_FIGURE] if self.metric and not figure else []
@@ -95,14 +99,15 @@ class Runs:
             notices=tuple(notices),
         )
         if not (steps and profile):
-            return 0, gain
+            return Compared(gain)
         # Runs of their own, since the profiler slows a graph of small kernels and would hide some gain.
         status, before = (0, profile) if isinstance(profile, Workload) else self._profiled(with_winners=False)
-        if before and before.profile and not status:
-            status, after = self._profiled(with_winners=True)
-            if after and after.profile:
-                gain = self._by_problem(gain, before, after.profile)
-        return status, gain
+        if status or not (before and before.profile):
+            return Compared(gain, status)
+        status, after = self._profiled(with_winners=True)
+        if after and after.profile:
+            gain = self._by_problem(gain, before, after.profile)
+        return Compared(gain, status, failed_with_winners=bool(status))
 
     def _timed(self, variables: Variables, counts: Path) -> Run:
         with counts_folder() as folder:

@@ -9,6 +9,10 @@ _CONCLUSIONS = {
     "faster": "The program is faster. Run it with its winners:\n  {run}",
     "unproven": "The gain is within the noise; more --pairs would tell. To use the winners:\n  {run}",
     "slower": "The program was not faster with the winners, so they are NOT deployed.",
+    "failed": (
+        "That run had the winners, so they are NOT deployed. If the program cannot be run twice, mend that; "
+        "`optimize` keeps what it has measured."
+    ),
     "no_winners": "No kernel beat the library's own choice, so the program stays as it is.",
     "no_room": "Tuning could give this program under 1%, so nothing was tuned.",
     "stopped": "`optimize` stopped early, so no gain is proven.",
