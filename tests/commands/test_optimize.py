@@ -3,6 +3,7 @@
 A step of the program has two tunable GEMMs, one that is passed on, five small kernels and its attention.
 """
 
+import importlib.util
 import json
 import multiprocessing
 import shutil
@@ -15,8 +16,8 @@ import hotshape as package
 from hotshape.deploy.publishing import retire
 from hotshape.store.result_files import read_results
 from tests.backends.amd import support as amd
-from tests.backends.cuda.machines import build_app, standin_machine
-from tests.support.cli import hotshape
+from tests.backends.cuda.machines import build_app, real_machine, standin_machine
+from tests.support.cli import ROOT, hotshape
 
 GEMM_US, SAVING = 20 + 48 * 8 * 64e-4, 0.1
 STEP_US = 3 * GEMM_US + 5 * 2 + 30
@@ -149,3 +150,14 @@ def test_without_a_gpu_it_says_what_is_missing(tmp_path):
     done = hotshape("optimize", "--", "touch", "started", env=env, cwd=tmp_path)
     assert done.returncode and "needs a GPU" in done.stderr and done.stderr.count("\n") == 1
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
+def test_on_a_gpu_the_winners_arrive_and_the_proof_is_the_programs_own_time(tmp_path):
+    real_machine()
+    program = [sys.executable, ROOT / "benchmarks/programs/decoder.py"]
+    result = package.optimize(program, tmp_path, pairs=2, metric=r"([0-9.]+) ms a step", report=False)
+    gain = result.proof.gain
+    assert gain.per_step and gain.saving_served >= 0.99 and not gain.never_ran
+    assert gain.comparison.speedup == pytest.approx(gain.figure.before / gain.figure.after, abs=0.01)

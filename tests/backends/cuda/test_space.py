@@ -40,3 +40,8 @@ def test_the_usual_kernels_are_all_listed_after_few_checks():
     assert set(columns["custom"][columns["id"] == 67]) > set(range(8))
     assert len(np.unique(positions, axis=0)) == len(positions)
     assert library.checks < 30_000
+
+
+def test_the_tiles_of_cublas_13_11_have_the_numbers_of_its_header():
+    logged = [{"algoId": "66", "tile": f"MATMUL_TILE_{tile}"} for tile in ("512x1024", "4x1", "256x1")]
+    assert [Algorithm.from_log(words).tile for words in logged] == [634, 635, 645]
