@@ -100,6 +100,8 @@ def test_mxfp4_is_tuned_with_its_scales(tmp_path):
     _, problems = tune(tmp_path, bench, log)
     [row] = override_rows(tmp_path / "out/tuning.txt")
     assert winner(problems[128, 64, True]) == 102 and (row["a_type"], row["scaleA"]) == ("f4_r", "3")
+    blocks = {(e["scaleABlockRowSize"], e["scaleBBlockRowSize"]) for e in bench.entries if e.get("scaleA")}
+    assert blocks == {(32, 1)}
 
 
 def test_run_tells_builds_without_a_revision_apart_by_their_version(tmp_path):

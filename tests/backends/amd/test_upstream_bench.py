@@ -99,6 +99,7 @@ def test_all_solutions_can_be_listed_without_a_launch():
     "fields",
     [
         {"dtype": "f4e2m1", "d_type": "bf16", "scale_a": "3", "scale_b": "3"},
+        {"dtype": "f8e4m3", "d_type": "bf16", "scale_a": "3", "scale_b": "3"},
         {"dtype": "f8e4m3", "scale_a": "5", "scale_b": "5"},
         {"dtype": "f8e4m3fnuz", "scale_a": "scalar", "scale_b": "scalar", "scale_c": True, "scale_d": True},
         {"dtype": "f8e4m3", "d_type": "f16"},

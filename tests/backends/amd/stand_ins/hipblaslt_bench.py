@@ -28,7 +28,8 @@ VALUED = {
     *("requested_solution", "cold_iters", "iters", "rotating", "initialization", "workspace", "device"),
     *("api_method", "yaml", "skip_slow_solution_ratio"),
 }
-VALUED |= set() if OLD else {"scaleC", "scaleD"}
+BLOCK_SIZES = {f"scale{x}Block{side}Size" for x in "AB" for side in ("Row", "Col")}
+VALUED |= set() if OLD else {"scaleC", "scaleD", *BLOCK_SIZES}
 PLAIN_TYPES = {"f16_r", "bf16_r", "f32_r", "f64_r", "i8_r", "i32_r", "f8_r", "bf8_r"}
 TYPES = PLAIN_TYPES | (set() if OLD else {"f8_fnuz_r", "bf8_fnuz_r", "f4_r", "f6_r", "bf6_r"})
 ACTIVATIONS = ["none", "gelu", "relu", *([] if OLD else ["swish", "clamp"])]
@@ -182,6 +183,8 @@ def run_entry(entry):
     times = {int(index): us for index, us in rule["times"].items()}
     if entry.get("rotating"):
         print(f"Rotating buffer {entry['rotating']} MiB. Needed Size: 36 MiB. Needed block count: 15")
+    if "function" in entry and entry.get("scaleA") == 3 and not all(map(entry.get, BLOCK_SIZES)):
+        os.kill(os.getpid(), 8)  # it divides by them
     if entry["a_type"] == "f4_r" and not CONFIG.get("mx", True):
         print("hip device initialization does NOT support FP4 yet", file=sys.stderr)
         sys.exit("hipBLASLt status error: Expected HIPBLAS_STATUS_SUCCESS, received INTERNAL_ERROR")

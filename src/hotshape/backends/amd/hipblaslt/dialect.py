@@ -8,6 +8,7 @@ from hotshape.records.problem import Problem
 
 _ROCM_7 = 100000  # as the banner prints hipBLASLt 1.0.0
 _OUTPUT_SCALES = ("scaleC", "scaleD")
+_MX_BLOCKS = {"scaleA": (32, 1), "scaleB": (1, 32)}  # rows and columns: 32 along k
 
 
 class Dialect(NamedTuple):
@@ -46,7 +47,7 @@ class Dialect(NamedTuple):
         return {
             name: re.sub(r"^(b?f8)_r$", rf"\1{ocp}_r", self._type(value)) if isinstance(value, str) else value
             for name, value in fields.items()
-        }
+        } | self._block_sizes(fields)
 
     def options(self, fields: Fields) -> Fields:
         """For the command line, which in ROCm 6 cannot scale C or D."""
@@ -59,6 +60,14 @@ class Dialect(NamedTuple):
     def row(self, cells: dict[str, str]) -> dict[str, str]:
         """For the override file. Some builds print f8_r for FNUZ, but read it back as the other encoding."""
         return {name: self._type(cell) if name.endswith("_type") else cell for name, cell in cells.items()}
+
+    def _block_sizes(self, fields: Fields) -> Fields:
+        """For builds whose code 3 means any block. Their command line assumes MX's, but YAML need not."""
+        sizes: Fields = {}
+        for scale, (rows, columns) in _MX_BLOCKS.items():
+            if fields.get(scale) == 3 and self._help(f"{scale}BlockRowSize"):
+                sizes |= {f"{scale}BlockRowSize": rows, f"{scale}BlockColSize": columns}
+        return sizes
 
     def _type(self, word: str) -> str:
         """A log may say f8_r for either encoding, and means the one that the GPU has."""
