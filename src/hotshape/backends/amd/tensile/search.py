@@ -8,7 +8,7 @@ import itertools
 import math
 import random
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from hotshape.backends.amd.tensile import tiles
@@ -28,11 +28,9 @@ _SLOWEST = 2.0  # times the best estimate
 _CHANGE = 1 / 3  # the chance that a variation draws a parameter anew
 _LARGE_OUTPUT = 4e6  # elements
 _STAGGER_BYTES = 256  # the width of a memory channel
-# What gives way, first to last, when the usual settings do not fit.
-_YIELDING = (
-    *("1LDSBuffer", "MIArchVgpr", "ClusterLocalRead"),
-    *("GlobalReadVectorWidthA", "GlobalReadVectorWidthB"),
-)
+# What gives way when the usual settings do not fit: the storage first, and in each the last name first.
+_STORAGE = ("MIArchVgpr", "1LDSBuffer")  # the last choice of each needs the least room
+_READS = ("GlobalReadVectorWidthB", "GlobalReadVectorWidthA", "ClusterLocalRead")
 
 
 def fork_parameters(problem: Problem, architecture: Architecture) -> Choices:
@@ -89,12 +87,17 @@ def _starts(problem: Problem, architecture: Architecture) -> Iterator[tuple[Para
 
 def _usual_kernel(problem: Problem, architecture: Architecture, choices: Choices) -> Parameters | None:
     usual = {name: values[0] for name, values in choices.items()}
-    names = [name for name in reversed(_YIELDING) if name in choices]
-    for values in itertools.product(*(choices[name] for name in names)):
-        kernel = _completed(problem, architecture, usual | dict(zip(names, values, strict=True)))
-        if buildable(problem, architecture, kernel):
-            return kernel
+    storages = _combinations(choices, _STORAGE)
+    for reads in _combinations(choices, _READS):
+        kernel = _completed(problem, architecture, usual | reads)
+        if buildable(problem, architecture, kernel | storages[-1]):
+            return next(kernel | s for s in storages if buildable(problem, architecture, kernel | s))
     return None
+
+
+def _combinations(choices: Choices, names: Sequence[str]) -> list[Parameters]:
+    axes = {name: choices[name] for name in names if name in choices}
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
 def _completed(problem: Problem, architecture: Architecture, kernel: Parameters) -> Parameters:
