@@ -122,6 +122,16 @@ def test_the_c_example_is_tuned(tmp_path):
     assert all(len(path.read_text().splitlines()) <= 30 for path in EXAMPLES.glob("tuning_*.py"))
 
 
+@pytest.mark.parametrize("metadata", ["--save-metadata", "--no-save-metadata"])
+def test_the_flags_of_rocprims_driver_work_as_typed(faulty, metadata):
+    arch = only_cache(faulty[0])["arch_name"]
+    typed = (
+        f"--algo-regex twice --size 0 --iterations 32 --max-fevals 3 --strategy dual_annealing {metadata} "
+        f"--include-default-config --simulation-mode --arch-name {arch} --seed -1"
+    )
+    assert "3 of 10" in tune(faulty[0], faulty[0], *typed.split())["twice"]["simulated"][0]
+
+
 def test_broken_tuners_do_not_stop_the_others_and_make_the_status_1(tmp_path):
     write_tuner(tmp_path, "works")
     write_tuner(tmp_path, "misjudged", changes='reference=lambda x, **_: {"out": 3 * x}')

@@ -39,6 +39,8 @@ def tune(
     strategy: flags.Strategy = None,
     simulation_mode: Annotated[bool, Option(help="Replay the folder's cache files, with no device.")] = False,
     arch_name: Annotated[str | None, Option(metavar="NAME", help="Whose files to replay.")] = None,
+    # rocPRIM's run_tuning.py takes this flag, and does nothing with it either.
+    save_metadata: Annotated[bool, Option(hidden=True)] = False,
     seed: flags.Seed = 0,
     budget: flags.Budget = "10m",
     devices: flags.Devices = None,
