@@ -26,9 +26,8 @@ def work(tmp_path):
 
 
 def run(checkout, work, *flags):
-    done = hotshape(
-        "tensile", "run", work.parent, "--hipblaslt", checkout.root, *flags, env=checkout.environment
-    )
+    arguments = [work.parent, "--hipblaslt", checkout.root, *flags]
+    done = hotshape("tensile", "run", *arguments, cwd=work, env=checkout.environment)
     assert "Traceback" not in done.stderr
     return done
 
@@ -86,12 +85,13 @@ def test_a_run_deletes_none_of_the_users_files(checkout, work):
     assert run(checkout, work, "--no_retry").returncode == 1
     shutil.rmtree(work / "build_docs")
     (work / "build_docs/input").mkdir(parents=True)
-    mine = [work / name for name in ("build_docs/input/a.md", "build_again/notes.txt", "failed_jobs.log")]
+    names = ("build_docs/input/a.md", "build_again/notes.txt", "failed_jobs.log", "a.out")
+    mine = [work / name for name in names]
     for path in mine:
         path.write_text("mine\n")
     done = run(checkout, work)
     assert "1 completed" in done.stdout and "holds other files than a build of docs" in done.stderr
-    assert [path.read_text() for path in mine] == ["mine\n"] * 3
+    assert [path.read_text() for path in mine] == ["mine\n"] * 4
 
 
 def test_a_silent_job_is_stopped_but_not_one_that_waits_for_the_gpu(checkout, work):
@@ -200,6 +200,17 @@ def test_fp8_gets_the_letter_that_the_checkout_has_for_gfx942(tmp_path, work, pa
     path.write_text(text + "LibraryLogic:\n  ArchitectureName: gfx942\n")
     assert "1 completed" in run(checkout, work).stdout
     assert "1 skipped" in run(checkout, work).stdout
+
+
+def test_a_missing_filelock_shows_before_anything_is_compiled(tmp_path, work):
+    checkout = Checkout(tmp_path / "hipblaslt", "Tensile")
+    (checkout.root / "tensilelite/Tensile/Common.py").write_text("def lock():\n  import filelock\n")
+    (module := checkout.root / "tensilelite/filelock.py").write_text("raise ImportError")
+    tensile_config(work, "job")
+    done = run(checkout, work)
+    assert done.returncode == 2 and "pip install filelock" in done.stderr and not checkout.runs()
+    module.write_text("")
+    assert "1 completed" in run(checkout, work).stdout
 
 
 def test_a_path_that_would_break_tensiles_script_is_refused(checkout, tmp_path):

@@ -64,9 +64,8 @@ def tensile(*arguments):
 def validated(target, configs, sample, generated=0):
     validator = Path(__file__).with_name("tensile_validator.py")
     command = ["python3", validator, target, str(sample), str(generated), *configs]
-    done = subprocess.run(
-        command, env=Checkout(SOURCES).environment, capture_output=True, encoding="utf-8", check=False
-    )
+    options = {"env": Checkout(SOURCES).environment, "cwd": configs[0].parent}  # it leaves files there
+    done = subprocess.run(command, **options, capture_output=True, encoding="utf-8", check=False)
     assert done.returncode == 0, done.stderr[-2000:]
     answers = [json.loads(text) for text in done.stdout.splitlines() if text.startswith('{"config"')]
     assert len(answers) == len(configs)

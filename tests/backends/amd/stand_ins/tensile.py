@@ -56,6 +56,7 @@ def tensile(config, build, *flags):
         installs="UseEffLike: false" not in text,
         lock=options["--client-lock"],
     )
+    Path("a.out").write_text("a probe of the assembler")
     (build / "search.checkpoint").touch()
     if "fail" in wishes or ("fail_once" in wishes and not resumed):
         sys.exit("Tensile::FATAL: no valid solutions")

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -19,6 +20,11 @@ _LOGIC = "library/src/amd_detail/rocblaslt/src/Tensile/Logic/asm_full"
 # ROCm 6.4 builds what hipBLASLt loads only with these. Later versions always do, and refuse them.
 _LAYOUT_FLAGS = ("--merge-files", "--separate-architectures", "--lazy-library-loading")
 _TOOL_SILENCE_S = 3600.0  # linking and assembling can be quiet for long
+
+
+def _python() -> str:
+    """The one that TensileLite's scripts name."""
+    return shutil.which("python3") or sys.executable
 
 
 class Checkout:
@@ -49,11 +55,18 @@ class Checkout:
             raise UnavailableError(
                 f"{self.root} has no tensilelite/{places[0]}; give hipBLASLt's sources with --hipblaslt."
             )
-        return (
-            [str(found)]
-            if os.access(found, os.X_OK)
-            else [shutil.which("python3") or sys.executable, str(found)]
-        )
+        return [str(found)] if os.access(found, os.X_OK) else [_python(), str(found)]
+
+    def check_locking(self) -> None:
+        """ROCm 6.4's requirements leave filelock out, which shows only once a job has compiled everything."""
+        common = self._tensilelite / "Tensile/Common.py"
+        if not (common.is_file() and b"import filelock" in common.read_bytes()):
+            return
+        command = [_python(), "-c", "import filelock"]
+        if subprocess.run(command, env=self.environment, capture_output=True, check=False).returncode:
+            raise UnavailableError(
+                f"TensileLite needs filelock to share a GPU; run `{_python()} -m pip install filelock`."
+            )
 
     def client(self, build: Path | None, notice: Callable[[str], None]) -> Path:
         """The program that measures kernels. It is built only if `build` does not hold it yet."""

@@ -87,7 +87,8 @@ class SlotRunner:
                 if self._killed:
                     return "the run has ended"
                 command = [*self._launch.tensile, *map(str, arguments)]
-                self._group = group = ProcessGroup(command, log, self._launch.environment)
+                # It probes the assembler by writing a.out where it runs, and would replace the user's.
+                self._group = group = ProcessGroup(command, log, self._launch.environment, cwd=job.build)
             self._logs[self._number] = job.log
             if cause := self._wait(group, lock):
                 return f"TensileLite {cause}"
