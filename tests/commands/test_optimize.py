@@ -7,6 +7,7 @@ import importlib.util
 import json
 import multiprocessing
 import shutil
+import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
 
@@ -17,7 +18,7 @@ from hotshape.deploy.publishing import retire
 from hotshape.store.result_files import read_results
 from tests.backends.amd import support as amd
 from tests.backends.cuda.machines import build_app, real_machine, standin_machine
-from tests.support.cli import ROOT, hotshape
+from tests.support.cli import ROOT, environment, hotshape
 
 GEMM_US, SAVING = 20 + 48 * 8 * 64e-4, 0.1
 STEP_US = 3 * GEMM_US + 5 * 2 + 30
@@ -150,6 +151,22 @@ def test_without_a_gpu_it_says_what_is_missing(tmp_path):
     done = hotshape("optimize", "--", "touch", "started", env=env, cwd=tmp_path)
     assert done.returncode and "needs a GPU" in done.stderr and done.stderr.count("\n") == 1
     assert not list(tmp_path.iterdir())
+
+
+def test_the_benchmark_sets_the_proof_beside_the_programs_own_timer(model, tmp_path):
+    step_us = f"float(__import__('subprocess').check_output({list(map(str, model))}).split()[0])"
+    (tmp_path / "app.py").write_text(f"print({step_us} / 1e3, 'ms a step')")
+    command = [
+        sys.executable,
+        "-m",
+        "benchmarks.optimizing",
+        tmp_path / "app.py",
+        "--overlap",
+        "--pairs",
+        "2",
+    ]
+    shown = subprocess.check_output(command, env=environment(**standin_machine().env), text=True)
+    assert f"proof {GAIN:.3f}; own timer {GAIN:.3f};" in shown and shown.endswith("capture's cost +0.0%\n")
 
 
 @pytest.mark.gpu

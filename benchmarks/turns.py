@@ -1,0 +1,39 @@
+"""Turns on one GPU. As a command, it imports a program's framework, waits for its turn, and runs it.
+
+python benchmarks/turns.py LOCK PROGRAM
+"""
+
+import fcntl
+import importlib
+import os
+import re
+import runpy
+import sys
+import time
+from pathlib import Path
+
+
+def take(lock):
+    """Closing the answer ends the turn. The wait is added to the lock's file, which `waited_s` reads."""
+    started, descriptor = time.monotonic(), os.open(lock, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    fcntl.flock(descriptor, fcntl.LOCK_EX)
+    os.write(descriptor, f"{os.environ['TURN_OF']} {time.monotonic() - started}\n".encode())
+    return descriptor
+
+
+def waited_s(lock):
+    waits = (line.split() for line in Path(lock).read_text().splitlines())
+    return sum(float(seconds) for name, seconds in waits if name == os.environ["TURN_OF"])
+
+
+def run(lock, program):
+    source = Path(program).read_text()
+    for name in re.findall(r"^import (torch|jax|cupy)\b", source, re.MULTILINE):
+        importlib.import_module(name)
+    take(lock)  # until the process ends, and has given its memory back
+    sys.argv, sys.path[0] = [program], str(Path(program).parent)
+    runpy.run_path(program, run_name="__main__")
+
+
+if __name__ == "__main__":
+    run(*sys.argv[1:])
