@@ -93,6 +93,22 @@ def test_a_new_range_does_not_bring_a_retired_winner_back(tmp_path):
     assert not spans(tuned(layer([n for n in range(17, 33) if n != 19]), tmp_path, gpu()))
 
 
+def test_a_count_without_a_row_does_not_get_the_winner_back_that_was_wrong_there(tmp_path):
+    table = tuned(layer([n for n in range(17, 33) if n != 19]), tmp_path, with_runner_up(gpu()))
+    (missed,) = layer([19])
+    assert 19 not in spans(table)[0].measured
+    retire(tmp_path, table.devices[0], table.problems[:1], "it was wrong in a test", [missed.gemm.problem])
+    assert tuned([missed], tmp_path, with_runner_up(gpu())).problems[0].winner.params == {"x": RUNNER_UP}
+
+
+def test_a_warm_start_does_not_bring_a_retired_winner_back(tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    tuned(layer([8]), old, with_runner_up(gpu()))
+    retire_at(old, 8)
+    result = tuned(layer([8]), new, with_runner_up(gpu()), warm_start=(str(old),))
+    assert result.problems[0].winner.params == {"x": RUNNER_UP}
+
+
 def test_a_retired_winner_takes_its_shared_amd_row_along(tmp_path):
     folder = released("amd", tmp_path) / "tuned"
     table = read_results(folder)

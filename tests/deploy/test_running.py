@@ -14,6 +14,7 @@ import hotshape as package
 from hotshape.records.device import Device
 from hotshape.records.result import TokenRange
 from hotshape.store.result_files import read_results, write_results
+from hotshape.store.retirements import read_retirements
 from hotshape.support.files import cache_dir
 from hotshape.support.folders import held
 from tests.backends.cpu.test_load import write as cpu_winner
@@ -113,6 +114,15 @@ def test_a_disagreement_inside_a_token_range_retires_the_range(tmp_path, monkeyp
         patch.setenv("STANDIN_FAULT", "short k")
         hits(folder, "range", check=True)
     assert hits(folder, "range") == 0
+
+
+def test_a_ranges_winner_is_retired_at_the_count_that_disagreed_too(tmp_path, monkeypatch):
+    span = TokenRange(axis="n", low=4, high=16, measured=(4, 10, 16))
+    folder = winners(tmp_path / "tuned", [problem(n=16)], token_range=span)
+    with monkeypatch.context() as patch:
+        patch.setenv("STANDIN_FAULT", "short k")
+        hits(folder, "one", check=True)
+    assert {each.task.gemm.tokens for each in read_retirements(folder)} == {4, 8, 10, 16}
 
 
 def test_kept_counters_retire_a_winner_once_and_not_its_successor(tuned, tmp_path):

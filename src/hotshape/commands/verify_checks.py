@@ -7,16 +7,16 @@ from msgspec.structs import replace
 
 from hotshape.backends.registry import plugin_of
 from hotshape.engine.measure.backend import EAGER
+from hotshape.engine.ranges.bands import unseen_gemm
 from hotshape.engine.schedule.checks import Answer, Answers
 from hotshape.records.job import Check, Timing
 from hotshape.records.result import Result, Status, TaskResult
 from hotshape.records.space import DEFAULT
-from hotshape.records.subject import Gemm
 from hotshape.records.task import Task
 from hotshape.records.totals import total_speedup
 from hotshape.records.trial import Outcome, Trial, Verdict
 from hotshape.report.recheck import Recheck, RecheckState
-from hotshape.workload.token_groups import group_key, with_tokens
+from hotshape.workload.token_groups import group_key
 
 _BEST_FIRST = (
     RecheckState.HOLDS,
@@ -77,12 +77,10 @@ class Checklist:
         if not (row.token_range and row.token_range.measured and row.winner):
             raise ValueError(f"{row.label} is interpolated, but has no range")
         if (name := (_place(row, 0), row.token_range)) not in self._ranges:
-            gemm, checks = row.gemm, {}
+            checks = {}
             for tokens in row.token_range.measured:
-                # At a count that the workload lacks, the default is the library's own choice.
                 member = self._members.get(_place(row, tokens))
-                made = Gemm(with_tokens(gemm.problem, tokens), replace(gemm.origin, algorithm=()))
-                task = Task.of(member.subject if member else made)
+                task = Task.of(member.subject if member else unseen_gemm(row.gemm, tokens))
                 checks[tokens] = Check(task, row.winner.candidate, self._plans.get(row.key))
             self._ranges[name] = checks
         return self._ranges[name]

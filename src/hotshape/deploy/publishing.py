@@ -10,6 +10,7 @@ import msgspec
 
 from hotshape.backends.plugin import Plugin
 from hotshape.backends.registry import plugin, tables_by_plugin
+from hotshape.engine.ranges.bands import unseen_gemm
 from hotshape.engine.workers.signals import uninterrupted
 from hotshape.errors import HotshapeError, InputError
 from hotshape.records.device import Device
@@ -73,11 +74,14 @@ def publish(store: Store, result: Result) -> Result:
     return result
 
 
-def retire(folder: Path, device: Device, wrong: Sequence[TaskResult], reason: str) -> str:
+def retire(
+    folder: Path, device: Device, wrong: Sequence[TaskResult], reason: str, calls: Sequence[Problem] = ()
+) -> str:
     """Record that these rows' winners were wrong on a device like their table's `device`, and publish.
 
     Each takes along the rows that are deployed with it. `reason` is a clause, such as "verify found it
-    wrong". Returns a sentence for the user. Raises HotshapeError if the verdict can be kept nowhere.
+    wrong", and `calls` are where a program met the faults. Returns a sentence for the user. Raises
+    HotshapeError if the verdict can be kept nowhere.
     """
     reason = f"its winner was retired: {reason}"
     retirements = [_retirement(device, row, reason) for row in wrong]
@@ -88,9 +92,10 @@ def retire(folder: Path, device: Device, wrong: Sequence[TaskResult], reason: st
     for table in result_files.read_results(folder).tables:
         if table.devices and table.devices[0].platform == device.platform:
             retirements += _to_retire(table, faults)
-    retirements = list({(each.task.key, each.candidate): each for each in retirements}.values())
-    done = f"Winners that were retired: {len(retirements):,}"
-    if not write_retirements(folder, retirements):
+    done = f"Winners that were retired: {len({(each.task.key, each.candidate) for each in retirements}):,}"
+    retirements += [_retirement(device, row, reason) for row in _inside_ranges(device, wrong, calls)]
+    distinct = {(each.task.key, each.candidate): each for each in retirements}
+    if not write_retirements(folder, list(distinct.values())):
         return (
             f"{done}, but only for this user's hotshape commands on this machine, since {folder} cannot be "
             "written. Its files still hold them: `merge` it into a new folder, and use that."
@@ -143,6 +148,17 @@ def _serves(device: Device, row: TaskResult, problem: Problem) -> bool:
         return group_key(own) == group_key(problem) and span.low <= getattr(problem, span.axis) <= span.high
     shared_entry = plugin(device.backend).shared_entry
     return (shared_entry(device, own) or own) == (shared_entry(device, problem) or problem)
+
+
+def _inside_ranges(
+    device: Device, rows: Sequence[TaskResult], calls: Sequence[Problem]
+) -> Iterator[TaskResult]:
+    """A row for each count at which a range may have failed, so that no search there finds its winner."""
+    for row in {(entry_of(device, row), row.token_range): row for row in rows}.values():
+        if span := row.token_range:
+            called = (call.tokens for call in calls if span.low <= call.tokens <= span.high)
+            for gemm in (unseen_gemm(row.gemm, tokens) for tokens in (*span.measured, *called)):
+                yield msgspec.structs.replace(row, subject=gemm, key=gemm.key)
 
 
 def _retirement(device: Device, row: TaskResult, reason: str) -> Retirement:

@@ -67,7 +67,8 @@ class Winners:
         said = []
         for table in self.tables:  # the counters do not say on which kind of device a call ran
             if rows := [row for call in calls.values() for row in plugin_of(table).rows_run_for(table, call)]:
-                said.append(retire(self._folder, table.devices[0], rows, "run --check found it wrong"))
+                reason = "run --check found it wrong"
+                said.append(retire(self._folder, table.devices[0], rows, reason, list(calls.values())))
         for mark in calls:
             with contextlib.suppress(OSError):
                 mark.touch()

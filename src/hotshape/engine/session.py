@@ -30,7 +30,7 @@ from hotshape.records.task import Task
 from hotshape.records.totals import totalled
 from hotshape.records.trial import Baseline, Drift, Outcome, Record, Trial
 from hotshape.store.database import Store
-from hotshape.store.history import own_history, read_history
+from hotshape.store.history import adopt_retirements, own_history, read_history
 from hotshape.support.digests import digest
 
 _POLL_S = 0.1
@@ -274,6 +274,7 @@ class Session:
         if self._transfer is None:
             self._transfer = Transfer()
             for folder in self.settings.warm_start:
+                adopt_retirements(Path(folder), store)
                 if not self._transfer.remember(read_history(Path(folder), tasks, store)):
                     self.notice(
                         f"{folder} has nothing new on problems like these, so it gives no warm start."

@@ -14,6 +14,7 @@ from hotshape.records.task import Task
 from hotshape.records.trial import Trial, Verdict
 from hotshape.store import database
 from hotshape.store.result_files import JSON_NAME, read_results
+from hotshape.store.retirements import read_retirements, write_retirements
 
 _MOST_TRIALS = 200_000  # from one folder, which bounds the time and the memory that advice takes
 
@@ -37,7 +38,7 @@ def own_history(store: database.Store, tasks: Sequence[Task], device_key: str) -
 
 def read_history(path: Path, tasks: Sequence[Task], own: database.Store) -> Iterator[Experience]:
     """From a result folder, which is left as it is. Raises InputError if it is none."""
-    folder = path.parent if path.name in (database.FILE_NAME, JSON_NAME) and path.is_file() else path
+    folder = _folder_of(path)
     stored = folder / database.FILE_NAME
     try:
         if stored.is_file():
@@ -51,6 +52,17 @@ def read_history(path: Path, tasks: Sequence[Task], own: database.Store) -> Iter
             raise InputError(f"Cannot warm-start from {path}: {cause}. Give a folder that `tune` wrote.")
     except OSError as error:
         raise InputError(f"Cannot warm-start from {path}: {error.strerror}. Give another folder.") from error
+
+
+def adopt_retirements(path: Path, own: database.Store) -> None:
+    """A winner that was retired there would be the first advice, and its fault may show only in a program."""
+    if retirements := read_retirements(_folder_of(path)):
+        write_retirements(own.folder, retirements)
+        own.retire(retirements)
+
+
+def _folder_of(path: Path) -> Path:
+    return path.parent if path.name in (database.FILE_NAME, JSON_NAME) and path.is_file() else path
 
 
 @contextlib.contextmanager

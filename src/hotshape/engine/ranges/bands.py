@@ -65,11 +65,7 @@ class Band(NamedTuple):
         return replace(task, calls=task.calls * (self.weight / self.weights[self.representative]))
 
     def task_at(self, tokens: int) -> Task:
-        """For a count that is not in the workload, the default is the library's own choice."""
-        if tokens in self.members:
-            return self.members[tokens]
-        origin = replace(self.gemm.origin, algorithm=(), tunableop_keys=())
-        return Task.of(Gemm(with_tokens(self.gemm.problem, tokens), origin), 0)
+        return self.members.get(tokens) or Task.of(unseen_gemm(self.gemm, tokens), 0)
 
     def part(self, low: int, high: int) -> "Band":
         """Without members its top represents it, since a tile that holds so many tokens also holds fewer."""
@@ -81,6 +77,11 @@ class Band(NamedTuple):
             members={t: self.members[t] for t in weights},
             weights=weights,
         )
+
+
+def unseen_gemm(gemm: Gemm, tokens: int) -> Gemm:
+    """The same call at a count that the workload lacks, where the default is the library's own choice."""
+    return Gemm(with_tokens(gemm.problem, tokens), replace(gemm.origin, algorithm=(), tunableop_keys=()))
 
 
 def groups_to_band(tasks: Iterable[Task], cover: TokenCover) -> list[Group]:
