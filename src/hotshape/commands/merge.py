@@ -144,6 +144,7 @@ def _table(tables: Sequence[tuple[Path, Result]], store: database.Store, notices
                 row.winner, device=names.get(row.winner.device, row.winner.device)
             )
             rows[row.key] = replace(row, winner=winner)
+    profiles = [table.profile for table in sound if table.profile]  # kept if they are of one program
     table = Result(
         devices=tuple(devices.values()),
         elapsed_s=max(table.elapsed_s for table in sound),
@@ -151,6 +152,7 @@ def _table(tables: Sequence[tuple[Path, Result]], store: database.Store, notices
         speedup=1.0,
         speedup_ci=(1.0, 1.0),
         merged=True,
+        profile=profiles[0] if profiles and profiles.count(profiles[0]) == len(profiles) else None,
         problems=tuple(rows[key] for key in offers),
     )
     return totalled(table)

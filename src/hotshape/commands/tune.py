@@ -11,7 +11,7 @@ import msgspec
 from hotshape.backends.options import AmdOptions, BackendOptions, backend_named
 from hotshape.backends.plugin import LocalRun, Plugin
 from hotshape.backends.registry import BACKENDS, plugin, tables_by_plugin, worker_specs
-from hotshape.deploy.carry_over import earlier_tables, publish_run, with_shared_entries
+from hotshape.deploy.carry_over import captured_workspace, earlier_tables, publish_run, with_shared_entries
 from hotshape.deploy.publishing import check_folder
 from hotshape.engine.ranges.policy import tune_with_ranges
 from hotshape.engine.search.strategy import check_strategy
@@ -80,16 +80,16 @@ def tune(
         warm_start=tuple(map(str, as_paths(warm_start))),
     )
     check_strategy(strategy)
-    cover = parse_cover(cover_tokens)
+    folder, cover = Path(out), parse_cover(cover_tokens)
     if not isinstance(workload, Workload):
-        check_inputs(Path(out), as_paths(workload))
+        check_inputs(folder, as_paths(workload))
         workload = read_workload(*as_paths(workload))
     if cast is not None:
         workload = workload.cast(cast)
     options = BackendOptions(
         cublas=os.fspath(cublas) if cublas else None,
         recorded_library=trusted(workload.library),
-        workspace_bytes=_usual_workspace(workload) if workspace is None else parse_size(workspace),
+        workspace_bytes=_usual_workspace(workload, folder) if workspace is None else parse_size(workspace),
         allow_reduced_precision=allow_reduced_precision,
         same_bits=same_bits,
         amd=amd or AmdOptions(),
@@ -105,7 +105,6 @@ def tune(
     if local.last_resort and backend == "auto" and backend_named(devices) is None:
         workload = msgspec.structs.replace(workload, notes=(*workload.notes, _NO_GPU))
 
-    folder = Path(out)
     check_folder(folder, [local.name] if specs else BACKENDS if backend == "auto" else [backend])
     if report:
         check_report(folder / REPORT_NAME)
@@ -158,7 +157,10 @@ def tune(
     return result
 
 
-def _usual_workspace(workload: Workload) -> int:
+def _usual_workspace(workload: Workload, folder: Path) -> int:
+    # Misses have no profile, and a smaller limit would undeploy winners of the capture that they follow.
+    if not workload.profile and (captured := captured_workspace(folder)):
+        return captured
     problems = (entry.problem for entry in workload.gemm_entries if not obstacle(entry.problem))
     return workspace_bytes(workload.profile, filter(misalignments, problems))
 

@@ -4,23 +4,42 @@ import contextlib
 from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from hotshape.backends.registry import plugin, plugin_of
 from hotshape.deploy.publishing import entry_of, problem_of, publish, retire_faulty
 from hotshape.errors import InputError
 from hotshape.records.device import Device
+from hotshape.records.profile import Profile
 from hotshape.records.result import Result, Status, TaskResult, Winner
+from hotshape.records.scratch import profiled_winners
 from hotshape.records.totals import totalled
 from hotshape.records.trial import Baseline, Trial
 from hotshape.store.database import Store
-from hotshape.store.result_files import read_results
+from hotshape.store.result_files import JSON_NAME, read_results
 from hotshape.workload.model import Entry, Workload
 
 _UNJUDGED = (Status.OUT_OF_BUDGET, Status.BELOW_THRESHOLD)
 _KEPT = "measured by an earlier run, and not yet judged again"
 _RULED_OUT = "its winner needs looser limits than a later run allowed"
 _DROPPED = "its winner was deployed as one with another that no longer holds"
+
+
+class _TableHead(msgspec.Struct):
+    devices: tuple[Device, ...]
+    profile: Profile | None = None
+    other_models: tuple["_TableHead", ...] = ()
+
+
+def captured_workspace(folder: Path) -> int | None:
+    """The limit of the folder's table whose capture told the free memory. It skips the rows, for speed."""
+    with contextlib.suppress(OSError, msgspec.DecodeError, RecursionError):
+        first = msgspec.json.decode((folder / JSON_NAME).read_bytes(), type=_TableHead)
+        for table in (first, *first.other_models):
+            if table.devices and table.profile and table.profile.free_bytes is not None:
+                return table.devices[0].limits.workspace_bytes
+    return None
 
 
 def earlier_tables(folder: Path) -> list[Result]:
@@ -68,14 +87,19 @@ def publish_run(
             )
         if platform in platforms:
             place = platforms.index(platform)
-            tables[place] = _joined(store, tables[place], old, min_gain)
+            joined = tables[place] = _joined(store, tables[place], old, min_gain)
+            if old.profile and not joined.profile and profiled_winners(joined, old.profile):
+                tables[place] = replace(joined, profile=old.profile)  # it sizes those winners' scratch limit
         elif _winner_count(old) or not lost:
             others.append(replace(old, interrupted=False, error=None))
             notices.append(f"The folder also keeps its earlier results for {model}.")
     notices += [text for table in tables for text in _kept_notices(table, keys)]
     tables[0] = replace(tables[0], notices=tuple(dict.fromkeys((*result.notices, *notices))))
     whole = publish(store, Result.of([*tables, *others]))
-    own = (with_rows(t, (row for row in t.problems if row.key in keys)) for t in whole.tables[: len(tables)])
+    own = (
+        replace(with_rows(table, (row for row in table.problems if row.key in keys)), profile=result.profile)
+        for table in whole.tables[: len(tables)]
+    )
     return Result.of(own), whole
 
 

@@ -4,9 +4,14 @@ import json
 
 import pytest
 
+from hotshape.commands.merge import merge
 from hotshape.records.problem import Problem
+from hotshape.records.profile import ProblemTime, Profile, profile_key
 from hotshape.records.subject import Gemm
 from hotshape.records.task import Task
+from hotshape.store.result_files import read_results
+from hotshape.workload.model import Entry, Workload
+from hotshape.workload.own_format import write_workload
 from tests.backends.cuda.machines import open_backend
 from tests.support.cli import hotshape
 
@@ -100,3 +105,18 @@ def test_a_path_that_is_no_cublas_is_refused(standin, tmp_path):
     done = hotshape("tune", "--example", "--out", tmp_path / "out", "--cublas", tmp_path, env=standin.env)
     assert done.returncode == 2
     assert "give libcublasLt.so or its folder" in done.stderr
+
+
+def test_misses_are_tuned_and_merged_within_the_memory_that_the_capture_saw(standin, tmp_path):
+    """Misses have no profile, and the usual limits would undeploy or starve the winners that need more."""
+    captured, missed = (Problem.of(48, n, 256, "bf16", trans_a="T") for n in (8, 24))
+    times = {profile_key(captured): ProblemTime(calls=1, total_us=30.0)}
+    profile = Profile(problems=times, other=(), idle_us=0, free_bytes=2**26)
+    write_workload(tmp_path / "calls.json", Workload((Entry(Gemm(captured), 1),), profile=profile))
+    write_workload(tmp_path / "misses.json", Workload((Entry(Gemm(missed), 1),)))
+    out = tmp_path / "out"
+    assert "Forecast" in standin.tune(tmp_path / "calls.json", "--out", out).stdout
+    assert "Whole workload" in standin.tune(tmp_path / "misses.json", "--out", out).stdout
+    for table in (read_results(out), merge([out], tmp_path / "merged")):
+        assert [bool(row.winner) for row in table.problems] == [True, True]
+        assert (table.devices[0].limits.workspace_bytes, table.profile) == (2**24, profile)
