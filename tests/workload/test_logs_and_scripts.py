@@ -14,7 +14,7 @@ from hotshape.records.problem import Problem
 from hotshape.workload import inspection
 from tests.backends.amd.support import Bench
 from tests.support.cli import hotshape
-from tests.workload.test_every_format import LOGS
+from tests.workload.test_every_format import LOGGED, LOGS, SAVED
 from tests.workload.writers import (
     FORMATS,
     bench_line,
@@ -55,6 +55,11 @@ def blockscale(m, n, k):
 )
 def test_each_case_gives_exactly_its_calls(name, expected):
     assert counts(read_workload(CASES / name, strict=True)) == expected
+
+
+def test_a_switch_that_a_spreadsheet_rewrote_is_still_off(only):
+    text = (CASES / "06_old_bench_output.txt").read_text()
+    assert only(text.replace("N,N,0,", "N,N,0E+00,")).problem == Problem.of(192, 320, 448, "f32")
 
 
 def test_pasted_output_has_its_time():
@@ -128,6 +133,7 @@ def test_comments_are_said_to_be_left_out(read):
         "$BENCH -f gemm -r s -m 64 -n 32 -k 128",
         'HIP_VISIBLE_DEVICES=$gpu "${bench}" \\\n  -f gemm -m 64 \\\n  -n 32 -k 128 -i $iters',
         "${B:-./hipblaslt-bench} -r s -m 64 -n 32 -k 128",
+        '"$@" -f gemm -r s -m 64 -n 32 -k 128',
         "$B --transA N -r s -m 64 -n 32 -k 128",
         'export B="$ROCM/bin/hipblaslt-bench"\n"$B" -r s -m 64 -n 32 -k 128',
         "out=$(hipblaslt-bench -r s -m 64 -n 32 -k 128)",
@@ -249,6 +255,14 @@ def test_rocblas_trace_lines_of_each_kind(read):
         Problem.of(4, 5, 6, "c64", trans_a="T", batch=3, stride_b=0, beta_zero=False): 1,
         Problem.of(4, 5, 6, "f16", trans_b="T", batch=9, compute_type="f16", unknown=pointers): 1,
     }
+
+
+def test_a_trace_line_may_have_a_flags_name_and_a_beta_on_the_device(read):
+    line = FORMATS["rocblas trace"][1](PLAIN)
+    on_device = "rocblas_sgemm,N,N,64,32,128,0x7fa8,0x7f00,64,0x7f10,128,0x7fac,0x7f20,64\n"
+    workload = read(on_device + line.replace("none", "fp16_alt_impl"), strict=True)
+    assert {entry.problem.unknown for entry in workload.entries} == {(), (("flags", "fp16_alt_impl"),)}
+    assert any("do not give beta" in note for note in workload.notes)
 
 
 def test_a_call_in_two_of_rocblas_logs_is_counted_once(read):
@@ -386,6 +400,12 @@ def test_aiters_lines_give_the_problems_that_its_tables_do(line, table, columns,
     log = "".join(f"[aiter] shape {line.format('M:{}, N:{}, K:{}'.format(*x), table)}\n" for x in sizes)
     rows = "".join("{},{},{}".format(*x) + f"{cells}\n" for x in sizes)
     assert counts(read(log, strict=True)) == counts(read(f"M,N,K{columns}\n{rows}", table, strict=True))
+
+
+@pytest.mark.parametrize("form", SAVED | LOGGED)
+def test_aiters_lines_read_alike_however_they_were_logged_and_saved(form, read):
+    path = CASES / "16_aiter_server.log"
+    assert counts(read((SAVED | LOGGED)[form](path.read_text()), strict=True)) == counts(read_workload(path))
 
 
 def test_aiter_lines_of_two_processes_that_ran_together_both_count(read):

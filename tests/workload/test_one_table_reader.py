@@ -39,6 +39,7 @@ FORMS = {
     "padded title": lambda text: f"Our sweep,,,\nDate,2026-01-02,,\n,,,\n{text},,,\n",
     "remarks": lambda text: f"# by hand, on Monday\n{text}#1,2,3,4\nTotal,160,5120,19.75\n",
     "units": lambda text: text.replace("us\n", "us\n-,-,-,(µs)\n"),
+    "bold total": lambda text: f"{text}**Total**,,,19.75\n",
     "joined": lambda text: text.replace("\n128", "\nm,n,k,us\n128"),
     "points": lambda text: text.replace("64,", "64.0,"),
     "thousands": lambda text: text.replace("4096", '"4,096"').replace("1024", '"1,024"'),
@@ -126,7 +127,7 @@ def test_a_recording_may_quote_its_times_but_not_follow_other_text(save):
 
 
 def test_a_recording_over_a_limit_is_refused_before_it_is_parsed(save, monkeypatch):
-    monkeypatch.setattr(recording, "_LARGEST_BYTES", 2**20)
+    monkeypatch.setattr(recording, "LARGEST_BYTES", 2**20)
     with pytest.raises(InputError, match="limit of 1 MiB"):
         replay_file(save(gzip.compress(b"{" * (2**20 + 1))))
     monkeypatch.setattr(recording, "_MOST_JSON_VALUES", 9)

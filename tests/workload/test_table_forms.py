@@ -137,6 +137,7 @@ def test_a_hash_numbers_a_row_unless_the_others_show_it_to_be_commented_out(text
         ("2048", "bf16"),
         ("2048.0", "bf16"),
         ('"[1, 2048]"', "bf16"),
+        ("torch.Size([2048])", "bf16"),
         ("fp32", "f32"),
         ("N/A", None),
         ("0", None),
@@ -170,8 +171,9 @@ def test_a_column_outranks_the_files_name(only):
     assert not only("M,N,K,bpreshuffle\n1,2,3,False\n", "bf16_bpreshuffle.csv").problem.swizzle_a
 
 
-def test_kinds_of_gpu_are_alternatives_and_numbered_gpus_share_the_calls(read):
-    text = "gpu,M,N,K,calls,us\n{0},1,2,3,5,10\n{0},2,2,3,5,20\n{1},1,2,3,5,30\n{2},3,2,3,4,40\n"
+@pytest.mark.parametrize("column", ["gpu", "Device name", "platform"])
+def test_kinds_of_gpu_are_alternatives_and_numbered_gpus_share_the_calls(column, read):
+    text = column + ",M,N,K,calls,us\n{0},1,2,3,5,10\n{0},2,2,3,5,20\n{1},1,2,3,5,30\n{2},3,2,3,4,40\n"
     workload = read(text.format("H100", "MI300X", "A100"))
     assert list(found(workload).values()) == [(5, 10), (5, 20), (4, None)]
     assert any("3 GPUs" in note and "GPU of line 2" in note for note in workload.notes)

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from hotshape.backends.replay.recording import read_recording
+from hotshape.backends.replay.recording import LARGEST_BYTES, read_recording
 from hotshape.backends.source.cases import CHECK_VERSION, task_key
 from hotshape.backends.source.outputs import cpp_header, rocprim_header
 from hotshape.backends.source.outputs.cache_files import FIELD, SCHEMA, SUFFIX, CaseVerdict
@@ -23,6 +23,7 @@ from hotshape.records.subject import KernelCase
 from hotshape.store.retirements import read_retirements
 from hotshape.support.files import StrPath, as_paths, write_whole
 from hotshape.support.folders import make_folder
+from hotshape.support.text_input import read_text
 
 FORMATS = ("cpp", "rocprim")
 
@@ -125,7 +126,7 @@ def _read_all(paths: Sequence[Path], warn: Callable[[str], None]) -> Iterator[Tu
     for given in paths:
         for path in sorted(given.glob(f"*{SUFFIX}")) if given.is_dir() else [given]:
             try:
-                document = json.loads(_text(path))
+                document = json.loads(read_text(path, LARGEST_BYTES))
                 choice = _ours(path, document) if FIELD in document else _foreign(path, document)
             except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
                 cause = f"it lacks the field {error}" if isinstance(error, KeyError) else error

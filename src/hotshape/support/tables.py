@@ -17,7 +17,7 @@ _OPEN_QUOTE = re.compile(r'(?:^|[,;\t]) *"[^"]*$')
 _RULE = ',;\t|-=+: "`\xa0'  # a line of only these is empty, or is drawn
 # A spreadsheet's errors, such as #REF! or ####, are no comments.
 _COMMENT = re.compile(r'(?i)[\s"|]*#(?![A-Z/0]+[!?]|N/A|#*[,;\t])')
-_TOTAL = re.compile(r"(?i)(?:sub|grand )?-?totals?:?")
+_TOTAL = re.compile(r"(?i)\**(?:sub|grand )?-?totals?[:*]*")
 _UNIT = re.compile(r"(?i)[\[(]?(-?|%|[a-z]|[munµμ]s|[kmgt]i?b(/s)?|[gt]flop/?s|bytes|elements|count)[\])]?")
 _ROW_NUMBER = re.compile(r"# ?\d")
 _NUMBER = re.compile(r"[-+]?[\d.,]+")

@@ -18,6 +18,7 @@ class AmbiguousError(ValueError):
 
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.'\u2019_ \xa0\u202f\u2009])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]0+)?")
 _DECIMAL = re.compile(r"[+-]?\d+(?:[.,](\d*))?(?:[eE]\+?(\d{1,2}))?")
+_ZERO = re.compile(r"-?0(?:[.,]0*)?(?:[eE][-+]?\d+)?")
 _SWITCHES = dict.fromkeys(("1", "1.0", "true", "yes", "y", "on"), True) | dict.fromkeys(
     ("0", "0.0", "false", "no", "n", "off", "none"), False
 )
@@ -92,7 +93,7 @@ def switch(name: str, text: str) -> bool:
 
 
 def is_off(text: str) -> bool:
-    return _SWITCHES.get(text.lower()) is False or re.fullmatch(r"-?0[.,]0*([eE][-+]?\d+)?", text) is not None
+    return _SWITCHES.get(text.lower()) is False or _ZERO.fullmatch(text) is not None
 
 
 def transpose(name: str, text: str) -> str:

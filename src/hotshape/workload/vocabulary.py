@@ -27,7 +27,7 @@ _WORDS = """
     cublaslt([a-z]{3})?matmul grouped [hsdcz]?gemmt? rocblas hipblaslt
     algo(id)? dfalt tile stages matmul reduction(scheme)? scheme inplace output numsplitsk customoption
     cluster(shape)? inner(shape)? shape mma ctaswizzling scheduling(mode)? policy load balancing spread
-    solution index splitk wgm
+    solution index splitk wgm cu efficiency alt impl round(ing)? stochastic check
     gradient use scalealpha input type[ab] flags source activation dtype operator not recorded mx(block)?[ab]?
     classic lt cpp mix heuristic all hpl trig rand norm dist unrecognised
 """

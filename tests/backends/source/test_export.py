@@ -147,7 +147,7 @@ def test_rocprims_own_results_replace_a_shipped_entry_only_by_a_margin(fastest_m
     cache = {f"{b},2": {"block_size_x": b, "ipt": 2, "time": ms} for b, ms in ((192, 1), (256, fastest_ms))}
     head = {"arch_name": "gfx90a", "algo_name": "device_merge", "key_type": "int", "value_type": "empty_type"}
     document = {**head, "gpu": "mi210", "tune_params_keys": ["block_size_x", "ipt"], "cache": cache}
-    (tmp_path / "a_cache.json").write_text(json.dumps(document))
+    (tmp_path / "a_cache.json").write_text(json.dumps(document), "utf-8-sig")  # as Notepad saves it
     (tmp_path / "device_merge.hpp").write_text(SHIPPED)
     warnings = []
     (header,) = export_kernels(

@@ -21,7 +21,7 @@ from hotshape.workload.parameter_table import read_columns
 from hotshape.workload.values import AmbiguousError, duration, quoted
 
 # A recording is parsed whole. At these limits that takes 2 to 3 GB.
-_LARGEST_BYTES = 512 * 2**20
+LARGEST_BYTES = 512 * 2**20
 _MOST_JSON_VALUES = 30_000_000
 _MOST_VALUES = 2**16
 _FAILURES = {
@@ -115,7 +115,7 @@ def _restates_time(pairs: list[tuple[float, Any]]) -> bool:
 
 
 def _results(path: Path) -> Iterator[_Result]:
-    with open_text(path, _LARGEST_BYTES) as file:
+    with open_text(path, LARGEST_BYTES) as file:
         text = "".join(file.chunks)
     if not re.match(r"\s*\{", text):
         if re.search(r'\{\s*"\w+"\s*:', text[:200]) and re.search(r'"(cache|results)"\s*:', text):

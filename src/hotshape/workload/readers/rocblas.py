@@ -77,6 +77,8 @@ class RocblasTraceLines(RepeatedLines):
             raise ValueError(f"{values.quoted(rest[0])} stands after the last argument")
         self._ends_in_atomics = bool(rest)
         fields = {name: cell for name, cell in zip(names, cells, strict=False) if not name.isupper()}
+        if fields["beta"] == "0x":  # the address of a scalar on the device
+            del fields["beta"]
         call = rocblas_call(function, fields, self.findings)
         if call.problem.arithmetic == "f32":
             self.findings.note("rocBLAS's trace log does not say whether TF32 was on; ROCBLAS_LAYER=2 does.")

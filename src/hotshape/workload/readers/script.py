@@ -21,7 +21,7 @@ _CHANGE = re.compile(r"(?<![\w$-])(\w++)(?: ?[-+*/]?=|\+\+|--| in\b)|\bread (?:-
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
 _LONGEST_VALUE = 300
 _COMMAND = re.compile(
-    r"(?m)^(?<!\\\n)(?P<before>.{0,200}?)(?P<variable>\$(?:\w++|\{[^}\s]{1,200}\}|\(\w++\)))"
+    r"(?m)^(?<!\\\n)(?P<before>.{0,200}?)(?P<variable>\$(?:\w++|[@*]|\{[^}\s]{1,200}\}|\(\w++\)))"
     r"""(?P<arguments>["']?[ \t]+(?:\\\n\s*)?-.*(?:(?<=\\)\n.*)*)"""
 )
 _BEFORE_AN_ARGUMENT = re.compile(r"""(?i)(?:\s--?[a-z]\w*|-bench\b.*) +["']?$""")

@@ -9,7 +9,8 @@ from hotshape.workload.tally import Call, Findings, Tally
 
 _COMPUTE_UNITS = re.compile(r"cunum|cus|numcus?|computeunits")
 _MODEL = re.compile(
-    r"(gpu|device|gfx|gcn|hw|hardware|accelerator|card|chip|(?=arch))(arch|architecture)?(name|model|type)?"
+    r"(gpu|device|gfx|gcn|hw|hardware|accelerator|card|chip|platform|sku|(?=arch))"
+    r"(arch|architecture)?(name|model|type)?"
 )
 _NUMBERED_GPU = re.compile(r"(?i)(cuda|gpu|hip)?\W?\d\d?")
 _AMD_GPU = re.compile(r"gfx[0-9a-f]{3,4}(:(sramecc|xnack)[-+])*(/\d{1,4})?")  # with its compute units

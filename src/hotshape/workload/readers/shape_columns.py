@@ -138,6 +138,7 @@ class ShapeColumns:
 
 def _bias(text: str, outputs: int) -> dict[str, str]:
     """A bias is given as a switch, or by its length, its dimensions or its type."""
+    text = re.sub(r"^torch\.Size\((.*)\)$", r"\1", text)
     if _NOTHING.fullmatch(text) or values.is_off(text):
         return {"bias": "false"}
     for read, name in ((values.switch, "bias"), (values.element_type, "bias_type")):
