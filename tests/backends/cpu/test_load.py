@@ -1,6 +1,7 @@
 """`hotshape.load(DIR).matmul`, on folders whose winners are set here, so that nothing depends on speed."""
 
 import json
+import pickle
 import warnings
 
 import msgspec
@@ -111,6 +112,35 @@ MISSES = {
 @pytest.mark.parametrize("name", MISSES)
 def test_any_other_call_is_left_to_numpy(tmp_path, name):
     assert_runs(hotshape.load(write(tmp_path)), *MISSES[name], hit=False)
+
+
+def test_a_winner_writes_to_out(tmp_path):
+    table, (_, a, b) = hotshape.load(write(tmp_path)), HITS["x @ w.T"]
+    out = np.full((N, M), np.nan, "f4")
+    assert table.matmul(a, b, out=out) is out
+    np.testing.assert_array_equal(out, a @ b)
+    assert (table.hits, table.misses) == (1, 0)
+
+
+def test_an_out_that_no_kernel_can_write_is_left_to_numpy(tmp_path):
+    table, (_, a, b) = hotshape.load(write(tmp_path)), HITS["x @ w.T"]
+    shared = np.resize(a, (N, M))
+    inside = shared.ravel()[: N * K].reshape(N, K)
+    for left, out in ((a, np.empty((M, N), "f4").T), (a, np.empty((N, M), "f8")), (inside, shared)):
+        np.testing.assert_array_equal(table.matmul(left, b, out), a @ b)
+    for out in (np.empty((N, M - 1), "f4"), np.frombuffer(bytes(4 * N * M), "f4").reshape(N, M)):
+        with pytest.raises(ValueError):
+            table.matmul(a, b, out=out)
+    assert table.hits == 0
+
+
+def test_a_pickled_table_needs_no_folder_and_checks_the_machine_again(tmp_path, monkeypatch):
+    pickled = pickle.dumps(hotshape.load(write(tmp_path)).matmul)
+    (tmp_path / "results.json").unlink()
+    assert_runs(pickle.loads(pickled).__self__, *HITS["x @ w.T"][1:], hit=True)
+    monkeypatch.setattr("hotshape.backends.cpu.loading.processor_model", lambda: "Another")
+    with pytest.warns(UserWarning, match="tuned with processor"):
+        assert_runs(pickle.loads(pickled).__self__, *HITS["x @ w.T"][1:], hit=False)
 
 
 ELSEWHERE = {

@@ -1,5 +1,6 @@
 """Build a folder's cpu winners, if they can run here as they were verified."""
 
+import functools
 import warnings
 from pathlib import Path
 
@@ -28,18 +29,23 @@ def load(folder: StrPath) -> NumpyTable:
         raise InputError(
             f"{folder} was not tuned with --backend cpu, so its winners cannot run on NumPy arrays."
         )
+    return _built(ours, str(folder))
+
+
+def _built(tables: list[Result], folder: str) -> NumpyTable:
+    """Unpickling calls this too, so a copy on another machine passes the same checks."""
     try:
-        kernels = _kernels(ours)
+        kernels = _kernels(tables)
     except ValueError as error:
         raise InputError(f"A winner in {folder} is damaged ({error}); tune again.") from error
     except HotshapeError as error:
-        warnings.warn(f"NumPy will run every call, and no winner in {folder}. {error}", stacklevel=2)
+        warnings.warn(f"NumPy will run every call, and no winner in {folder}. {error}", stacklevel=3)
         kernels = {}
     pools = threadpoolctl.threadpool_info() if kernels else []
     if any(pool["user_api"] == "blas" and pool["num_threads"] > 1 for pool in pools):
         message = "The winners use one thread and beat NumPy on one, but here NumPy's BLAS may use several."
-        warnings.warn(message, stacklevel=2)
-    return NumpyTable(kernels)
+        warnings.warn(message, stacklevel=3)
+    return NumpyTable(kernels, functools.partial(_built, tables, folder))
 
 
 def _kernels(tables: list[Result]) -> dict[Problem, CpuKernel]:

@@ -1,6 +1,6 @@
 """The cpu back end's winners, as a stand-in for `numpy.matmul`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,11 @@ _TYPES: dict[str, np.dtype[Any]] = {"f32": np.dtype(np.float32), "f64": np.dtype
 class NumpyTable:
     """`hits` and `misses` count the calls that did and did not run a winner."""
 
-    def __init__(self, kernels: dict[Problem, CpuKernel]) -> None:
-        """The problems have packed outputs."""
+    def __init__(
+        self, kernels: dict[Problem, CpuKernel], rebuild: "Callable[[], NumpyTable] | None" = None
+    ) -> None:
+        """The problems have packed outputs. Machine code cannot be pickled, so `rebuild` is."""
+        self._rebuild = rebuild
         self._calls: dict[tuple[Any, ...], tuple[CpuKernel, tuple[int, ...]]] = {}
         for problem, kernel in kernels.items():
             dtype = _TYPES[problem.a_type]
@@ -27,19 +30,29 @@ class NumpyTable:
         self.hits = 0
         self.misses = 0
 
-    def matmul(self, a: Any, b: Any) -> Any:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._rebuild, ()
+
+    def matmul(self, a: Any, b: Any, out: Any = None) -> Any:
         """`a @ b`: by a winner if the types, shapes and strides are a tuned problem's, else by NumPy."""
         call = None
         if type(a) is type(b) is np.ndarray and a.dtype == b.dtype and a.flags.aligned and b.flags.aligned:
             call = self._calls.get((a.dtype, a.shape, _steps(a), b.shape, _steps(b)))
-        if call is None:
+        if call is None or not (out is None or _can_take(out, call[1], a, b)):
             self.misses += 1
-            return np.matmul(a, b)
+            return np.matmul(a, b, out=out)
         self.hits += 1
         kernel, shape = call
-        product = np.empty(shape, a.dtype)
+        product = np.empty(shape, a.dtype) if out is None else out
         kernel(b.ctypes.data, a.ctypes.data, product.ctypes.data)
         return product
+
+
+def _can_take(out: Any, shape: tuple[int, ...], a: Array, b: Array) -> bool:
+    """A kernel writes a packed output, and does so while it still reads the inputs."""
+    if type(out) is not np.ndarray or (out.dtype, out.shape) != (a.dtype, shape):
+        return False
+    return out.flags.carray and not (np.may_share_memory(out, a) or np.may_share_memory(out, b))
 
 
 def _steps(array: Array) -> tuple[int, ...]:
