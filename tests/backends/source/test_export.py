@@ -67,6 +67,15 @@ def holds(header, *claims, preamble=""):
     )
 
 
+def test_a_parameter_does_not_take_the_place_of_the_headers_own_members(tmp_path):
+    params = {"tuned": 0, "tuned_": 5, "least_bytes": 7}
+    results = write_result(tmp_path / "out", "x86_64", "int", "int", params, "c", default=params)
+    (header,) = export_kernels(results, tmp_path / "include")
+    config = "using C = hotshape::device_merge_config<hotshape::arch::x86_64, int, int>;"
+    claims = ("C::tuned", "C::tuned__ == 0", "C::tuned_ == 5", "C::least_bytes == 0", "C::least_bytes_ == 7")
+    holds(header, *claims, preamble=config)
+
+
 def test_a_tuned_kernel_is_exported_and_the_default_stays_where_it_is_not_beaten(tmp_path):
     changes = 'cases=[Case(types={"T": t}, sizes={"bytes": 512}) for t in ("int", "double")]'
     tuner = write_tuner(tmp_path, body="wait_us(sizeof(T) == 4 || US == 300 ? US : 3000);", changes=changes)

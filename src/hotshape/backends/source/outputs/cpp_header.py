@@ -97,7 +97,12 @@ def _needs(entry: HeaderEntry) -> tuple[str, list[str]]:
 
 
 def _members(tuned: bool, least_bytes: int, params: Mapping[str, Value]) -> str:
-    members = {"tuned": tuned, "least_bytes": least_bytes, **params}
+    members: dict[str, Value] = {"tuned": tuned, "least_bytes": least_bytes}
+    for name, value in params.items():
+        member = name
+        while member in members or (member != name and member in params):  # the header's own names come first
+            member += "_"
+        members[member] = value
     lines = (f"    static constexpr auto {name} = {_literal(value)};\n" for name, value in members.items())
     return "{\n" + "".join(lines) + "};"
 
