@@ -8,7 +8,9 @@ import sys
 
 import pytest
 
+from hotshape.backends.cuda.device.libraries import find_library
 from tests.api.support import PRINTED, SCRIPT
+from tests.backends.cuda.machines import build_app, standin_machine
 from tests.support.cli import ROOT
 
 UV = [sys.executable, "-m", "uv", "--quiet"]  # scripts/setup installs it
@@ -76,3 +78,12 @@ def test_the_command_finds_its_examples(installed, tmp_path):
     command = installed / "env/bin/hotshape"
     assert json.loads(run(command, "inspect", "--example", "--json", cwd=tmp_path))["calls"] == 60
     assert "transpose" in run(command, "kernel", "tune", "--example", "--list", cwd=tmp_path)
+
+
+def test_optimize_runs_and_writes_its_page(installed, tmp_path):
+    """On the stand-in GPU. NVRTC is lent from here, in place of the extra `cuda`."""
+    env = {name: str(value) for name, value in standin_machine().env.items()}
+    env["LD_LIBRARY_PATH"] += f":{find_library('nvrtc', 13).parent}"
+    command = [installed / "env/bin/hotshape", "optimize", "--report", "--pairs", "2", "--"]
+    run(*command, build_app(traced=True), "model 30", cwd=tmp_path, **env)
+    assert "Proved on the program" in (tmp_path / "tuned/report.html").read_text()

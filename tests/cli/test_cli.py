@@ -124,3 +124,9 @@ def test_a_run_that_measured_nothing_gives_no_speedup_and_fails(tmp_path):
     assert done.returncode == 1
     assert "×" not in done.stdout
     assert "No problem was measured" in done.stderr
+
+
+def test_the_shell_completes_commands_and_flags():
+    for typed, offered in (("hotshape opt", "optimize"), ("hotshape kernel tune --bud", "--budget")):
+        words = {"COMP_WORDS": typed, "COMP_CWORD": typed.count(" ")}
+        assert hotshape(env={"_HOTSHAPE_COMPLETE": "complete_bash", **words}).stdout.split() == [offered]
