@@ -121,10 +121,14 @@ def test_on_the_processor_a_stored_gain_is_not_believed(tmp_path):
     grid = Grid(family.space)
     params = family.candidate(grid.configs(next(grid.walk()))[0]).values
     winner = Winner(family=family.name, params=params, plan={}, device="cpu:0", rounds=8)
-    rows = [row(problem, 9.0, 3.0, winner=winner), row(Problem.of(9, 2, 8, "f32"), 9.0)]
+    rows = [
+        row(problem, 9.0, 3.0, winner=winner),
+        *(row(Problem.of(9, 2, 8, "f32", lda=n), 9.0) for n in (9, 12)),
+    ]
     save(tmp_path, table(rows, replace(GPU, id="cpu:0", backend="cpu")))
-    status, found = verified(tmp_path, "--problem", rows[0].label, "--problem", rows[1].key)
-    assert (status, states(found)) == (1, ["slower", "default"])
+    names = (rows[0].label, rows[1].key, f"{rows[2].label} lda=12")  # the last as tables show it
+    status, found = verified(tmp_path, *(f"--problem={name}" for name in names))
+    assert (status, states(found)) == (1, ["slower", "default", "default"])
     assert found["problems"][0]["error"] < 1
     assert found["problems"][1]["default_us"] > 0
     assert found["differences"]["model"][0] == "Made-up GPU"
@@ -184,7 +188,8 @@ def test_a_kernel_is_measured_with_its_tuner_as_that_is_now(kernel_output, tmp_p
     status, found = verified(kernel_output)
     assert (status, states(found)) == (0, ["holds"])
     broken = write_tuner(tmp_path, body="wait_us(US); out[0] += US == 20;")
-    assert [each.state for each in verify(kernel_output, tuners=[broken])[0].problems] == ["wrong"]
+    copy = shutil.copytree(kernel_output, tmp_path / "copy")  # the wrong winner is retired
+    assert [each.state for each in verify(copy, tuners=[broken])[0].problems] == ["wrong"]
 
 
 def test_a_result_cannot_make_it_run_a_file_that_the_user_never_ran(kernel_output, tmp_path):

@@ -5,7 +5,7 @@ import math
 import os
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -22,6 +22,7 @@ from hotshape.records.device import Device
 from hotshape.records.job import WorkerSpec
 from hotshape.records.result import Result
 from hotshape.records.settings import Settings, parse_duration
+from hotshape.report.labels import told_apart
 from hotshape.report.progress import PlainProgress
 from hotshape.report.recheck import Rechecked, RecheckState
 from hotshape.report.terminal import differences
@@ -54,7 +55,9 @@ def verify(
     deadline = time.monotonic() + budget_s
     choices = Choices(device, _text(cublas), _text(hipblaslt), tuple(as_paths(tuners)))
     problems = [problems] if isinstance(problems, str) else problems
-    results = _with_problems(read_all_results(Path(folder)), problems, folder)
+    results = read_all_results(Path(folder))
+    problems = [key for name in problems for key in _keys_shown_as(name, results.values()) or [name]]
+    results = _with_problems(results, problems, folder)
     specs = {}
     for path, result in results.items():
         with _read_from(path):
@@ -135,6 +138,17 @@ def _read_from(folder: Path) -> Iterator[None]:
         yield
     except (ValueError, msgspec.ValidationError) as error:
         raise InputError(f"The result in {folder} is damaged ({error}); tune into it again.") from error
+
+
+def _keys_shown_as(name: str, results: Iterable[Result]) -> list[str]:
+    """Tables add words to the labels that several rows share."""
+    return [
+        row.key
+        for result in results
+        for table in result.tables
+        for row, shown in zip(table.problems, told_apart(table).problems, strict=True)
+        if row.label != shown.label == name
+    ]
 
 
 def _with_problems(

@@ -95,8 +95,8 @@ class Problem(msgspec.Struct, frozen=True, kw_only=True):
             if not 0 < size < SIZE_LIMIT:
                 raise ValueError(f"{name} is {size}, but sizes run from 1 to 2^31 - 1")
         get("b_type", dtype)
-        get("c_type", get("d_type", "i32" if dtype == "i8" else "bf16" if is_fp8(dtype) else dtype))
-        compute_type = get("compute_type", {"f64": "f64", "i8": "i32"}.get(dtype, "f32"))
+        get("c_type", get("d_type", _usual_output(dtype)))
+        compute_type = get("compute_type", _usual_compute(dtype))
         get("scale_type", compute_type if compute_type in ("f16", "f64", "i32") else "f32")
         for name in ("trans_a", "trans_b"):
             if get(name, "N") not in ("N", "T"):
@@ -167,10 +167,18 @@ class Problem(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def label(self) -> str:
-        """A short name for people; not unique."""
+        """A short name for people. It tells what is computed, and not how the operands lie in memory."""
         words = [f"{self.trans_a}{self.trans_b} {self.m}x{self.n}x{self.k}"]
         words.append("tf32" if self.arithmetic == "tf32" else self.a_type)
+        implied = (_usual_compute(self.a_type), "tf32", "c32", "c64")
         optional = {
+            f"B {self.b_type}": self.b_type != self.a_type,
+            f"to {self.d_type}": self.d_type != _usual_output(self.a_type),
+            f"C {self.c_type}": self.c_type != self.d_type and not self.beta_zero,
+            f"compute {self.compute_type}": self.compute_type not in implied,
+            f"{self.scale_a} scales": self.scale_a == self.scale_b != "none",
+            f"scales {self.scale_a},{self.scale_b}": self.scale_a != self.scale_b,
+            "fast accumulation": self.fast_accumulation,
             f"batch {self.batch}": self.batch > 1,
             "beta": not self.beta_zero,
             "bias": self.bias_type is not None,
@@ -190,6 +198,14 @@ class Problem(msgspec.Struct, frozen=True, kw_only=True):
         fields = {name: getattr(self, name) for name in (*kept, *layout)}
         plain = Problem.of(self.m, self.n, self.k, dtype, **fields)
         return msgspec.structs.replace(plain, bias_type=plain.d_type if self.bias_type else None)
+
+
+def _usual_output(dtype: str) -> str:
+    return "i32" if dtype == "i8" else "bf16" if is_fp8(dtype) else dtype
+
+
+def _usual_compute(dtype: str) -> str:
+    return {"f64": "f64", "i8": "i32"}.get(dtype, "f32")
 
 
 class Origin(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

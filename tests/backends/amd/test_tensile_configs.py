@@ -130,7 +130,8 @@ def test_configs_use_only_the_hardwares_instructions_and_tiles_that_fit(architec
         [[kind, search]] = config["BenchmarkProblems"]
         [size] = search["BenchmarkFinalParameters"][0]["ProblemSizes"]
         read_back = problem_type.problem_from(kind, size["Exact"])
-        assert (read_back.label, read_back.d_type) == (problem.label, problem.d_type)
+        label = read_back.label.removesuffix(" scalar scales")  # an fp8 config takes them
+        assert (label, read_back.d_type) == (problem.label, problem.d_type)
         [group] = search["ForkParameters"][-1]["Groups"]
         assert group
         for entry in group:
