@@ -4,6 +4,7 @@ import random
 
 from hotshape.records.device import Device, Roofline
 from hotshape.records.problem import Problem
+from hotshape.records.profile import KernelTime, ProblemTime, Profile, profile_key
 from hotshape.records.result import Result, Status, TaskResult, Winner
 from hotshape.records.space import Candidate
 from hotshape.records.subject import Gemm
@@ -26,7 +27,7 @@ def candidate(tile):
     return Candidate.of("cublaslt", {"id": 66, "tile_m": tile, "tile_n": 64, "split_k": 1, "stages": 4})
 
 
-def row(problem, default_us, tuned_us=None, calls=1, margin=0.005, **fields):
+def row(problem, default_us, tuned_us=None, calls=1, margin=0.005, scratch=0, **fields):
     """`problem` may be just its m."""
     problem = Problem.of(problem, 16, 512, "bf16", trans_a="T") if isinstance(problem, int) else problem
     won = {}
@@ -36,7 +37,7 @@ def row(problem, default_us, tuned_us=None, calls=1, margin=0.005, **fields):
         winner = Winner(
             family="cublaslt",
             params=candidate(128).values,
-            plan={},
+            plan={"scratch_bytes": scratch},
             device="cuda:0",
             rounds=40,
             conditions=clocks,
@@ -65,6 +66,13 @@ def row(problem, default_us, tuned_us=None, calls=1, margin=0.005, **fields):
 def table(rows, device=GPU, **fields):
     blank = {"elapsed_s": 60.0, "budget_s": 60.0, "speedup": 1.0, "speedup_ci": (1.0, 1.0)}
     return totalled(Result(devices=(device,), problems=tuple(rows), **blank, **fields))
+
+
+def profile(rows, idle_us=0.0, **other_us):
+    """Of a program that ran the rows at their defaults' times, beside other kernels."""
+    times = {profile_key(each.gemm.problem): ProblemTime(each.calls, each.before_us) for each in rows}
+    other = tuple(KernelTime(name, 1, us) for name, us in other_us.items())
+    return Profile(problems=times, other=other, idle_us=idle_us, at_power_limit=False)
 
 
 def save(folder, result, trials=()):

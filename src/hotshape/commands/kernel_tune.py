@@ -1,11 +1,12 @@
 """The job of `kernel tune`: each chosen tuner in turn, on the one engine."""
 
+import contextlib
 import functools
 import re
 import secrets
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -28,10 +29,12 @@ from hotshape.errors import HotshapeError, InputError
 from hotshape.records.result import Result, TaskResult
 from hotshape.records.settings import Settings, parse_duration, parse_size
 from hotshape.records.task import Task
+from hotshape.records.trial import Trial
 from hotshape.report.page import writing
 from hotshape.report.progress import show_progress
 from hotshape.store.database import Store
 from hotshape.store.result_files import REPORT_NAME, check_report
+from hotshape.store.trace import read_trace
 from hotshape.store.trust import remember_programs
 from hotshape.support.files import StrPath, as_paths
 from hotshape.support.folders import make_folder
@@ -47,6 +50,8 @@ class TunerRun:
     result: Result | None = None
     error: HotshapeError | None = None
     simulated: Sequence[str] = ()
+    # Examples of failed candidates, by device key and task key.
+    failed: dict[str, dict[str, list[Trial]]] = field(default_factory=dict)
 
 
 @dataclass
@@ -214,6 +219,11 @@ def _tune(
         # The names tell only architectures apart, so of two such models the first is written last, and stays.
         for table in reversed(result.tables):
             write_caches(folder, tuner.code, tuner.tasks, store, table, with_default)
+    for table in result.tables:
+        if keys := [row.key for row in table.problems if row.failures]:
+            device = table.devices[0].key
+            with contextlib.suppress(InputError):
+                tuner.run.failed[device] = read_trace(out, device, dict.fromkeys(keys)).failed
     if report and whole:
         writing.write_after_run(out, whole, started, progress)
     return result

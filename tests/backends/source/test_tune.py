@@ -71,6 +71,14 @@ def test_resuming_tries_nothing_again(faulty):
     assert again == problem and read_recording(next(folder.glob("*_cache.json"))).entries == before
 
 
+def test_the_terminal_shows_the_winner_and_a_reason_for_each_kind_of_failure(faulty):
+    said = hotshape("kernel", "tune", faulty[0], "-o", faulty[0], "--strategy", "brute_force").stdout
+    assert "Winner for twice int bytes=512: US=20\n" in said
+    for words in ("did not compile. The first, US=1: source:13:", "crashed. The first, US=3:", "timed out."):
+        assert f"1 of 9 candidates {words}" in said
+    assert "3 of 9 candidates gave wrong results. The first, US=" in said
+
+
 def test_t4_holds_what_the_cache_holds(faulty):
     cache, t4 = (read_recording(next(faulty[0].glob(name))) for name in ("*_cache.json", "t4/*_t4.json"))
     assert {config: entry.us for config, entry in t4.entries.items()} == {

@@ -92,6 +92,7 @@ def tune(
 def _show(runs: "list[TunerRun]", as_json: bool) -> None:
     from hotshape.cli.conclusion import nothing_measured
     from hotshape.report.closing import print_result
+    from hotshape.report.kernel_view import case_lines
     from hotshape.report.terminal import warn
     from hotshape.store.result_files import json_text
     from hotshape.support.text import plain
@@ -108,6 +109,9 @@ def _show(runs: "list[TunerRun]", as_json: bool) -> None:
         elif run.result and not as_json:
             for table in run.result.tables:
                 print_result(table)
+                failed = run.failed.get(table.devices[0].key, {}) if table.devices else {}
+                for line in case_lines(table, failed):
+                    print(plain(line))
         elif run.simulated and not as_json:
             print(*map(plain, run.simulated), sep="\n")
         if run.result and run.result.error:

@@ -1,0 +1,42 @@
+"""What the terminal says at the end of a run."""
+
+from msgspec.structs import replace
+
+from hotshape.records.problem import Origin, Problem
+from hotshape.records.subject import Gemm
+from hotshape.records.trial import Outcome, Trial
+from hotshape.report.kernel_view import case_lines
+from hotshape.report.labels import told_apart
+from tests.report.made_up import candidate, row, table
+
+
+def test_problems_that_compute_different_things_have_different_labels():
+    kinds = {
+        "": {},
+        " scalar scales": {"scale_a": "scalar", "scale_b": "scalar"},
+        " vector scales": {"scale_a": "vector", "scale_b": "vector"},
+        " scales vector,scalar": {"scale_a": "vector", "scale_b": "scalar"},
+        " B f8e5m2": {"b_type": "f8e5m2"},
+        " to f16": {"d_type": "f16"},
+    }
+    for words, fields in kinds.items():
+        assert Problem.of(8, 8, 8, "f8e4m3", **fields).label == f"NN 8x8x8 f8e4m3{words}"
+
+
+def test_rows_that_share_a_label_get_what_differs():
+    rows = [row(Problem.of(m, 8, 8, "f16", lda=lda), 1.0) for m, lda in ((8, 8), (8, 24), (16, 24))]
+    logged = Gemm(rows[2].gemm.problem, Origin(algorithm=(("algoId", "7"), ("tile", "128x128"))))
+    rows += [replace(rows[2], subject=logged, key="abcdefgh"), row(Problem.of(32, 8, 8, "f16", lda=40), 1.0)]
+    endings = [each.label.partition(" f16")[2] for each in told_apart(table(rows)).problems]
+    assert endings == [" lda=8", " lda=24", "", " #abcdef", ""]
+
+
+def test_a_kernels_winner_and_the_first_failure_of_each_kind_are_told():
+    case = row(100, 9.0, 3.0, label="f n=3", trials=9, failures={"build_failed": 2, "crashed": 1})
+    said = "k.c: In function 'f':\nk.c:4:5: error: tile too large\n    4 | ..."
+    failed = [Trial(case.key, candidate(tile), Outcome.BUILD_FAILED, reason=said) for tile in (8, 16)]
+    winner, built, crashed = case_lines(table([case]), {case.key: failed})
+    assert winner.startswith("Winner for f n=3: id=66") and "tile_m=128" in winner
+    assert built.startswith("2 of 9 candidates did not compile.")
+    assert built.endswith("tile_m=8 tile_n=64: k.c:4:5: error: tile too large")
+    assert crashed == "1 of 9 candidates crashed."
