@@ -30,6 +30,13 @@ class Status(enum.StrEnum):
     FAILED = "failed"
 
 
+class Limit(enum.StrEnum):
+    """A setting that can leave a problem without a winner."""
+
+    MIN_GAIN = "min_gain"
+    MIN_SHARE = "min_share"
+
+
 class Winner(msgspec.Struct, frozen=True, kw_only=True):
     family: str
     params: dict[str, Value]
@@ -73,6 +80,9 @@ class TaskResult(msgspec.Struct, frozen=True, kw_only=True):
     winner: Winner | None = None
     token_range: TokenRange | None = None  # where this problem's winner also serves other token counts
     interpolated: bool = False  # its times come from its range's measured points, not from samples of its own
+    withheld_by: Limit | None = None
+    withheld_speedup: _Positive | None = None  # of the correct candidate that the limit keeps out
+    untried: tuple[str, ...] = ()  # why families of kernels were left out of this run's search
 
     @property
     def gemm(self) -> Gemm:

@@ -8,7 +8,9 @@ from rich.table import Table
 from hotshape.deploy.forecast import Forecast, forecast
 from hotshape.engine.measure.backend import EAGER, HEATED, SUSTAINED
 from hotshape.records.result import Result, Status, TaskResult
+from hotshape.report.labels import told_apart
 from hotshape.report.terminal import console, microseconds
+from hotshape.report.withheld import withheld_lines
 from hotshape.support.text import plain
 
 _ROWS = 40
@@ -16,7 +18,7 @@ _REASONS = 8
 
 
 def print_result(result: Result) -> None:
-    out = console()
+    out, result = console(), told_apart(result)
     table = Table("problem", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for heading in ("calls", "share", "default µs", "tuned µs", "speed-up", "trials"):
         table.add_column(heading, justify="right", no_wrap=True)
@@ -37,7 +39,7 @@ def summary_lines(result: Result) -> list[str]:
     untuned = (Status.UNSUPPORTED, Status.FAILED, Status.OUT_OF_BUDGET)
     reasons = Counter((p.status, p.reason) for p in _called(result) if p.status in untuned)
     lines += [f"{count} {status}: {reason}" for (status, reason), count in reasons.most_common(_REASONS)]
-    lines += caveats(result) if result.measured else []
+    lines += [*withheld_lines(result), *caveats(result)] if result.measured else []
     statuses = Counter(row.status for row in _called(result))
     counts = ", ".join(f"{statuses[status]} {status}" for status in Status if statuses[status])
     where = f" on {result.devices[0].model}" if result.devices else ""

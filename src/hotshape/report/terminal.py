@@ -35,6 +35,14 @@ def duration(us: float) -> str:
     return f"{value:,.{0 if abs(value) >= 100 or not value else 1 if abs(value) >= 10 else 2}f} {unit}"
 
 
+def memory(size_bytes: int) -> str:
+    """To three digits, in the unit that suits it."""
+    for power, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if (value := size_bytes / 2**power) >= 1:
+            return f"{value:.3g} {unit}" if value < 100 else f"{value:,.0f} {unit}"
+    return f"{size_bytes} B"
+
+
 def differences(pairs: Mapping[str, tuple[str, str]]) -> str:
     return ", ".join(f"{name} {earlier} → {later}" for name, (earlier, later) in pairs.items())
 

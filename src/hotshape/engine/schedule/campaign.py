@@ -151,6 +151,7 @@ class Campaign:
     def _surveyed(self, survey: Survey) -> None:
         state = self.states[survey.task]
         state.trials_at_survey = len(state.trials)
+        state.untried = survey.notices
         state.search = TaskSearch(survey, self.settings.strategy, self._seed(state))
         for trial in state.trials.values():
             state.search.tell(trial)

@@ -5,12 +5,14 @@ from typing import Any
 from hotshape.engine.measure.statistics import refusal
 from hotshape.engine.schedule.campaign import Campaign
 from hotshape.engine.schedule.task_state import TaskState
-from hotshape.records.result import Status, TaskResult, Winner
+from hotshape.records.result import Limit, Status, TaskResult, Winner
 from hotshape.records.space import DEFAULT
+from hotshape.records.subject import KernelCase
 from hotshape.records.task import Task
-from hotshape.records.trial import Outcome, Verdict
+from hotshape.records.trial import Comparison, Outcome, Verdict
 
 _AT_ROOFLINE = 1.1  # a default within this factor of its floor has next to nothing to gain
+_LIGHT = "its share of the time is below --min-share"
 
 
 def rows_of(campaign: Campaign) -> list[TaskResult]:
@@ -42,6 +44,7 @@ def _default_us(state: TaskState) -> float | None:
 
 def _result(campaign: Campaign, state: TaskState) -> TaskResult:
     status, reason = _status(campaign, state)
+    small = _too_small(campaign, state) if status is Status.DEFAULT_KEPT else None
     if not (state.baseline or state.verdicts or state.trials):  # as are most of a very large workload
         return TaskResult(
             **_identity(state.task), status=status, reason=reason, floor_us=state.floor_us or None
@@ -65,7 +68,24 @@ def _result(campaign: Campaign, state: TaskState) -> TaskResult:
         error=verified.verification.error if verified and verified.verification.passed else None,
         default=state.baseline.description or None if state.baseline else None,
         winner=_winner(winner) if winner else None,
+        withheld_by=Limit.MIN_GAIN if small else Limit.MIN_SHARE if reason == _LIGHT else None,
+        withheld_speedup=small.speedup if small else None,
+        untried=state.untried,
     )
+
+
+def _too_small(campaign: Campaign, state: TaskState) -> Comparison | None:
+    """A clear gain that only the least gain keeps out. `kernel tune` has no flag for that."""
+    verdict = state.incumbent or _last_compared(state)
+    if not (verdict and verdict.comparison) or isinstance(state.task.subject, KernelCase):
+        return None
+    found = verdict.comparison
+    clear = verdict.candidate not in state.retired and not refusal(found, 0)
+    return found if clear and refusal(found, campaign.settings.min_gain_percent / 100) else None
+
+
+def _last_compared(state: TaskState) -> Verdict | None:
+    return next((verdict for verdict in reversed(state.verdicts) if verdict.comparison), None)
 
 
 def _verdict_on_default(state: TaskState) -> Verdict | None:
@@ -103,9 +123,9 @@ def _status(campaign: Campaign, state: TaskState) -> tuple[Status, str | None]:
         return Status.FAILED, f"the default itself fails verification: {on_default.verification.reason}"
     if state.verdicts and not state.finalist_count:
         reason = _why_kept(state, campaign.settings.min_gain_percent / 100)
-        return Status.DEFAULT_KEPT, reason or _at_roofline(state)
+        return Status.DEFAULT_KEPT, reason or _at_roofline(state) or _none_faster(state)
     if not state.selected and campaign.ranked:
-        return Status.BELOW_THRESHOLD, None
+        return Status.BELOW_THRESHOLD, _LIGHT
     if state.selected and campaign.shows_gain(state) and baseline.other_regimes_s:
         found = f"a candidate seems to save {state.promised_gain:.1%}"
         cost = f"the {baseline.other_regimes_s:.1f} s of judging it under load"
@@ -117,7 +137,7 @@ def _status(campaign: Campaign, state: TaskState) -> tuple[Status, str | None]:
     if state.finalist_count:
         return Status.OUT_OF_BUDGET, "the run ended before its finalists were confirmed"
     if state.trials or state.exhausted:
-        return Status.DEFAULT_KEPT, None
+        return Status.DEFAULT_KEPT, _none_faster(state)
     if campaign.is_postponed(state):
         return Status.OUT_OF_BUDGET, "too little time was left to search and then confirm; raise --budget"
     if state.selected and not campaign.search_pays(state):
@@ -132,10 +152,16 @@ def _at_roofline(state: TaskState) -> str | None:
     return None
 
 
+def _none_faster(state: TaskState) -> str:
+    if len(state.trials) > state.failures.total():
+        return "no candidate was shown to be faster"
+    return "every candidate failed or was ruled out" if state.trials else "no candidate was tried"
+
+
 def _why_kept(state: TaskState, min_gain: float) -> str | None:
     if (incumbent := state.incumbent) and incumbent.comparison:
         return f"the stored winner is left out: {refusal(incumbent.comparison, min_gain)}"
-    last = next((verdict for verdict in reversed(state.verdicts) if verdict.comparison), None)
+    last = _last_compared(state)
     if last and last.candidate in state.retired:
         return f"nothing has replaced the earlier winner ({state.retired[last.candidate]})"
     return last.reason if last else None

@@ -61,6 +61,7 @@ class TaskState:
 
         # The rest holds for this run only.
         self.search: TaskSearch | None = None
+        self.untried: tuple[str, ...] = ()  # why families are missing from it
         self.survey_s = 0.0
         self.trials_at_survey = 0
         self.race: SpreadRace | None = None
