@@ -108,6 +108,7 @@ def test_in_spreadsheets(tmp_path, text):
     result, _ = saturated(text)
     write_results(tmp_path, result)
     settings = {"cold_iters": "-1", "iters": "-1", "architecture": "gfx942", "workspace_bytes": "0"}
+    settings["hipblaslt"] = "100000"
     rows = [row(100, 9.0, default=text), row(Problem.of(8, 8, 8, text), None, status=Status.UNSUPPORTED)]
     exported = quicktune.files(table(rows, replace(GPU, versions=settings)), None)
     for sheet in (

@@ -9,6 +9,7 @@ import msgspec
 
 from hotshape.errors import InputError
 from hotshape.records.result import Result, Status, TaskResult
+from hotshape.report.labels import told_apart
 
 # A share of the workload's time. Lighter problems have too few samples, and count only in the total.
 LEAST_SHARE = 0.001
@@ -46,6 +47,8 @@ class TableComparison(msgspec.Struct, frozen=True, kw_only=True):
     compared_share: float  # of this result's time
     only_here: int
     only_in_other: int
+    labels_only_here: tuple[str, ...]  # the heaviest first
+    labels_only_in_other: tuple[str, ...]
     total_regression: bool
     regressed: bool
     problems: tuple[Change, ...]
@@ -57,6 +60,7 @@ def compare_tables(
     """Raises InputError if they have nothing to compare."""
     if not 0 <= threshold_percent < math.inf:
         raise InputError(f"--threshold is {threshold_percent:g}, but it is a percentage from 0 up.")
+    table, other = told_apart(table), told_apart(other)
     pairs = list(_pairs(table.problems, other.problems))
     changes = [_change(row, old, 1 + threshold_percent / 100) for row, old in pairs]
     if all(change.finding is ChangeKind.NOT_COMPARED for change in changes):
@@ -80,6 +84,8 @@ def compare_tables(
         compared_share=sum(row.share or 0.0 for _, row in timed),
         only_here=len(table.problems) - len(pairs),
         only_in_other=len(other.problems) - len(pairs),
+        labels_only_here=_unpaired(table, {row.key for row, _ in pairs}),
+        labels_only_in_other=_unpaired(other, {old.key for _, old in pairs}),
         total_regression=total_regression,
         regressed=total_regression or any(change.regression for change in changes),
         problems=tuple(changes),
@@ -123,6 +129,11 @@ def _pairs(
             else:
                 unpaired.append(row)
         rows, others = unpaired, [other for partners in waiting.values() for other in reversed(partners)]
+
+
+def _unpaired(table: Result, paired: set[str]) -> tuple[str, ...]:
+    rows = sorted((row for row in table.problems if row.key not in paired), key=lambda row: -row.before_us)
+    return tuple(row.label for row in rows)
 
 
 def _margin(interval: tuple[float, float] | None) -> float:

@@ -12,6 +12,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
@@ -38,28 +39,32 @@ _STYLE: dict[str, Any] = {
     **{f"axes.spines.{side}": False for side in ("top", "right")},
 }
 _WIDTH, _HEIGHT = 380, 290  # CSS pixels
+_BAR_HEIGHT = 41
 _LINKED_POINTS = 200  # the heaviest, which lead to their rows
 _CELLS_A_DECADE = 25  # of the others, one is drawn for all that would cover each other
 _DOTS_A_VALUE = 30
 _TICKS = 8
+_LINE = 46  # characters, of which capitals fit the width too
+_BESIDE = 7  # the longest value that stands beside its dots; a longer one stands above them
+_MOST_NUMBERS = 32  # beyond that, a parameter's numbers read as a scale
 
 
 def time_chart(bars: Sequence[Bar], name: str) -> str:
     def draw(axes: Axes) -> None:
-        longest_us = max(max(bar.before_us, bar.after_us) for bar in bars)
+        right_us = 1.6 * max(max(bar.before_us, bar.after_us) for bar in bars)  # room for the times
         places = range(len(bars))
         axes.barh([at + 0.47 for at in places], [bar.before_us for bar in bars], 0.17, color=_BEFORE)
         axes.barh([at + 0.68 for at in places], [bar.after_us for bar in bars], 0.17, color=_AFTER)
         for at, bar in enumerate(bars):
             after = f" → {duration(bar.after_us)}" * (bar.after_us != bar.before_us)
-            axes.text(0, at + 0.28, _short(bar.label, 31))
+            axes.text(0, at + 0.28, _short(bar.label, _LINE))
             axes.text(
-                longest_us, at + 0.28, bar.about + duration(bar.before_us) + after, ha="right", color=_SOFT
+                right_us, at + 0.72, bar.about + duration(bar.before_us) + after, ha="right", color=_SOFT
             )
-        axes.set(xlim=(0, longest_us), ylim=(max(len(bars), 6), -0.05))
+        axes.set(xlim=(0, right_us), ylim=(len(bars), -0.05))
         axes.set_axis_off()
 
-    return _svg(draw, name, (0, 0, 0, 0))
+    return _svg(draw, name, (0, 0, 0, 0), _BAR_HEIGHT * len(bars))
 
 
 def roofline_chart(points: Sequence[Point], roofline: Roofline, name: str) -> str:
@@ -122,40 +127,47 @@ def gain_chart(curve: Sequence[tuple[float, float]], name: str) -> str:
         axes.annotate(f"{final:.3f}×", (x[-1], final), (0, 6), textcoords="offset points", ha="right")
         axes.set(xlim=(0, x[-1]), ylim=(1, 1 + 1.15 * (max(y) - 1)), xlabel=f"{word} of search")
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=(1, 2, 5, 10)))
-        _speed_axis(axes)
+        _speed_axis(axes.yaxis)
 
     return _svg(draw, name, (50, 40, 12, 6))
 
 
 def effect_chart(effect: ParameterEffect, fastest: float, name: str, redact: Callable[[str], str]) -> str:
-    """`fastest` gives all parameters one scale."""
+    """A line for each value. `fastest` gives all parameters one scale."""
+    labels = [_short(redact(str(value)), _LINE) for value in effect.speeds]
+    above = max(map(len, labels)) > _BESIDE
+    words = above or any(isinstance(value, str) for value in effect.speeds)
+    step = 1 if words else math.ceil(len(labels) / _MOST_NUMBERS)
+    half = 0.15 if above else 0.3  # of the height of a value's dots
     dots = []
     for at, speeds in enumerate(effect.speeds.values()):
         shown = sorted(speeds, reverse=True)[:: math.ceil(len(speeds) / _DOTS_A_VALUE)]
-        # Spread sideways by the golden ratio, so that a report comes out the same each time.
-        dots += [(at + 0.4 * ((0.5 + 0.618 * i) % 1 - 0.5), speed) for i, speed in enumerate(shown)]
-    places = range(len(effect.speeds))
-    labelled = list(zip(places, effect.speeds, strict=True))[:: math.ceil(len(places) / _TICKS)]
+        # Spread by the golden ratio, so that a report comes out the same each time.
+        dots += [(speed, at + half * ((0.5 + 0.618 * i) % 1 - 0.5)) for i, speed in enumerate(shown)]
+    places = range(len(labels))
 
     def draw(axes: Axes) -> None:
-        axes.axhline(1, color=_SOFT, lw=1, ls=(0, (4, 3)))
+        axes.axvline(1, color=_SOFT, lw=1, ls=(0, (4, 3)))
         axes.plot(*zip(*dots, strict=True), "o", ms=5, mew=0, color=_BEFORE, alpha=0.8)
         medians = [statistics.median(speeds) for speeds in effect.speeds.values()]
-        axes.hlines(medians, [at - 0.3 for at in places], [at + 0.3 for at in places], _AFTER, lw=3, zorder=3)
-        room = 42 // len(labelled)
-        axes.set_xticks(
-            [at for at, _ in labelled], [_short(redact(str(value)), room) for _, value in labelled]
+        axes.vlines(
+            medians, [at - half for at in places], [at + half for at in places], _AFTER, lw=3, zorder=3
         )
-        axes.set(xlim=(-0.6, len(places) - 0.4), ylim=(0, 1.08 * max(1.0, fastest)))
-        _speed_axis(axes)
+        axes.set_yticks([])
+        for at in places[::step]:
+            offset, side = ((4, 15), "left") if above else ((-6, 0), "right")
+            axes.annotate(labels[at], (0, at), offset, textcoords="offset points", ha=side, va="center")
+        axes.set(xlim=(0, 1.08 * max(1.0, fastest)), ylim=(len(places) - 0.6, -0.7))
+        _speed_axis(axes.xaxis)
 
-    return _svg(draw, name, (50, 24, 10, 6), height=200)
+    height = 36 + len(places[::step]) * (38 if above else 22)
+    return _svg(draw, name, (8 if above else 60, 24, 12, 4), height)
 
 
-def _speed_axis(axes: Axes) -> None:
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=(1, 2, 5, 10)))
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}×"))
-    axes.grid(axis="y", lw=0.6)
+def _speed_axis(axis: Axis) -> None:
+    axis.set_major_locator(MaxNLocator(5, steps=(1, 2, 5, 10)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}×"))
+    axis.grid(lw=0.6)
 
 
 def _cell(value: float) -> int:
@@ -163,7 +175,9 @@ def _cell(value: float) -> int:
 
 
 def _short(text: str, length: int) -> str:
-    return plain(text if len(text) <= length else text[: length - 1] + "…")
+    """Names that start alike differ at their ends, so the middle goes."""
+    end = length // 3
+    return plain(text if len(text) <= length else f"{text[: length - end - 1]}…{text[-end:]}")
 
 
 @contextlib.contextmanager

@@ -13,13 +13,13 @@ from markupsafe import Markup
 import hotshape
 from hotshape.errors import InputError
 from hotshape.records.result import Result
-from hotshape.records.subject import KernelCase
-from hotshape.records.totals import total_speedup
 from hotshape.report import closing, comparison_view
-from hotshape.report.page import commands, facts, pictures, rows
+from hotshape.report.labels import told_apart
+from hotshape.report.page import commands, facts, opening, pictures, rows
 from hotshape.report.page.redaction import Redactor
 from hotshape.report.page.writing import Part
 from hotshape.report.terminal import duration
+from hotshape.report.withheld import withheld_lines
 from hotshape.store.trace import Trace, read_trace
 from hotshape.support.text import plain
 
@@ -50,24 +50,25 @@ def page_text(parts: Sequence[Part], deadline: float) -> str:
 
 
 def _context(part: Part, name: str, deadline: float, redactor: Redactor) -> dict[str, Any]:
-    folder, table, comparison = part
-    of_kernel = {type(row.subject) for row in table.problems} == {KernelCase}
+    folder, table, comparison = part.folder, told_apart(part.table), part.comparison
+    of_kernel = opening.noun(table) == "case"
     shown = redactor.folder(folder, depth=2 if of_kernel else 1)  # a tuner's folder lies in the output
     found = _trace(folder, table, of_kernel, deadline)
     trace = found if isinstance(found, Trace) else None
-    model = table.devices[0].model if table.devices else "no device"
-    before_us = sum(row.before_us for row in table.problems)
+    called = [row for row in table.problems if row.calls]  # a range's checks add rows without calls
     return {
         "name": name,
         "table": table,
-        "title": f"{folder.resolve().name} on {model}",
+        "title": opening.title(folder, table),
         "of_kernel": of_kernel,
-        "only_gemms": len(table.gemm_rows) == len(table.problems),
-        "before_us": before_us,
-        "after_us": before_us / total_speedup(table.problems)[0],
+        "cards": list(opening.cards(table)),
+        "portions": opening.portions(table, table.profile) if table.profile else [],
+        "scratch": any(map(rows.scratch_bytes, table.problems)),
         "statuses": Counter("interpolated" if row.interpolated else row.status for row in table.problems),
-        "winners": sum(row.winner is not None for row in table.problems),
+        "winners": sum(row.winner is not None for row in called),
+        "called": len(called),
         "caveats": closing.caveats(table),
+        "withheld": list(withheld_lines(table)) if table.measured else [],
         "deploy": commands.deploy_command(shown, table),
         "verify": commands.verify_command(shown),
         "comparison": comparison,

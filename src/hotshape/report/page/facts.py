@@ -1,4 +1,4 @@
-"""What the page says of the devices, and of the problems that were not tuned."""
+"""What the page says of the devices, and of the problems without a winner."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,10 +6,9 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from hotshape.records.result import Result, Status, TaskResult
-from hotshape.report.page.rows import spelt
+from hotshape.report.page.rows import reason, spelt
 from hotshape.store.trace import Trace
 
-_UNTUNED = (Status.FAILED, Status.UNSUPPORTED, Status.OUT_OF_BUDGET, Status.BELOW_THRESHOLD)
 _SHIFTS = 3
 
 
@@ -25,9 +24,8 @@ def omissions(table: Result) -> list[Omission]:
     """The heaviest first."""
     groups: dict[tuple[Status, str], list[TaskResult]] = defaultdict(list)
     for row in table.problems:
-        if row.status in _UNTUNED or row.default_us is None:
-            light = "its share of the time is below --min-share" * (row.status is Status.BELOW_THRESHOLD)
-            groups[row.status, row.reason or light].append(row)
+        if row.calls and not row.winner:
+            groups[row.status, reason(row)].append(row)
     found = (
         Omission(
             *why, len(rows), sum(r.share or 0.0 for r in rows), max(rows, key=lambda r: r.before_us).label
@@ -44,7 +42,8 @@ def conditions(table: Result, trace: Trace | None) -> Iterator[tuple[str, str]]:
     yield "Model", f"{device.model}, back end {device.backend}"
     for each in table.devices:
         yield each.id, spelt(each.details)
-    yield "Versions and settings", "\n".join(f"{name}: {value}" for name, value in device.versions.items())
+    if settings := [f"{name}: {value}" for name, value in device.versions.items() if value != "None"]:
+        yield "Versions and settings", "\n".join(settings)
     yield "Verified by", device.verification
     yield "Clocks", _clocks(table) or "not recorded"
     yield "Drift", _drift(table)

@@ -24,7 +24,7 @@ def overview(table: Result, trace: Trace | str, name: str, redact: Callable[[str
     if bars := [bar._replace(label=redact(bar.label)) for bar in series.time_bars(table)]:
         caption = "Calls × time of a call, in one pass."
         yield Picture(
-            "Where the time goes", caption, charts.time_chart(bars, f"{name}t"), ("before", "after")
+            "The heaviest problems", caption, charts.time_chart(bars, f"{name}t"), ("before", "after")
         )
     roofline = table.devices[0].roofline if table.devices else None
     if roofline and (points := series.roofline_points(table)):

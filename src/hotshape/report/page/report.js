@@ -6,6 +6,20 @@ const formats = [0, 1, 2, 3].map(
   (digits) => new Intl.NumberFormat("en-US", { minimumFractionDigits: digits, maximumFractionDigits: digits }),
 );
 const natural = new Intl.Collator("en", { numeric: true });
+// Other spellings of the types in labels.
+const TYPES = new Map(Object.entries({
+  fp8: "f8", float8: "f8", e4m3: "f8e4m3", e5m2: "f8e5m2", fp16: "f16", float16: "f16", half: "f16", bfloat16: "bf16",
+  fp32: "f32", float32: "f32", fp64: "f64", float64: "f64", double: "f64", int8: "i8", int32: "i32",
+}));
+const IS_TYPE = /^(b?f|tf|i)(8|16|32|64)/;
+
+// A word matches where one starts, so f16 is not found in bf16, nor 16 in 4160 or f16. An x parts sizes.
+function pattern(word) {
+  const escaped = word.replace(/[^\w]/g, "\\$&");
+  const start = /^\d/.test(word) ? "(?<![\\d.a-wyz])" : /^[a-z]/.test(word) ? "(?<![a-z])" : "";
+  const type = TYPES.get(word);
+  return { regex: new RegExp(`${start}(${escaped}${type ? `|${type}` : ""})`, "i"), isType: IS_TYPE.test(type ?? word) };
+}
 
 function element(tag, className, ...children) {
   const node = document.createElement(tag);
@@ -25,6 +39,7 @@ function cellTexts(row) {
     after: shown(row.after, microseconds),
     speedup: shown(row.speedup, (speedup) => `${formats[3].format(speedup)}×`),
     saved: shown(row.saved, microseconds),
+    scratch: row.scratchText,
     trials: formats[0].format(row.trials),
     status: row.status.replaceAll("_", " "),
   };
@@ -33,9 +48,8 @@ function cellTexts(row) {
 function setUpTable(article) {
   const section = article.querySelector(".problems");
   const { rows, texts } = JSON.parse(section.querySelector("script").textContent);
-  const [body, filter, status, more, count] = ["tbody", "input", "select", ".more", "[role=status]"].map(
-    (selector) => section.querySelector(selector),
-  );
+  const parts = ["tbody", "input", "select", ".more", "[role=status]", "caption"];
+  const [body, filter, status, more, count, caption] = parts.map((selector) => section.querySelector(selector));
   const headings = [...section.querySelectorAll("th")];
   const view = { field: "share", descending: true, limit: PAGE_ROWS };
   const opened = new Set();
@@ -56,7 +70,8 @@ function setUpTable(article) {
 
   function lines(row) {
     const toggle = element("button", "", row.label);
-    const cells = Object.entries(cellTexts(row)).map(([field, text]) => element("td", field, text));
+    const shown = cellTexts(row);
+    const cells = headings.slice(1).map(({ className }) => element("td", className, shown[className]));
     const line = element("tr", `row ${row.status}`, element("td", "label", toggle), ...cells);
     toggle.ariaExpanded = opened.has(row);
     line.addEventListener("click", () => {
@@ -78,12 +93,19 @@ function setUpTable(article) {
     body.replaceChildren(inView);
     more.hidden = matching.length <= view.limit;
     const [shown, total] = [Math.min(view.limit, matching.length), matching.length].map(formats[0].format);
-    count.textContent = matching.length ? `Showing ${shown} of ${total}.` : "Nothing matches.";
+    const terms = [filter.value.trim(), status.value.replaceAll("_", " ")].filter(Boolean);
+    const filtered = ` Filtered from ${formats[0].format(rows.length)} by “${terms.join("” and “")}”.`;
+    const said = matching.length ? `Showing ${shown} of ${total}.` : "Nothing matches.";
+    count.textContent = caption.textContent = said + (terms.length ? filtered : "");
+  }
+
+  function inSight(row) {
+    return `${row.label} ${row.status.replaceAll("_", " ")} ${row.status}`;
   }
 
   function searchable(row) {
     const values = row.details.filter((_, at) => at % 2).map((position) => texts[position]);
-    return (row.text ??= [row.label, row.flag, ...values].join("\n").toLowerCase());
+    return (row.text ??= [inSight(row), row.flag, ...values].join("\n"));
   }
 
   function order(a, b) {
@@ -93,11 +115,13 @@ function setUpTable(article) {
   }
 
   function select() {
-    const words = filter.value.toLowerCase().split(/\s+/).filter(Boolean);
+    const words = filter.value.toLowerCase().split(/\s+/).filter(Boolean).map(pattern);
     const wanted = rows.filter((row) => !status.value || row.status === status.value);
-    // Numbers turn up all over the details, so those are searched only if no label has the words.
-    matching = wanted.filter((row) => words.every((word) => row.label.toLowerCase().includes(word)));
-    if (!matching.length) matching = wanted.filter((row) => words.every((word) => searchable(row).includes(word)));
+    const having = (text) =>
+      wanted.filter((row) => words.every(({ regex, isType }) => regex.test(isType ? row.label : text(row))));
+    // Numbers turn up all over the details, so those are searched only if no row shows the words.
+    matching = having(inSight);
+    if (!matching.length) matching = having(searchable);
     matching.sort(order);
     view.limit = PAGE_ROWS;
     for (const heading of headings) {
@@ -117,6 +141,8 @@ function setUpTable(article) {
   }
   filter.addEventListener("input", select);
   status.addEventListener("change", select);
+  // After Back, the browser fills the controls in again, with no event of their own.
+  addEventListener("pageshow", ({ persisted }) => persisted || setTimeout(() => (filter.value || status.value) && select()));
   more.addEventListener("click", () => {
     view.limit *= 4;
     draw();

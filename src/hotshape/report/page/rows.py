@@ -5,15 +5,24 @@ from typing import Any
 
 import msgspec
 
-from hotshape.engine.measure.backend import EAGER
-from hotshape.records.result import Result, TaskResult, Winner
+from hotshape.engine.measure.backend import EAGER, HEATED, SUSTAINED
+from hotshape.records.result import Result, Status, TaskResult, Winner
 from hotshape.records.trial import Trial
 from hotshape.report.page.commands import problem_flag
-from hotshape.report.terminal import microseconds
+from hotshape.report.terminal import memory, microseconds
 from hotshape.support.text import plain
 
 _LONGEST_REASON = 600
 _IN_THE_LABEL = ("m", "n", "k", "trans_a", "trans_b", "a_type", "algorithm", "smaller")
+_REGIMES = {
+    EAGER: "launched one by one from the host, outside a graph",
+    HEATED: "in short turns with the default, on a card that is already hot",
+    SUSTAINED: "running alone for long, at the card's power limit",
+}
+_UNSAID = {
+    Status.DEFAULT_KEPT: "no candidate was shown to be faster",
+    Status.BELOW_THRESHOLD: "its share of the time is below --min-share",
+}
 _USUAL = {"batch": 1, "beta_zero": True, **{f"align_{operand}": 16 for operand in "abcd"}}
 
 
@@ -32,6 +41,8 @@ def table_data(table: Result, failed: Mapping[str, Sequence[Trial]], redact: Cal
                 "after": row.tuned_us,
                 "saved": row.before_us - row.after_us if row.winner else None,
                 "speedup": row.speedup,
+                "scratch": (need := scratch_bytes(row)) or None,
+                "scratchText": memory(need) if need else "",
                 "trials": row.trials,
                 "status": "interpolated" if row.interpolated else row.status,
                 "flag": problem_flag(redact(row.key)),
@@ -42,9 +53,20 @@ def table_data(table: Result, failed: Mapping[str, Sequence[Trial]], redact: Cal
     return msgspec.json.encode(document).decode().replace("<", "\\u003c")
 
 
+def scratch_bytes(row: TaskResult) -> int | None:
+    """What one call of its winner needs, where the plan says."""
+    need = row.winner.plan.get("scratch_bytes") if row.winner else None
+    return need if isinstance(need, int) else None
+
+
+def reason(row: TaskResult) -> str:
+    """Why it has no winner. A stored result may not say."""
+    return row.reason or _UNSAID.get(row.status, "")
+
+
 def _details(row: TaskResult, failed: Sequence[Trial]) -> Iterator[tuple[str, str]]:
-    if row.reason:
-        yield "Reason", row.reason
+    if why := reason(row):
+        yield "Reason", why
     if row.winner:
         yield "Winner", row.winner.candidate.label
         yield from _evidence(row, row.winner)
@@ -57,16 +79,20 @@ def _details(row: TaskResult, failed: Sequence[Trial]) -> Iterator[tuple[str, st
         yield "Roofline", f"{microseconds(row.floor_us)} µs"
     if row.verified:
         subject = "winner" if row.winner else "default"
-        yield "Error", f"the {subject} passed; its largest error was {row.error or 0:.1%} of the tolerance"
+        yield "Output check", f"the {subject} passed, using {row.error or 0:.1%} of the tolerance"
     else:
-        yield "Error", "not verified" + " at this very token count" * row.interpolated
+        yield "Output check", "none" + " at this very token count" * row.interpolated
     if row.failures:
         counts = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in row.failures.items())
         yield "Failed candidates", "\n".join([counts, *map(_failure, failed)])
-    fields = row.problem | row.origin
+    if row.untried:
+        yield "Not tried", "\n".join(row.untried)
+    origin = row.origin
+    if "workspace_bytes" in origin:
+        yield "Caller's workspace", memory(origin.pop("workspace_bytes"))
     unusual = {
         name: value
-        for name, value in fields.items()
+        for name, value in (row.problem | origin).items()
         if name not in _IN_THE_LABEL and value != _USUAL.get(name) and value != "none"
         if value or name == "beta_zero"
     }
@@ -82,9 +108,12 @@ def _evidence(row: TaskResult, winner: Winner) -> Iterator[tuple[str, str]]:
         interval = f"95% interval {low:.3f} to {high:.3f}, {winner.rounds} rounds on {winner.device}"
         yield "Speed-up", f"{row.speedup:.3f}× ({interval})"
     if winner.other_regimes and not row.interpolated:
-        yield "Other regimes", ", ".join(f"{name} {each:.3f}×" for name, each in winner.other_regimes.items())
+        for name, speedup in winner.other_regimes.items():
+            yield name.capitalize(), f"{speedup:.3f}× {_REGIMES.get(name, '')}"
     if winner.other_regimes.get(EAGER, 1.0) < 1:
         yield "Used", "only inside graphs, since it loses when launched from the host"
+    if (need := scratch_bytes(row)) is not None:
+        yield "Scratch memory", memory(need) if need else "none"
     if span := row.token_range:
         counts = ", ".join(map(str, span.measured))
         yield "Token range", f"{span.axis} from {span.low} to {span.high}, measured at {counts}"
@@ -93,8 +122,8 @@ def _evidence(row: TaskResult, winner: Winner) -> Iterator[tuple[str, str]]:
 
 
 def _failure(trial: Trial) -> str:
-    reason = trial.reason[:_LONGEST_REASON] + "…" * (len(trial.reason) > _LONGEST_REASON)
-    return plain(f"• {trial.candidate.label}: {trial.outcome.replace('_', ' ')}, {reason}".removesuffix(", "))
+    why = trial.reason[:_LONGEST_REASON] + "…" * (len(trial.reason) > _LONGEST_REASON)
+    return plain(f"• {trial.candidate.label}: {trial.outcome.replace('_', ' ')}, {why}".removesuffix(", "))
 
 
 def spelt(fields: Mapping[str, Any]) -> str:
