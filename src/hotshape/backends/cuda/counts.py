@@ -89,7 +89,7 @@ def read_counts_files(folder: Path) -> dict[str, CountsFile]:
 
 def _read(content: memoryview) -> CountsFile:
     if len(content) <= _HEADER.size or (len(content) - _HEADER.size) % _COUNTER.size:
-        return CountsFile({})  # the process was killed while it made the file, before its first call
+        return CountsFile({})  # the disk had no room for it, or the process was killed while it made it
     magic, version, *totals = _HEADER.unpack_from(content)
     if (magic, version) != (b"hotshape", _FORMAT):
         return CountsFile({})

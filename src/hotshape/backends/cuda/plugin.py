@@ -78,6 +78,14 @@ class CudaPlugin(Plugin):
         }
 
     def captured(self, folder: Path, loaded: Sequence[Path]) -> Captured:
+        from hotshape.backends.cuda.counts import read_counts_files
+
+        # The runtime reserves its counters at once, which fails well before the disk is full.
+        if not all(file.processes for file in read_counts_files(folder).values()):
+            raise HotshapeError(
+                "The program could not make its file of counters, so the capture is INCOMPLETE and was not "
+                "written. Capture again with more room."
+            )
         ours = [path for path in loaded if path.name.startswith(("libcublasLt.", "libcublasLt-"))]
         return Captured(sorted(folder.glob("cublaslt.*.log")), [_library(path) for path in ours])
 
