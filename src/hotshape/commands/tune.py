@@ -10,7 +10,7 @@ import msgspec
 
 from hotshape.backends.options import AmdOptions, BackendOptions, backend_named
 from hotshape.backends.plugin import LocalRun, Plugin
-from hotshape.backends.registry import BACKENDS, plugin, tables_by_plugin, worker_specs
+from hotshape.backends.registry import BACKENDS, plugin, plugin_of, tables_by_plugin, worker_specs
 from hotshape.deploy.carry_over import captured_workspace, earlier_tables, publish_run, with_shared_entries
 from hotshape.deploy.publishing import check_folder
 from hotshape.engine.ranges.policy import tune_with_ranges
@@ -18,6 +18,7 @@ from hotshape.engine.search.strategy import check_strategy
 from hotshape.engine.session import Session
 from hotshape.engine.workers.cluster_link import Cluster, resolve_cluster
 from hotshape.engine.workers.pool import LocalPool, Pool
+from hotshape.records.profile import Profile
 from hotshape.records.result import Result
 from hotshape.records.scratch import workspace_bytes
 from hotshape.records.settings import Settings, parse_duration, parse_size
@@ -144,7 +145,7 @@ def tune(
                 text for each, own in tables_by_plugin(found).items() for text in each.notices(own)
             )
         result = Result.of(
-            msgspec.structs.replace(each, budget_s=settings.budget_s, profile=workload.profile)
+            msgspec.structs.replace(each, budget_s=settings.budget_s, profile=_profile_for(each, workload))
             for each in found.tables
         )
         result = msgspec.structs.replace(result, notices=notices)
@@ -155,6 +156,11 @@ def tune(
     if report and whole:
         writing.write_after_run(folder, whole, started, progress)
     return result
+
+
+def _profile_for(table: Result, workload: Workload) -> Profile | None:
+    """A profile is of a GPU's time, so winners for the processor give no forecast."""
+    return None if table.devices and plugin_of(table).last_resort else workload.profile
 
 
 def _usual_workspace(workload: Workload, folder: Path) -> int:

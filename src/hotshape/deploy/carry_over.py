@@ -97,8 +97,8 @@ def publish_run(
     tables[0] = replace(tables[0], notices=tuple(dict.fromkeys((*result.notices, *notices))))
     whole = publish(store, Result.of([*tables, *others]))
     own = (
-        replace(with_rows(table, (row for row in table.problems if row.key in keys)), profile=result.profile)
-        for table in whole.tables[: len(tables)]
+        replace(with_rows(table, (row for row in table.problems if row.key in keys)), profile=run.profile)
+        for table, run in zip(whole.tables, result.tables, strict=False)
     )
     return Result.of(own), whole
 
