@@ -93,6 +93,14 @@ def test_a_new_range_does_not_bring_a_retired_winner_back(tmp_path):
     assert not spans(tuned(layer([n for n in range(17, 33) if n != 19]), tmp_path, gpu()))
 
 
+@pytest.mark.parametrize("method", ["1", "2"])
+def test_no_range_holds_a_count_at_which_an_earlier_run_found_its_winner_wrong(tmp_path, method):
+    assert not deployed(tuned(layer([19]), tmp_path, gpu(wrong=[19], method="1")))
+    result = tuned(layer([n for n in range(17, 65) if n != 19]), tmp_path, gpu(wrong=[19], method=method))
+    assert [(span.low, span.high) for span in spans(result)] == [(33, 64)]
+    assert len([tokens for tokens in deployed(result) if tokens <= 32]) == 1  # where it was verified
+
+
 def test_a_count_without_a_row_does_not_get_the_winner_back_that_was_wrong_there(tmp_path):
     table = tuned(layer([n for n in range(17, 33) if n != 19]), tmp_path, with_runner_up(gpu()))
     (missed,) = layer([19])

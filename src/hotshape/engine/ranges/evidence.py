@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from hotshape.engine.ranges.bands import Band, weighted_median
 from hotshape.records.result import Status, TaskResult
 from hotshape.records.task import Task
-from hotshape.records.trial import Outcome
+from hotshape.store.database import FAULTS
 from hotshape.support.digests import digest
 from hotshape.workload.token_groups import group_key
 
@@ -19,7 +19,6 @@ _ENOUGH_POINTS, _MOST_POINTS = 7, 16  # of a band: while all pass, and while an 
 _LEAST_GAP = 0.02  # of a band's time, for a gap to be worth a check
 _REFINING_WORTH = 0.05  # what a further check inside a range is worth, as a share of one that opens a range
 _LEAST_UNSEEN_GAP = 1 / 8  # of a band's width, for a gap without members
-_FAULTS = (Outcome.WRONG, Outcome.CRASHED, Outcome.TIMED_OUT)
 UNJUDGED = (Status.OUT_OF_BUDGET, Status.BELOW_THRESHOLD)
 
 
@@ -42,13 +41,14 @@ _NOTHING = Wanted(Purpose.NONE, 0.0, [])
 
 
 class Evidence:
-    def __init__(self, band: Band, row: TaskResult) -> None:
-        """`row` is the representative's, and has a winner."""
+    def __init__(self, band: Band, row: TaskResult, failed_at: Iterable[int]) -> None:
+        """`row` is the representative's. It has a winner, which earlier runs saw fail at some counts."""
         assert row.winner and row.speedup
         self.band = band
         self.winner = row.winner
         self.candidate = row.winner.candidate
         self.points = {band.representative: row}  # the counts that have been judged
+        self._failed_before = any(band.low <= t <= band.high and t != band.representative for t in failed_at)
         self._gain = 1 - 1 / row.speedup
         problem = band.gemm.problem
         self._name = digest([group_key(problem), self.candidate])
@@ -78,7 +78,7 @@ class Evidence:
     def faulty(self) -> bool:
         """A winner that is wrong at one count may be wrong at any that was not verified."""
         failures = (self.points[t].failures for t in self.points if t != self.band.representative)
-        return any(fault in each for each in failures for fault in _FAULTS)
+        return self._failed_before or any(fault in each for each in failures for fault in FAULTS)
 
     def ranges(self) -> list[list[int]]:
         """The checked counts of each range that the winner may serve."""

@@ -15,7 +15,7 @@ from hotshape.records.device import Device
 from hotshape.records.job import Check
 from hotshape.records.problem import Problem
 from hotshape.records.result import Result, Status, TaskResult
-from hotshape.records.space import DEFAULT
+from hotshape.records.space import DEFAULT, Candidate
 from hotshape.records.subject import Gemm
 from hotshape.records.task import Task
 from hotshape.records.trial import Trial
@@ -49,6 +49,7 @@ class Ledger:
         for task in database.stored_tasks(session.store.connection):
             if not task.kind and isinstance(task.subject, Gemm):
                 self._stored_checks[group_key(task.gemm.problem)].append(task)
+        self._failed_at = _stored_faults(session.store, device)
 
     def add_search(self, table: Result) -> None:
         # A winner that is being checked stays, since a new one might get no time to earn its range.
@@ -145,14 +146,12 @@ class Ledger:
 
     def _stored_evidence(self, band: Band, row: TaskResult) -> Evidence | None:
         """None unless the row has a winner to check at other counts."""
-        problem, plan = band.gemm.problem, row.winner and row.winner.plan
-        if (
-            band.low == band.high
-            or not plan
-            or not self._rules.may_serve_a_range(plan, problem, self._device)
-        ):
+        problem, winner = band.gemm.problem, row.winner
+        if band.low == band.high or not (winner and winner.plan):
             return None
-        evidence = Evidence(band, row)
+        if not self._rules.may_serve_a_range(winner.plan, problem, self._device):
+            return None
+        evidence = Evidence(band, row, self._failed_at[group_key(problem), winner.candidate])
         tasks = evidence.own_checks(self._stored_checks[group_key(problem)])
         for tokens, checked in zip(tasks, self._recalled(list(tasks.values())).values(), strict=True):
             evidence.add(tokens, checked)
@@ -160,6 +159,16 @@ class Ledger:
 
     def _recalled(self, tasks: Sequence[Task]) -> dict[str, TaskResult]:
         return {row.key: row for row in self._session.recall(self._device, tasks)}
+
+
+def _stored_faults(store: database.Store, device: Device) -> dict[tuple[Problem, Candidate], set[int]]:
+    """By weight and candidate, the token counts at which it failed on an equal device, in any workload."""
+    faults: dict[tuple[Problem, Candidate], set[int]] = defaultdict(set)
+    for key in {each.key for each in store.all_devices() if device.shares_faults_of(each)}:
+        for trial in store.faults(key):
+            if (task := store.task(trial.task)) and isinstance(task.subject, Gemm):
+                faults[group_key(task.gemm.problem), trial.candidate].add(task.gemm.tokens)
+    return faults
 
 
 def _key(band: Band) -> str:
