@@ -8,6 +8,7 @@ def save(tmp_path):
     def write(content, name="input"):
         path = tmp_path / name
         path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)  # ext4 waits for the disk when a file is written over
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return path
 

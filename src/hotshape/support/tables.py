@@ -102,6 +102,7 @@ def cells_of(line: str, delimiter: str) -> list[str]:
         return [line]
 
 
+@functools.lru_cache(maxsize=1024)
 def squeezed(name: str) -> str:
     """A column's name without its case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", name.lower())
