@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from hotshape.backends.registry import plugin, plugin_of
 from hotshape.deploy.publishing import entry_of, problem_of, publish, retire_faulty
+from hotshape.engine.ranges.evidence import UNJUDGED
 from hotshape.errors import InputError
 from hotshape.records.device import Device
 from hotshape.records.profile import Profile
@@ -20,7 +21,6 @@ from hotshape.store.database import Store
 from hotshape.store.result_files import JSON_NAME, read_results
 from hotshape.workload.model import Entry, Workload
 
-_UNJUDGED = (Status.OUT_OF_BUDGET, Status.BELOW_THRESHOLD)
 _KEPT = "measured by an earlier run, and not yet judged again"
 _RULED_OUT = "its winner needs looser limits than a later run allowed"
 _DROPPED = "its winner was deployed as one with another that no longer holds"
@@ -155,7 +155,7 @@ def _joined(store: Store, table: Result, old: Result, min_gain: float) -> Result
         return table
     lost = {entry_of(device, row) for row in winners if _has_lost(store, device, row, rows, min_gain)}
     # Where problems share an entry, what this run decided for one of them holds for all.
-    decided = (row for row in table.problems if row.status not in _UNJUDGED and not row.token_range)
+    decided = (row for row in table.problems if row.status not in UNJUDGED and not row.token_range)
     lost |= {entry for row in decided if (entry := entry_of(device, row)) != row.key}
     kept = []
     for row in old.problems:
@@ -181,13 +181,13 @@ def _has_lost(
         return False
     if old.status is Status.IMPROVED and old.speedup and old.speedup < 1 + min_gain:
         return True
-    if new.winner or new.status in _UNJUDGED:
+    if new.winner or new.status in UNJUDGED:
         return False
     records = list(store.records(device.key, old.key))
     if new.status is Status.DEFAULT_KEPT and records and all(isinstance(r, Baseline) for r in records):
         return False  # the default is at its roofline, and nothing was tried
     if new.status is Status.DEFAULT_KEPT and old.winner.family in device.families and not old.token_range:
-        # Its family's source may have changed, so that only the other families' trials speak in the row.
+        # Its family's source may have changed, and then this run has tried only the other families.
         trials = (record for record in records if isinstance(record, Trial))
         return any(trial.candidate.family == old.winner.family for trial in trials)
     return True

@@ -219,12 +219,10 @@ class Session:
         pattern = CheckJob(checks=(), rounds=rounds, seed=self._seed(checks), min_gain=min_gain)
         return self._check(Checks(device, checks, pattern, phase), budget_s)
 
-    def race(
-        self, checks: Sequence[Check], device: Device, *, rounds: int, budget_s: float | None = None
-    ) -> Checked:
+    def race(self, checks: Sequence[Check], device: Device, *, rounds: int) -> Checked:
         """Only time each candidate, to choose among them. An answer is a Timing, or a Trial that failed."""
         pattern = CheckJob(checks=(), rounds=rounds, seed=self._seed(checks) // 2, race=True)
-        return self._check(Checks(device, checks, pattern, "racing"), budget_s)
+        return self._check(Checks(device, checks, pattern, "racing"), None)
 
     def recall(self, device: Device, tasks: Sequence[Task]) -> list[TaskResult]:
         """The tasks' rows from the store alone, without shares."""

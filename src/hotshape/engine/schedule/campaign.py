@@ -41,9 +41,8 @@ from hotshape.support.digests import digest
 _BASELINE_SHARE = 0.3  # of the time that is left, before searching starts with the tasks measured so far
 _FINISH_SHARE = 0.3  # of the budget, spread over the tasks by weight
 _REGIMES_CHANCE = 0.25  # that a task which has had no trial will have a winner to judge in the other regimes
-_REGIMES_PAYOFF = (
-    0.25  # of `min_payoff`, below which they are skipped: this saving has been seen, not hoped for
-)
+# The other regimes need to pay only this share of `min_payoff`, since their saving is already measured.
+_REGIMES_PAYOFF = 0.25
 _EARLY_FIELD = 6  # finalists in an early race
 _BASELINES_A_JOB = 64
 _BATCH_S = 0.12

@@ -36,9 +36,7 @@ class Transfer:
     def __init__(self) -> None:
         self._earlier: dict[str, list[_Donor]] = defaultdict(list)  # these two by kind
         self._current: dict[str, dict[str, TaskState]] = defaultdict(dict)
-        self._snapshots: dict[
-            str, tuple[int, float, _Donor]
-        ] = {}  # each with its task's trial count and best time
+        self._snapshots: dict[str, tuple[int, float, _Donor]] = {}  # with the trial count and best time
         self._advised: dict[str, tuple[int, list[_Donor]]] = {}
 
     def remember(self, experiences: Iterable[Experience]) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from hotshape.engine.search.grid_strategy import GridStrategy
 
 _POPULATION = 12
-_MUTATIONS = (0.5, 1.0, 2.0, 4.0)  # expected for a child; more once the children have all been seen
+_MUTATIONS = (0.5, 1.0, 2.0, 4.0)  # expected for a child; the next is used if every child was tried before
 
 
 class GeneticAlgorithm(GridStrategy):

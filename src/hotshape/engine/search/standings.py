@@ -8,7 +8,7 @@ from typing import TypeVar
 Item = TypeVar("Item", bound=Hashable)
 
 _TIE = 2  # ranks within which the order hardly carries over
-_UNKNOWN = math.log(0.5)  # where a donor is silent, the middle of its field is assumed
+_UNKNOWN = math.log(0.5)  # a candidate that a donor has not tried is assumed to rank in its middle
 _SILENCE = 0.3  # the weight of that assumption, beside what a donor says
 
 

@@ -25,7 +25,7 @@ _CONNECTING_S = 10.0
 _ROLL_CALL_S = 0.25
 _COLLECTING_S = 0.5
 _OFFERING_S = 180.0  # looking for devices may load a driver from a cold disk
-_GRACE_S = 3.0  # for a worker to join or a resource to be free, before that is worth a word
+_GRACE_S = 3.0  # for a worker to join or a resource to be free, before the user is told
 _MOST_STARTS = 3  # of a device on one Dask worker that falls silent and comes back
 _CLOSING_S = 0.5
 _decode_events = msgspec.json.Decoder(list[Event]).decode
@@ -140,7 +140,7 @@ class DaskPool:
                 asyncio.create_task(self._serve_device(address, name, spec, offer.resource))
                 for name, spec in names.items()
             ]
-            await asyncio.sleep(0)  # lets them count as arriving, or for a moment nothing would be expected
+            await asyncio.sleep(0)  # start them now, or `starting` would be false for a moment
         try:
             await asyncio.gather(*serving)
         finally:

@@ -17,7 +17,7 @@ from hotshape.backends.cuda.device.timer import (
 )
 from hotshape.backends.cuda.gemm import plans
 from hotshape.backends.cuda.gemm import rotation as rotations
-from hotshape.backends.cuda.gemm.algorithm import IN_COMPUTE_TYPE, Algorithm
+from hotshape.backends.cuda.gemm.algorithm import ALL_REDUCTIONS, IN_COMPUTE_TYPE, Algorithm
 from hotshape.backends.cuda.gemm.check import DeviceCheck
 from hotshape.backends.cuda.gemm.cublaslt import CublasLt, Described, Runner
 from hotshape.backends.cuda.gemm.encoding import GemmCall, on_device
@@ -39,7 +39,6 @@ from hotshape.records.task import Task
 from hotshape.records.trial import CandidateError, Outcome, Verification
 
 _USUAL_WORKSPACE_BYTES = 32 * 2**20  # what NVIDIA recommends on Hopper, and the classic API takes by itself
-_ALL_REDUCTIONS = 7
 _HEAVY_SHARE = 0.5  # of the time spent on arithmetic at the peak rate, from which power limits the clock
 _LEAST_HEAVY_US = 8.0  # below this the host cannot keep the GPU loaded
 _LEAST_HOT_US = 50.0
@@ -81,15 +80,14 @@ class GemmBench(Bench):
         self._descriptions: dict[Problem, Described] = {}
         self._described = self._describe(self._problem)
         target = GemmTarget(
-            *(
-                self._problem,
-                self._context.gpu,
-                roofline,
-                resources.binaries,
-                self._describe,
-                resources.promise,
-            ),
-            *(resources.workspace_bytes, _ALL_REDUCTIONS),
+            self._problem,
+            self._context.gpu,
+            roofline,
+            resources.binaries,
+            self._describe,
+            resources.promise,
+            resources.workspace_bytes,
+            ALL_REDUCTIONS,
         )
         self._loaded = {DEFAULT: self._load_default(LibraryFamily(target))}
         target = target._replace(reductions=self._reductions())
@@ -240,13 +238,13 @@ class GemmBench(Bench):
     def _reductions(self) -> int:
         """Partial sums stay in the compute type, unless that loses nothing or the default does not either."""
         if plans.sums_in_output_type(self._problem):
-            return _ALL_REDUCTIONS
+            return ALL_REDUCTIONS
         wanted = self._resources.allow_reduced_precision or self._default_rounds
         return (self._callers_reductions if wanted else 0) | IN_COMPUTE_TYPE
 
     @property
     def _callers_reductions(self) -> int:
-        return _ALL_REDUCTIONS if self._origin.reductions is None else self._origin.reductions
+        return ALL_REDUCTIONS if self._origin.reductions is None else self._origin.reductions
 
     def _load_default(self, family: LibraryFamily) -> _Loaded:
         origin = self._origin
@@ -256,24 +254,20 @@ class GemmBench(Bench):
         first = self._described.heuristic(offered, self._callers_reductions, count=1)
         if self._is_classic:
             self.description = "cublasGemmStridedBatchedEx" if self._problem.batch > 1 else "cublasGemmEx"
-            # Which algorithm it takes is not told; the log shows what the application put up with.
+            # The classic API hides its algorithm, so only the log shows whether it rounds partial sums.
             self._default_rounds = bool(logged and logged.rounds_partial_sums)
             may_round = self._default_rounds or any(choice.algorithm.rounds_partial_sums for choice in first)
             return _Loaded(self._resources.library.classic_runner(), offered, may_round)
         # The heuristic's own description of an algorithm holds more than a log or the runtime can tell.
         if logged and need is not None and need <= offered and [logged] != [each.algorithm for each in first]:
-            self.description, self._default_rounds = (
-                f"logged: {logged.candidate.label}",
-                logged.rounds_partial_sums,
-            )
+            self.description = f"logged: {logged.candidate.label}"
+            self._default_rounds = logged.rounds_partial_sums
             return self._load(plans.plan_of([family.unchecked_step(logged)], offered))
         if not first:
             raise CandidateError(Outcome.UNSUPPORTED, "cuBLASLt has no algorithm for it on this GPU")
         algorithm, raw = first[0]
-        self.description, self._default_rounds = (
-            f"heuristic: {algorithm.candidate.label}",
-            algorithm.rounds_partial_sums,
-        )
+        self.description = f"heuristic: {algorithm.candidate.label}"
+        self._default_rounds = algorithm.rounds_partial_sums
         loaded = self._load(plans.plan_of([family.unchecked_step(algorithm)], offered))
         self._resources.library.runtime.hs_plan_set_algo(c_void_p(loaded.runner.plan), raw)
         return loaded

@@ -71,7 +71,7 @@ class LibraryCompiler:
                 for text in missing:
                     try:
                         paths[text].hardlink_to(library)
-                    except OSError:  # a file is there, damaged or another worker's, or there are no links
+                    except OSError:  # the file exists already, or this file system has no hard links
                         write_whole(paths[text], library.read_bytes())
         return [
             Binary(path, self._symbol(text), digest(text if self.shares_prelude else cached(path)))
