@@ -160,6 +160,7 @@ def test_only_correct_and_faster_logic_is_merged(tmp_path, work, package):
     merged = [item["name"] for item in json.loads((work / "merged" / logic.name).read_text())[5]]
     assert merged == ["stock", *(name for name in chosen if expected[name] == "merged")]
     assert logic.read_text() == stock and not list(checkout.root.rglob("MatchTable.yaml"))
+    assert not (checkout.root / "tensilelite/a.out").exists()
     assert [path.name for path in (work / "merged").glob("*.yaml")] == [logic.name]
     assert str(logic.parent) in done.stdout and "BBS_BH_UserArgs.yaml also has fast's size" in done.stderr
     verified = [entry for entry in bench.entries if entry.get("norm_check")]

@@ -33,6 +33,7 @@ def tensile(config, build, *flags):
         Path(build),
         Path(config).read_text(),
     )
+    Path("a.out").write_text("a probe of the assembler")
     if OLD and "--prebuilt-client" not in options and text.endswith("BenchmarkProblems:\n"):
         (build / "0_Build/client").mkdir(parents=True)
         (build / "0_Build/client/tensile_client").touch()
@@ -56,7 +57,6 @@ def tensile(config, build, *flags):
         installs="UseEffLike: false" not in text,
         lock=options["--client-lock"],
     )
-    Path("a.out").write_text("a probe of the assembler")
     (build / "search.checkpoint").touch()
     if "fail" in wishes or ("fail_once" in wishes and not resumed):
         sys.exit("Tensile::FATAL: no valid solutions")

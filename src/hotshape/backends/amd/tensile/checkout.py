@@ -79,23 +79,24 @@ class Checkout:
         if not built():
             with held(build):
                 notice(f"Building the TensileLite client in {build}.")
-                self.run(self._client_command(build), log, self._tensilelite)
+                self._build_client(build, log)
         if not (client := built()):
             raise HotshapeError(f"The build left no client in {build}; see {log}.")
         return client
 
-    def _client_command(self, build: Path) -> list[str | Path]:
+    def _build_client(self, build: Path, log: Path) -> None:
         if not (self._tensilelite / "tasks.py").is_file():
             # Earlier versions build the client when they are given a config, even one without problems.
             config = build / "client.yaml"
             config.write_text("GlobalParameters: {}\nBenchmarkProblems:\n", encoding="utf-8")
-            return [*self.command("Tensile"), config, build]
-        if not (invoke := shutil.which("invoke")):
+            self.run([*self.command("Tensile"), config, build], log, build)
+        elif invoke := shutil.which("invoke"):
+            self.run([invoke, "build-client", "--build-dir", build], log, self._tensilelite)
+        else:
             raise UnavailableError(
                 f"{build} holds no TensileLite client, and building one needs `invoke`; install "
                 "tensilelite/requirements.txt, or give a finished build with --client_build_dir."
             )
-        return [invoke, "build-client", "--build-dir", build]
 
     def logic_folder(self, part: str) -> Path:
         """Of the logic for exact sizes. A part with fewer compute units may have none yet."""
