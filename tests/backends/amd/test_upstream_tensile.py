@@ -63,7 +63,7 @@ def tensile(*arguments):
 
 def validated(target, configs, sample, generated=0):
     validator = Path(__file__).with_name("tensile_validator.py")
-    command = ["python3", validator, target, str(sample), str(generated), *configs]
+    command = ["python3", validator, target.partition("_")[0], str(sample), str(generated), *configs]
     options = {"env": Checkout(SOURCES).environment, "cwd": configs[0].parent}  # it leaves files there
     done = subprocess.run(command, **options, capture_output=True, encoding="utf-8", check=False)
     assert done.returncode == 0, done.stderr[-2000:]
@@ -98,7 +98,7 @@ def test_every_samples_configs_are_accepted_and_mostly_valid(test_data, tmp_path
         assert valid_share(part) >= 0.8, [answer["reasons"] for answer in part]
 
 
-@pytest.mark.parametrize("target", ["gfx942", "gfx950"])
+@pytest.mark.parametrize("target", ["gfx942", "gfx942_80cu", "gfx950"])
 def test_each_type_and_layout_gets_valid_kernels(tmp_path, target):
     skip_unless_known(target)
     types = {"bf16": "TN", "f16": "NT", "f32": "TT", "f64": "NN", "tf32": "NN", "f8e4m3": "TN", "i8": "TN"}
@@ -173,5 +173,7 @@ def test_the_real_loader_picks_the_new_kernel(merged):
         runner = open_runner(bench, 0)
         if not runner.installation.target.startswith("gfx942"):
             pytest.skip("the bench's GPU is no gfx942")
+        if int(runner.installation.version) >= 100000 and not Checkout(SOURCES).fnuz_letters:
+            pytest.skip("ROCm 7's loader needs fields that ROCm 6.4's TensileLite does not write")
         [(_, answer)] = runner.answers([Request(Gemm(Problem.of(48, 32, 256, "f16", trans_b="T")))])
     assert answer.blocks and answer.blocks[0].solution_name.startswith("Cijk_Ailk_Bjlk_HHS"), answer
