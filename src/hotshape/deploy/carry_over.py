@@ -18,7 +18,7 @@ from hotshape.records.scratch import profiled_winners
 from hotshape.records.totals import totalled
 from hotshape.records.trial import Baseline, Trial
 from hotshape.store.database import Store
-from hotshape.store.result_files import JSON_NAME, read_results
+from hotshape.store.result_files import JSON_NAME, head, read_results
 from hotshape.workload.model import Entry, Workload
 
 _KEPT = "measured by an earlier run, and not yet judged again"
@@ -34,8 +34,10 @@ class _TableHead(msgspec.Struct):
 
 def captured_workspace(folder: Path) -> int | None:
     """The limit of the folder's table whose capture told the free memory. It skips the rows, for speed."""
-    with contextlib.suppress(OSError, msgspec.DecodeError, RecursionError):
-        first = msgspec.json.decode((folder / JSON_NAME).read_bytes(), type=_TableHead)
+    if not head(path := folder / JSON_NAME):  # absent, or no plain file, which may block a reader
+        return None
+    with contextlib.suppress(OSError, ValueError, msgspec.DecodeError, RecursionError):
+        first = msgspec.json.decode(path.read_bytes(), type=_TableHead)
         for table in (first, *first.other_models):
             if table.devices and table.profile and table.profile.free_bytes is not None:
                 return table.devices[0].limits.workspace_bytes
