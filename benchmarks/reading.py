@@ -167,7 +167,9 @@ def over_the_limits():
     sizes = [(1024 + 8 * (at % 1000), 1 + at // 1000, 4096) for at in range(limits.PROBLEMS + 1)]
     documents = {case: (start, pieces(sizes), end) for case, (start, pieces, end) in CASES.items()}
     documents["table"] = ("m,n,k\n", (f"{m},{n},{k}\n" for m, n, k in sizes), "")
-    rows = (f'{{"m": {m}, "n": {n}, "k": {k}, "a_type": "f16"}},\n' for m, n, k in sizes)
+    rows = (
+        f'{{"m": 8, "n": {n + 1}, "k": 8, "a_type": "f16"}},\n' for n in range(limits.STORED_PROBLEMS + 1)
+    )
     documents["workload"] = ('{"schema": 1, "problems": [', rows, "]}")
     rows = (f"GemmTunableOp_Half_TN,tn_{m}_{n}_{k}_ld_{k}_{k}_{m}\n" for m, n, k in sizes)
     documents["TunableOp"] = ("", rows, "")

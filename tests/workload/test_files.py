@@ -133,6 +133,18 @@ def test_distinct_problems_are_limited_over_all_files(save, monkeypatch):
         read_workload(table, save(LINE))
 
 
+def test_a_stored_workload_opens_whole_up_to_the_limit_that_it_was_written_under(save, tmp_path, monkeypatch):
+    write_workload(
+        stored := tmp_path / "calls.json", read_workload(save("m,n,k\n1,1,1\n2,2,2\n3,3,3\n", "table"))
+    )
+    assert limits.STORED_PROBLEMS >= 1_000_000
+    monkeypatch.setattr(limits, "PROBLEMS", 2)
+    assert len(read_workload(save(LINE), stored).entries) == 4
+    monkeypatch.setattr(limits, "STORED_PROBLEMS", 2)
+    with pytest.raises(InputError, match="limit of 2 distinct problems"):
+        read_workload(stored)
+
+
 @pytest.mark.parametrize("name", [*LOGS, "trace", "sizes"])
 def test_a_log_over_the_limit_is_refused_before_it_is_parsed(name, read, monkeypatch):
     if name == "trace":

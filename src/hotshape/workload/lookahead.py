@@ -37,7 +37,7 @@ def with_sizes_counted(chunks: Iterable[str]) -> Iterator[str]:
             for pattern, sizes in zip(_SIZES, found, strict=True):
                 sizes.update(pattern.findall(text))
                 if len(sizes) > limits.PROBLEMS:
-                    raise limits.too_many_problems()
+                    raise limits.too_many_problems(limits.PROBLEMS)
         ahead.append(chunk)
         held = _CHUNKS_AHEAD if sum(map(len, found)) - before >= _MANY else 0
         while len(ahead) > held:

@@ -93,6 +93,7 @@ def _problem_from(row: dict[str, Any]) -> Problem:
 
 def _read_problems(stream: JsonStream, findings: Findings) -> None:
     tally = findings.tally(NAME, verbatim=True)  # a stored problem keeps its key
+    tally.limit = limits.STORED_PROBLEMS
     for item in stream.items():
         try:
             row = msgspec.convert(item, _Row)

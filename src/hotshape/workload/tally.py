@@ -29,6 +29,7 @@ class Tally:
 
     def __init__(self, screen: Screen | None = None) -> None:
         self._screen = screen
+        self.limit = limits.PROBLEMS
         self.origins: dict[Problem, dict[Origin, int]] = {}
         self._timed: dict[Problem, tuple[int, float]] = {}  # calls, and their mean time in microseconds
 
@@ -41,13 +42,14 @@ class Tally:
             call = Call(self._screen.problem(call.problem), self._screen.origin(call.origin), *call[2:])
         origins = self.origins.setdefault(call.problem, {})
         origins[call.origin] = origins.get(call.origin, 0) + call.calls * repeats
-        if len(self.origins) > limits.PROBLEMS:
-            raise limits.too_many_problems()
+        if len(self.origins) > self.limit:
+            raise limits.too_many_problems(self.limit)
         if call.measured_us is not None:
             self._add_time(call.problem, call.calls * repeats, call.measured_us)
 
     def absorb(self, other: "Tally") -> None:
         """Add the calls of `other`, which must not be used afterwards."""
+        self.limit = max(self.limit, other.limit)
         if not self.origins:
             self.origins, self._timed = other.origins, other._timed
             return

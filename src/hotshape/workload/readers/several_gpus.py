@@ -50,7 +50,7 @@ class CallsByGpu:
         if call.measured_us and not (best.measured_us and best.measured_us <= call.measured_us):
             self._fastest[gpu, call.problem] = call
         if len(self._fastest) > limits.PROBLEMS:
-            raise limits.too_many_problems()
+            raise limits.too_many_problems(limits.PROBLEMS)
 
     def merged(self) -> Tally:
         """The calls on the GPU with the most times or else shapes, and the others' shapes without times."""

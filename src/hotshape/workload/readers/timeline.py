@@ -54,7 +54,7 @@ class KernelOwners:
         """None is an operator such as a convolution, whose kernels are its own even if they are GEMMs."""
         number = self._calls.setdefault(call, len(self._calls))
         if number > 2 * limits.PROBLEMS:  # a problem can have two origins
-            raise limits.too_many_problems()
+            raise limits.too_many_problems(limits.PROBLEMS)
         self._processes.add(event.get("pid"))
         self._operators.add(
             _operator_id(event), number, self._thread(event), event.get("ts", 0), _duration(event)
