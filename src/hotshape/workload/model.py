@@ -7,10 +7,11 @@ import msgspec
 
 from hotshape.errors import InputError
 from hotshape.records.problem import Library, Origin, Problem
-from hotshape.records.profile import KernelTime, Profile, profile_key
+from hotshape.records.profile import KernelTime, ProblemTime, Profile, profile_key
 from hotshape.records.subject import Gemm, Subject, as_gemm
 from hotshape.records.task import Task
 
+_REPLAYS_COUNTED = "The capture has counted each replay of its graphs, so their calls are not weighted again."
 SCHEMA = 1
 _CASTS = ("f16", "bf16", "f32", "tf32", "f64")
 
@@ -121,14 +122,25 @@ class Workload(msgspec.Struct, frozen=True):
         """Multiply the calls of each problem whose token count is a key of `weights`.
 
         That count is n, or k in a weight gradient. A log shows the calls inside a CUDA graph once, however
-        often the graph is replayed. A token count that matches nothing is mentioned in `notes`.
+        often the graph is replayed. Calls whose replays a capture has counted stay as they are. They, and a
+        token count that matches nothing, are mentioned in `notes`.
         """
         if not all(type(number) is int and number > 0 for pair in weights.items() for number in pair):
             raise InputError("Token counts and their weights must be whole numbers above 0.")
+        times = self.profile.problems if self.profile else {}
+        replayed = {
+            entry.subject
+            for entry in self.gemm_entries
+            if entry.subject.tokens in weights
+            and times.get(profile_key(entry.problem), ProblemTime()).graph_us
+        }
         entries = tuple(
-            msgspec.structs.replace(entry, calls=entry.calls * weights.get(entry.subject.tokens or 0, 1))
+            entry
+            if entry.subject in replayed
+            else msgspec.structs.replace(entry, calls=entry.calls * weights.get(entry.subject.tokens or 0, 1))
             for entry in self.entries
         )
+        counted = [_REPLAYS_COUNTED] if replayed else []
         present = {entry.subject.tokens or 0 for entry in entries} - {0}
         unmatched = [
             f"No problem has {tokens} tokens, so that weight is unused; the nearest count is "
@@ -136,4 +148,4 @@ class Workload(msgspec.Struct, frozen=True):
             for tokens in weights
             if tokens not in present
         ]
-        return msgspec.structs.replace(self, entries=entries, notes=(*self.notes, *unmatched))
+        return msgspec.structs.replace(self, entries=entries, notes=(*self.notes, *counted, *unmatched))

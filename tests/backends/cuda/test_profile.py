@@ -43,6 +43,13 @@ def test_calls_in_a_graph_count_for_each_replay_and_start_up_does_not(capture, t
     assert "cublasLtMatmul: its epilogue has further outputs" in shown
 
 
+@pytest.mark.parametrize(("profile", "calls"), [(True, 2 * REPLAYS), (False, 2 * 500)])
+def test_weights_for_a_graph_multiply_only_calls_whose_replays_were_not_counted(capture, profile, calls):
+    weighted = capture(profile=profile).workload.weight_tokens({8: 500})
+    assert [each.calls for each in weighted.entries if each.problem.n == 8] == [pytest.approx(calls, abs=2)]
+    assert ("not weighted again" in " ".join(weighted.notes)) == profile
+
+
 def test_ranks_are_merged(capture):
     (entry,) = capture('"$0" "model 30" & "$0" "model 60"; wait').workload.entries
     assert entry.calls == pytest.approx(4 * REPLAYS, abs=4)
