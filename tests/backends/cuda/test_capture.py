@@ -108,7 +108,7 @@ def test_a_winner_serves_token_counts_that_the_log_lacked(standin, tmp_path, cov
 
 def test_without_room_for_the_counters_nothing_is_written(standin, tmp_path):
     """Or the kernels' times alone would pass for a program without a GEMM."""
-    limited = ["sh", "-c", 'trap "" XFSZ; ulimit -f 2000; "$0" "model 30"', build_app(traced=True)]
+    limited = ["sh", "-c", 'ulimit -f 2000; "$0" "model 30"', build_app(traced=True)]
     done = hotshape("capture", "-o", tmp_path / "calls.json", "--", *limited, env=standin.env)
     assert (done.returncode, "INCOMPLETE" in done.stderr) == (1, True)
     assert not list(tmp_path.iterdir())

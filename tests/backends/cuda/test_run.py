@@ -196,6 +196,11 @@ def test_check_passes_a_right_plan_and_switches_a_wrong_one_off(tuned):
     assert "DISAGREES" in said
 
 
+def test_a_limit_on_the_size_of_files_costs_only_the_counts(tuned):
+    done = hotshape("run", tuned, "--", "sh", "-c", 'ulimit -f 2000; "$0" one', build_app())
+    assert (done.returncode, done.stdout) == (0, "one: tuned\n") and "not counted" in done.stderr
+
+
 def test_compare_runs_the_program_both_ways(tuned):
     lines, report, _ = run(tuned, "one", flags=["--compare", "3"])
     assert sorted(lines) == ["one: default"] * 3 + ["one: tuned"] * 3

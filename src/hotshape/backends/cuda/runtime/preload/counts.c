@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "preload.h"
@@ -30,6 +31,12 @@ const char *hs_counts_name(void) {
     return name;
 }
 
+/* Beyond `ulimit -f`, the program would be ended with SIGXFSZ. */
+int hs_may_write(size_t bytes) {
+    struct rlimit limit;
+    return getrlimit(RLIMIT_FSIZE, &limit) || limit.rlim_cur >= bytes;
+}
+
 static void create(void) {
     const char *folder = getenv("HOTSHAPE_COUNTS");
     char path[PATH_MAX];
@@ -37,7 +44,7 @@ static void create(void) {
     int descriptor = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (descriptor < 0 && errno == ENOENT) return; /* the program has outlived `run`, and nobody is counting */
     /* Space is reserved first, or a full disk would end the program with SIGBUS. */
-    void *memory = descriptor < 0 || posix_fallocate(descriptor, 0, sizeof *file)
+    void *memory = descriptor < 0 || !hs_may_write(sizeof *file) || posix_fallocate(descriptor, 0, sizeof *file)
                        ? MAP_FAILED
                        : mmap(NULL, sizeof *file, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
     if (descriptor >= 0) close(descriptor);

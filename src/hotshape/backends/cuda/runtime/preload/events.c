@@ -30,7 +30,7 @@ static void flush_at_exit(void) {
 
 int hs_events_open(void) {
     const char *folder = getenv("HOTSHAPE_EVENTS");
-    if (owner || !folder || access(folder, W_OK)) return 0;
+    if (owner || !folder || access(folder, W_OK) || !hs_may_write(2 * FILE_BYTES)) return 0;
     struct timespec now; /* containers repeat each other's process ids */
     clock_gettime(CLOCK_REALTIME, &now);
     return snprintf(stem, sizeof stem, "%s/%s@%d-%lx", folder, hs_counts_name(), (int)(owner = getpid()), now.tv_nsec) < (int)sizeof stem;
