@@ -145,6 +145,16 @@ def test_bad_input_is_refused_before_the_program_starts(optimize, tmp_path, opti
     assert not (tmp_path / "started").exists()
 
 
+@pytest.mark.parametrize(("flag", "words"), [("--same-bits", "on AMD"), ("--out=mine", "report.html")])
+def test_what_tuning_would_refuse_is_refused_before_the_program_starts(tmp_path, flag, words):
+    amd.Bench(tmp_path / "bin")
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/report.html").write_text("mine")
+    env = {"PATH": amd.path_with(tmp_path / "bin")}
+    done = hotshape("optimize", "--report", flag, "--", "touch", "started", env=env, cwd=tmp_path)
+    assert (done.returncode, words in done.stderr, (tmp_path / "started").exists()) == (2, True, False)
+
+
 @pytest.mark.skipif(bool(shutil.which("rocminfo")), reason="this machine may have an AMD GPU")
 def test_without_a_gpu_it_says_what_is_missing(tmp_path):
     env = standin_machine().env | {"STANDIN_GPUS": 0}

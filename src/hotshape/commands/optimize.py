@@ -26,7 +26,7 @@ from hotshape.records.result import Result
 from hotshape.records.settings import Settings, parse_duration
 from hotshape.report.page import writing
 from hotshape.store.database import Store
-from hotshape.store.result_files import read_results
+from hotshape.store.result_files import REPORT_NAME, check_report, read_results
 from hotshape.support.files import StrPath
 from hotshape.support.folders import make_folder
 from hotshape.workload.inspection import reach
@@ -95,8 +95,10 @@ def optimize(
     # All that can be refused is refused before the program's first start.
     budget_s = Settings(budget_s=parse_duration(_MOST_BUDGET_S if budget is None else budget)).budget_s
     Bounds.of(duration, drive), metric_pattern(metric), parse_cover(cover_tokens)
-    backend = _gpu_backend(devices)
+    backend = _gpu_backend(devices, BackendOptions(same_bits=same_bits))
     check_folder(folder, [backend])
+    if report:
+        check_report(folder / REPORT_NAME)
     make_folder(folder)
 
     starts = 1 + 2 * pairs + profile
@@ -153,12 +155,12 @@ def _conclusion(proof: RunResult) -> Conclusion:
     return Conclusion.FASTER if proof.gain.is_faster else Conclusion.UNPROVEN
 
 
-def _gpu_backend(devices: str | None) -> str:
+def _gpu_backend(devices: str | None, options: BackendOptions) -> str:
     missing = []
     for each in (each for each in map(plugin, BACKENDS) if not each.last_resort):
-        found = each.discovery.presence(BackendOptions())
+        found = each.discovery.presence(options)
         if found.devices:
-            each.worker_specs(found, devices, BackendOptions())
+            each.worker_specs(found, devices, options)
             return each.name
         missing += found.missing[:1]
     raise UnavailableError(

@@ -113,6 +113,8 @@ def _alarms(proof: Proof, has_winners: bool) -> list[str]:
         cause = (
             f"One was held back: {held_back}."
             if held_back
+            else "Tuning kept the default for all its calls."
+            if sum(usage.kept for usage in proof.problems) == proof.calls
             else "Its calls, GPU or library differ from those tuned."
         )
         lines.append(f"NO WINNER RAN. {cause if has_winners else 'The folder has none.'}")
