@@ -19,7 +19,7 @@ from hotshape.records.totals import totalled
 from hotshape.records.trial import Baseline, Outcome, Record, Trial, Verdict
 from hotshape.store import database
 from hotshape.store.history import read_only
-from hotshape.store.result_files import JSON_NAME, read_results
+from hotshape.store.result_files import JSON_NAME, STORE_NAME, read_results
 from hotshape.store.retirements import read_retirements
 from hotshape.support.files import StrPath, as_paths
 
@@ -69,7 +69,7 @@ def merge(folders: StrPath | Sequence[StrPath], out: StrPath) -> Result:
 
 
 def _source(folder: Path, opened: contextlib.ExitStack) -> _Source:
-    result, path = read_results(folder), folder / database.FILE_NAME
+    result, path = read_results(folder), folder / STORE_NAME
     db = opened.enter_context(read_only(path)) if path.is_file() else None
     if db and not database.is_whole(db):
         raise InputError(f"{path} is damaged; run `tune` into that folder again to mend it.")
@@ -81,7 +81,7 @@ def _merged(sources: Sequence[_Source], store: database.Store) -> Result:
     kinds: dict[object, list[tuple[Path, Result]]] = defaultdict(list)
     for source in sources:
         if source.db:
-            with database.explained(source.folder / database.FILE_NAME, InputError):
+            with database.explained(source.folder / STORE_NAME, InputError):
                 _copy(source.db, store)
         store.retire(read_retirements(source.folder))
         for table in source.result.tables:

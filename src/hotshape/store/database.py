@@ -22,7 +22,6 @@ from hotshape.support.folders import held
 
 T = TypeVar("T")
 
-FILE_NAME = STORE_NAME
 VERSION = 1
 FAULTS = (Outcome.WRONG, Outcome.CRASHED, Outcome.TIMED_OUT)
 # A device has a row under its key, and another under its key and its id. Records go by the device's
@@ -115,7 +114,7 @@ class Store:
     """The one writer of a result folder. A damaged store is set aside, and `notices` says so."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.path = folder, folder / FILE_NAME
+        self.folder, self.path = folder, folder / STORE_NAME
         self.notices: list[str] = []
         self._latest: dict[str, Device] = {}  # the one registered last under each key
         with contextlib.ExitStack() as opened, explained(self.path, InputError):
@@ -246,7 +245,7 @@ class Store:
     def _set_aside(self) -> None:
         names = (self.path.with_name(f"damaged-{number}.sqlite") for number in itertools.count(1))
         kept = next(name for name in names if not name.exists())
-        if (log := self.path.with_name(f"{FILE_NAME}-wal")).exists():
+        if (log := self.path.with_name(f"{STORE_NAME}-wal")).exists():
             log.replace(kept.with_name(f"{kept.name}-wal"))
         self.path.replace(kept)
         self.notices.append(

@@ -13,7 +13,7 @@ from hotshape.records.space import Candidate, Value
 from hotshape.records.task import Task
 from hotshape.records.trial import Trial, Verdict
 from hotshape.store import database
-from hotshape.store.result_files import JSON_NAME, read_results
+from hotshape.store.result_files import JSON_NAME, STORE_NAME, read_results
 from hotshape.store.retirements import read_retirements, write_retirements
 
 _MOST_TRIALS = 200_000  # from one folder, which bounds the time and the memory that advice takes
@@ -39,7 +39,7 @@ def own_history(store: database.Store, tasks: Sequence[Task], device_key: str) -
 def read_history(path: Path, tasks: Sequence[Task], own: database.Store) -> Iterator[Experience]:
     """From a result folder, which is left as it is. Raises InputError if it is none."""
     folder = _folder_of(path)
-    stored = folder / database.FILE_NAME
+    stored = folder / STORE_NAME
     try:
         if stored.is_file():
             if not stored.samefile(own.path):
@@ -62,7 +62,7 @@ def adopt_retirements(path: Path, own: database.Store) -> None:
 
 
 def _folder_of(path: Path) -> Path:
-    return path.parent if path.name in (database.FILE_NAME, JSON_NAME) and path.is_file() else path
+    return path.parent if path.name in (STORE_NAME, JSON_NAME) and path.is_file() else path
 
 
 @contextlib.contextmanager

@@ -12,8 +12,8 @@ import msgspec
 from hotshape.errors import InputError
 from hotshape.records.space import Candidate
 from hotshape.records.trial import Outcome, Outline, Trial, TrialOutline
-from hotshape.store import database
 from hotshape.store.history import read_only
+from hotshape.store.result_files import STORE_NAME
 
 _EXAMPLES = 3  # of each way to fail, for each task
 _CHUNK_ROWS = 4096  # read between two checks of the deadline
@@ -44,9 +44,9 @@ def read_trace(
 
     Raises InputError if the store cannot be read, and TimeoutError at `deadline` on `time.monotonic`.
     """
-    path = folder / database.FILE_NAME
+    path = folder / STORE_NAME
     if not path.is_file():
-        raise InputError(f"The folder has no {database.FILE_NAME}.")
+        raise InputError(f"The folder has no {STORE_NAME}.")
     reading = _Reading(winners, keep_trials)
     with read_only(path) as db:
         rows = db.execute(

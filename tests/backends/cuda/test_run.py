@@ -114,9 +114,10 @@ def test_a_kept_default_is_no_miss(tuned):
     table = read_results(tuned)
     rows = (table.problems[0].withdrawn("no candidate is faster"), *table.problems[1:])
     write_results(tuned, replace(table, problems=rows))
-    _, report, _ = run(tuned, "one")
+    _, report, said = run(tuned, "one")
     assert [(row["calls"], row["kept"], row["misses"]) for row in report["problems"]] == [(1, 1, 0)]
     assert not (tuned / "misses.json").exists()
+    assert "Tuning kept the default for all its calls." in said
 
 
 def test_a_winner_that_loses_eagerly_runs_only_in_graphs(tmp_path):

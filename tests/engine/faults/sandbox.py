@@ -12,8 +12,9 @@ from pathlib import Path
 import msgspec
 
 from hotshape.records.trial import Record, Trial
-from hotshape.store.database import FILE_NAME, bodies
+from hotshape.store.database import bodies
 from hotshape.store.history import read_only
+from hotshape.store.result_files import STORE_NAME
 from tests.support.cli import environment
 from tests.support.waiting import until
 
@@ -79,9 +80,9 @@ class Sandbox:
 
     def trials(self):
         """(task, x) of each stored trial, in order. No run may be writing."""
-        if not (self.out / FILE_NAME).exists():
+        if not (self.out / STORE_NAME).exists():
             return []
-        with read_only(self.out / FILE_NAME) as db:
+        with read_only(self.out / STORE_NAME) as db:
             if not db.execute("PRAGMA user_version").fetchone()[0]:
                 return []
             records = [msgspec.json.decode(body, type=Record) for body in bodies(db, "records ORDER BY id")]

@@ -16,6 +16,7 @@ from hotshape.records.space import Candidate
 from hotshape.records.trial import Outcome, Trial
 from hotshape.store import database
 from hotshape.store.history import read_only
+from hotshape.store.result_files import STORE_NAME
 from hotshape.store.retirements import read_retirements
 
 _NAMED = 20  # of the winners that were left out
@@ -106,7 +107,7 @@ def _wrong_candidates(folder: Path, device: Device, keys: Collection[str]) -> di
     for retirement in read_retirements(folder):
         if retirement.platform == device.platform:
             wrong[retirement.task.key].add(retirement.candidate)
-    if keys and (store := folder / database.FILE_NAME).is_file():
+    if keys and (store := folder / STORE_NAME).is_file():
         with read_only(store) as db:
             for device_key, key in itertools.product((device.key, device.platform), keys):
                 for record in database.task_records(db, device_key, key):
