@@ -114,6 +114,14 @@ def test_each_process_is_counted_once_from_its_own_log(tuned, tmp_path):
         assert (usages, proof.processes) == ([(100, 3, 0, fallbacks), (200, 0, 2, {})], 2)
 
 
+def test_stray_text_in_the_log_reaches_no_file(tuned, tmp_path):
+    logging = 'printf %s "$0" > "$(echo "$HIPBLASLT_LOG_FILE" | sed s/%i/1/)"'
+    stray = line(200, extra="--api_key SEKRET") + line(300, api="SEKRET")
+    done = hotshape("run", tuned, "--report", tmp_path / "run.json", "--", "sh", "-c", logging, stray)
+    for written in (tuned / "misses.json", tmp_path / "run.json"):
+        assert "withheld_" in written.read_text() and "SEKRET" not in written.read_text(), done.stderr
+
+
 # Logs as the library does, without O_APPEND. After each burst it waits until its disk space has come back.
 LOGGER = """
 import os, sys, time

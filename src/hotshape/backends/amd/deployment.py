@@ -88,14 +88,15 @@ class OverrideDeployment:
 
 
 def _parsed(lines: dict[str, int]) -> Iterator[Call]:
-    reader = HipblasltBenchLines(Findings("hipBLASLt's log"))
+    findings = Findings("hipBLASLt's log")
+    reader, screen = HipblasltBenchLines(findings), findings.screen
     for arguments, count in lines.items():
         try:
             call = reader.parse(arguments, unterminated=False)
         except ValueError:  # threads that log at once can garble a line
             continue
         if call:
-            yield call._replace(calls=count)
+            yield Call(screen.problem(call.problem), screen.origin(call.origin), count)
 
 
 def _table_for_this_machine(tables: Sequence[Result]) -> tuple[str, Result]:
