@@ -95,9 +95,9 @@ def test_a_run_deletes_none_of_the_users_files(checkout, work):
 
 
 def test_a_silent_job_is_stopped_but_not_one_that_waits_for_the_gpu(checkout, work):
-    for name, wishes in {"hang": "hang", "a": "measure=2.5", "b": "compile=0.5"}.items():
+    for name, wishes in {"hang": "hang", "a": "measure=5", "b": "compile=0.5"}.items():
         tensile_config(work, name, wishes=wishes)
-    done = run(checkout, work, "-d", 0, "--silence-timeout", "1.5s", "--no_retry")
+    done = run(checkout, work, "-d", 0, "--silence-timeout", "3.5s", "--no_retry")
     assert "2 completed" in done.stdout and "hang on GPU 0 failed: TensileLite was silent" in done.stderr
     assert not any(is_running(run["pid"]) for run in checkout.runs())
 
