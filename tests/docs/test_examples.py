@@ -27,6 +27,8 @@ def needs_gpu(line):
         return "cpu" not in arguments
     if name == ("kernel", "tune"):
         return "--algo-regex" in arguments
+    if name == ("kernel", "export"):
+        return "rocprim" in arguments  # for ROCm's headers
     return name[0] in ("optimize", "capture", "run", "export", "tensile")
 
 

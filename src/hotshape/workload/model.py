@@ -129,14 +129,14 @@ class Workload(msgspec.Struct, frozen=True):
             raise InputError("Token counts and their weights must be whole numbers above 0.")
         times = self.profile.problems if self.profile else {}
         replayed = {
-            entry.subject
+            entry.subject.key
             for entry in self.gemm_entries
             if entry.subject.tokens in weights
             and times.get(profile_key(entry.problem), ProblemTime()).graph_us
         }
         entries = tuple(
             entry
-            if entry.subject in replayed
+            if replayed and entry.subject.key in replayed
             else msgspec.structs.replace(entry, calls=entry.calls * weights.get(entry.subject.tokens or 0, 1))
             for entry in self.entries
         )
