@@ -30,6 +30,13 @@ class Status(enum.StrEnum):
     FAILED = "failed"
 
 
+# Where there is no more particular one. A stored row may have none at all.
+USUAL_REASONS = {
+    Status.DEFAULT_KEPT: "no candidate was shown to be faster",
+    Status.BELOW_THRESHOLD: "its share of the time is below --min-share",
+}
+
+
 class Limit(enum.StrEnum):
     """A setting that can leave a problem without a winner."""
 

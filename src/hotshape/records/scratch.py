@@ -38,7 +38,11 @@ def profiled_winners(table: Result, profile: Profile) -> dict[str, TaskResult]:
     return {key: row for row in rows if (key := profile_key(row.gemm.problem)) in profile.problems}
 
 
+def scratch_bytes(row: TaskResult) -> int | None:
+    """What one call of its winner needs, where the plan says."""
+    need = row.winner.plan.get("scratch_bytes") if row.winner else None
+    return need if isinstance(need, int) else None
+
+
 def scratch_need(row: TaskResult, time: ProblemTime) -> int:
-    assert row.winner
-    scratch_bytes = row.winner.plan.get("scratch_bytes")
-    return scratch_bytes * (time.graphs + 1) if isinstance(scratch_bytes, int) else 0
+    return (scratch_bytes(row) or 0) * (time.graphs + 1)

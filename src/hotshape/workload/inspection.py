@@ -1,7 +1,6 @@
 """What `inspect` says about a workload: where the time goes, and what stands in the way of tuning."""
 
 import math
-from collections import defaultdict
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,7 +9,7 @@ from hotshape.records.device import Roofline
 from hotshape.records.dtypes import DTYPES, size_bytes
 from hotshape.records.problem import FULL_ALIGNMENT, Problem
 from hotshape.records.subject import Gemm
-from hotshape.workload.kernel_kinds import LIBRARY_GEMM, kind_of
+from hotshape.workload.kernel_kinds import time_by_kind
 from hotshape.workload.model import Entry, GpuTime, Workload
 from hotshape.workload.token_groups import token_groups
 
@@ -90,11 +89,9 @@ def reach(gpu_time: GpuTime) -> Reach:
     total_us = gpu_time.total_us
     untunable_us = sum(time_us for problem, time_us in gpu_time.by_problem_us.items() if obstacle(problem))
     rest_us = untunable_us + sum(kernel.total_us for kernel in gpu_time.other)
-    idle_us, kinds = gpu_time.idle_us or 0.0, defaultdict[str, float](float)
-    for kernel in gpu_time.other:
-        kinds[LIBRARY_GEMM if kernel.gemm else kind_of(kernel.name)] += kernel.total_us / total_us
+    idle_us = gpu_time.idle_us or 0.0
     return Reach(
-        kinds=dict(sorted(kinds.items(), key=lambda item: -item[1])),
+        kinds={kind: us / total_us for kind, us in time_by_kind(gpu_time.other).items()},
         idle_share=None if gpu_time.idle_us is None else idle_us / (total_us + idle_us),
         total_us=total_us,
         tunable_share=1 - rest_us / total_us,

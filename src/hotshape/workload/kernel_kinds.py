@@ -1,6 +1,10 @@
 """What a kernel that hotshape cannot tune does, judged by its name."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from hotshape.records.profile import KernelTime
 
 PASSED_ON = "cuBLAS calls that are passed on"
 LIBRARY_GEMM = "library GEMMs without a call that we see"
@@ -31,3 +35,11 @@ WHY = {
 
 def kind_of(name: str) -> str:
     return next((kind for kind, pattern in _PATTERNS.items() if pattern.search(name)), _REST)
+
+
+def time_by_kind(kernels: Iterable[KernelTime]) -> dict[str, float]:
+    """In microseconds, the largest first."""
+    times = defaultdict[str, float](float)
+    for kernel in kernels:
+        times[LIBRARY_GEMM if kernel.gemm else kind_of(kernel.name)] += kernel.total_us
+    return dict(sorted(times.items(), key=lambda item: -item[1]))

@@ -127,20 +127,13 @@ class Workload(msgspec.Struct, frozen=True):
         """
         if not all(type(number) is int and number > 0 for pair in weights.items() for number in pair):
             raise InputError("Token counts and their weights must be whole numbers above 0.")
-        times = self.profile.problems if self.profile else {}
-        replayed = {
-            entry.subject.key
-            for entry in self.gemm_entries
-            if entry.subject.tokens in weights
-            and times.get(profile_key(entry.problem), ProblemTime()).graph_us
-        }
-        entries = tuple(
-            entry
-            if replayed and entry.subject.key in replayed
-            else msgspec.structs.replace(entry, calls=entry.calls * weights.get(entry.subject.tokens or 0, 1))
-            for entry in self.entries
-        )
-        counted = [_REPLAYS_COUNTED] if replayed else []
+        entries, counted = list(self.entries), []
+        for at, entry in enumerate(entries):
+            if weight := weights.get(entry.subject.tokens or 0):
+                if self._has_counted_replays(entry):
+                    counted = [_REPLAYS_COUNTED]
+                else:
+                    entries[at] = msgspec.structs.replace(entry, calls=entry.calls * weight)
         present = {entry.subject.tokens or 0 for entry in entries} - {0}
         unmatched = [
             f"No problem has {tokens} tokens, so that weight is unused; the nearest count is "
@@ -148,4 +141,10 @@ class Workload(msgspec.Struct, frozen=True):
             for tokens in weights
             if tokens not in present
         ]
-        return msgspec.structs.replace(self, entries=entries, notes=(*self.notes, *counted, *unmatched))
+        notes = (*self.notes, *counted, *unmatched)
+        return msgspec.structs.replace(self, entries=tuple(entries), notes=notes)
+
+    def _has_counted_replays(self, entry: Entry) -> bool:
+        if not (self.profile and isinstance(entry.subject, Gemm)):
+            return False
+        return self.profile.problems.get(profile_key(entry.problem), ProblemTime()).graph_us > 0

@@ -23,6 +23,9 @@ class Call(NamedTuple):
     calls: int = 1
     measured_us: float | None = None  # for each
 
+    def screened(self, screen: Screen) -> "Call":
+        return Call(screen.problem(self.problem), screen.origin(self.origin), self.calls, self.measured_us)
+
 
 class Tally:
     """Counts of calls, by problem and origin."""
@@ -39,7 +42,7 @@ class Tally:
 
     def add(self, call: Call, repeats: int = 1) -> None:
         if self._screen:
-            call = Call(self._screen.problem(call.problem), self._screen.origin(call.origin), *call[2:])
+            call = call.screened(self._screen)
         origins = self.origins.setdefault(call.problem, {})
         origins[call.origin] = origins.get(call.origin, 0) + call.calls * repeats
         if len(self.origins) > self.limit:

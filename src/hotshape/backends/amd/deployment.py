@@ -88,15 +88,14 @@ class OverrideDeployment:
 
 
 def _parsed(lines: dict[str, int]) -> Iterator[Call]:
-    findings = Findings("hipBLASLt's log")
-    reader, screen = HipblasltBenchLines(findings), findings.screen
+    reader = HipblasltBenchLines(Findings("hipBLASLt's log"))
     for arguments, count in lines.items():
         try:
             call = reader.parse(arguments, unterminated=False)
         except ValueError:  # threads that log at once can garble a line
             continue
         if call:
-            yield Call(screen.problem(call.problem), screen.origin(call.origin), count)
+            yield call.screened(reader.findings.screen)._replace(calls=count)
 
 
 def _table_for_this_machine(tables: Sequence[Result]) -> tuple[str, Result]:

@@ -5,14 +5,14 @@ from typing import Any
 from hotshape.engine.measure.statistics import refusal
 from hotshape.engine.schedule.campaign import Campaign
 from hotshape.engine.schedule.task_state import TaskState
-from hotshape.records.result import Limit, Status, TaskResult, Winner
+from hotshape.records.result import USUAL_REASONS, Limit, Status, TaskResult, Winner
 from hotshape.records.space import DEFAULT
 from hotshape.records.subject import KernelCase
 from hotshape.records.task import Task
 from hotshape.records.trial import Comparison, Outcome, Verdict
 
 _AT_ROOFLINE = 1.1  # a default within this factor of its floor has next to nothing to gain
-_LIGHT = "its share of the time is below --min-share"
+_LIGHT = USUAL_REASONS[Status.BELOW_THRESHOLD]
 
 
 def rows_of(campaign: Campaign) -> list[TaskResult]:
@@ -154,7 +154,7 @@ def _at_roofline(state: TaskState) -> str | None:
 
 def _none_faster(state: TaskState) -> str:
     if len(state.trials) > state.failures.total():
-        return "no candidate was shown to be faster"
+        return USUAL_REASONS[Status.DEFAULT_KEPT]
     return "every candidate failed or was ruled out" if state.trials else "no candidate was tried"
 
 

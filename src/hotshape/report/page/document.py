@@ -13,6 +13,7 @@ from markupsafe import Markup
 import hotshape
 from hotshape.errors import InputError
 from hotshape.records.result import Result
+from hotshape.records.scratch import scratch_bytes
 from hotshape.report import closing, comparison_view
 from hotshape.report.labels import told_apart
 from hotshape.report.page import commands, facts, opening, pictures, rows
@@ -63,7 +64,7 @@ def _context(part: Part, name: str, deadline: float, redactor: Redactor) -> dict
         "of_kernel": of_kernel,
         "cards": list(opening.cards(table)),
         "portions": opening.portions(table, table.profile) if table.profile else [],
-        "scratch": any(map(rows.scratch_bytes, table.problems)),
+        "scratch": any(map(scratch_bytes, table.problems)),
         "statuses": Counter("interpolated" if row.interpolated else row.status for row in table.problems),
         "winners": sum(row.winner is not None for row in called),
         "called": len(called),

@@ -9,11 +9,11 @@ from hotshape.deploy.forecast import Forecast, forecast
 from hotshape.records.profile import Profile, profile_key
 from hotshape.records.proof import ProvenGain
 from hotshape.records.result import Result, Status
+from hotshape.records.scratch import scratch_bytes
 from hotshape.records.subject import KernelCase
 from hotshape.records.totals import total_speedup
-from hotshape.report.page.rows import scratch_bytes
 from hotshape.report.terminal import duration, memory
-from hotshape.workload.kernel_kinds import LIBRARY_GEMM, WHY, kind_of
+from hotshape.workload.kernel_kinds import WHY, time_by_kind
 
 _WON, _KEPT, _UNTUNED = "GEMMs with a winner", "GEMMs that keep their default", "GEMMs that were not tuned"
 _LEAST_SHARE = 0.0005
@@ -109,13 +109,10 @@ def portions(table: Result, profile: Profile) -> list[TimeShare]:
             fates[key] = _WON
         elif row.status is Status.DEFAULT_KEPT:
             fates.setdefault(key, _KEPT)
-    gemms, others = dict.fromkeys((_WON, _KEPT, _UNTUNED), 0.0), dict[str, float]()
+    gemms = dict.fromkeys((_WON, _KEPT, _UNTUNED), 0.0)
     for key, time in profile.problems.items():
         gemms[fates.get(key, _UNTUNED)] += time.total_us
-    for kernel in profile.other:
-        kind = LIBRARY_GEMM if kernel.gemm else kind_of(kernel.name)
-        others[kind] = others.get(kind, 0.0) + kernel.total_us
-    times = gemms | dict(sorted(others.items(), key=lambda item: -item[1]))
+    times = gemms | time_by_kind(profile.other)
     busy_us = sum(times.values())
     found = (TimeShare(work, us / busy_us, WHY.get(work, "")) for work, us in times.items() if busy_us)
     return [each for each in found if each.tuned or each.share >= _LEAST_SHARE]

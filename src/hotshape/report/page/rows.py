@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 from hotshape.engine.measure.backend import EAGER, HEATED, SUSTAINED
-from hotshape.records.result import Result, Status, TaskResult, Winner
+from hotshape.records.result import USUAL_REASONS, Result, TaskResult, Winner
+from hotshape.records.scratch import scratch_bytes
 from hotshape.records.trial import Trial
 from hotshape.report.page.commands import problem_flag
 from hotshape.report.terminal import memory, microseconds
@@ -18,10 +19,6 @@ _REGIMES = {
     EAGER: "launched one by one from the host, outside a graph",
     HEATED: "in short turns with the default, on a card that is already hot",
     SUSTAINED: "running alone for long, at the card's power limit",
-}
-_UNSAID = {
-    Status.DEFAULT_KEPT: "no candidate was shown to be faster",
-    Status.BELOW_THRESHOLD: "its share of the time is below --min-share",
 }
 _USUAL = {"batch": 1, "beta_zero": True, **{f"align_{operand}": 16 for operand in "abcd"}}
 
@@ -53,15 +50,9 @@ def table_data(table: Result, failed: Mapping[str, Sequence[Trial]], redact: Cal
     return msgspec.json.encode(document).decode().replace("<", "\\u003c")
 
 
-def scratch_bytes(row: TaskResult) -> int | None:
-    """What one call of its winner needs, where the plan says."""
-    need = row.winner.plan.get("scratch_bytes") if row.winner else None
-    return need if isinstance(need, int) else None
-
-
 def reason(row: TaskResult) -> str:
     """Why it has no winner. A stored result may not say."""
-    return row.reason or _UNSAID.get(row.status, "")
+    return row.reason or USUAL_REASONS.get(row.status, "")
 
 
 def _details(row: TaskResult, failed: Sequence[Trial]) -> Iterator[tuple[str, str]]:

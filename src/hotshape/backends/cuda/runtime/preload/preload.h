@@ -92,8 +92,8 @@ hs_counter *hs_counter_find(uint64_t key);
 hs_counter *hs_counter_add(uint64_t key, const struct hs_request *request);
 hs_counter *hs_counter_of_obstacle(const char *function, hs_obstacle obstacle);
 void hs_count(hs_counter *counter, hs_event event); /* without a counter, as a call that found no room */
-const char *hs_counts_name(void);
-int hs_may_write(size_t bytes); /* of this host's and user's file */
+const char *hs_counts_name(void); /* of this host's and user's file */
+int hs_may_write(size_t bytes);
 extern int hs_recording, hs_clocked; /* under `capture`, where a miss is worth describing in full; and for the proof */
 
 /* profiler.c: what this thread launches is tagged with a counter's number plus one, and how the call was answered. */
