@@ -88,7 +88,7 @@ def measured(program, folder, pairs, lock, overlap):
         figures |= {"step ms": f"{gain.figure.before:.3f}", "saving served": f"{gain.saving_served or 0:.1%}"}
         captured_ms = float(re.search(STEP, output.read_text())[1])
         figures["capture's cost"] = f"{captured_ms / gain.figure.before - 1:+.1%}"
-    return f"{program.stem}: " + "; ".join(f"{key} {value}" for key, value in figures.items())
+    return "; ".join(f"{key} {value}" for key, value in figures.items())
 
 
 def main():
@@ -102,12 +102,13 @@ def main():
     workers = len(programs) if arguments.overlap else 1
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(workers) as pool:
         options = arguments.pairs, Path(scratch, "turns"), arguments.overlap
-        jobs = [
-            pool.submit(measured, each, Path(arguments.out or scratch, each.stem), *options)
+        jobs = {
+            pool.submit(measured, each, Path(arguments.out or scratch, each.stem), *options): each.stem
             for each in programs
-        ]
-        for job in as_completed(jobs):
-            print(job.exception() or job.result(), flush=True)
+        }
+        for job in as_completed(jobs):  # one program's failure does not cost the others' figures
+            print(f"{jobs[job]}: {job.exception() or job.result()}", flush=True)
+    sys.exit(any(job.exception() for job in jobs))
 
 
 if __name__ == "__main__":
