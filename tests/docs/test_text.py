@@ -48,5 +48,5 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_benchmark_is_in_the_index():
-    programs = {path.stem for path in ROOT.glob("benchmarks/*.py") if "python -m" in path.read_text()}
+    programs = {path.stem for path in ROOT.glob("benchmarks/*.py") if "__main__" in path.read_text()}
     assert set(re.findall(r"^\| `(\w+)`", PAGES["docs/benchmarks.md"], re.MULTILINE)) == programs

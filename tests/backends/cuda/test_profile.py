@@ -1,7 +1,5 @@
 """What `capture` makes of a program's GPU time, through the real profiler over a stand-in CUPTI."""
 
-import re
-
 import pytest
 
 import hotshape as package
@@ -38,8 +36,10 @@ def test_calls_in_a_graph_count_for_each_replay_and_start_up_does_not(capture, t
     assert "left out: 1." in result.notices[0]
 
     shown = " ".join(hotshape("inspect", tmp_path / "calls.json").stdout.split())
-    shares = [float(re.search(rf"{part} ([0-9.]+)%", shown)[1]) for part in ("can tune", "attention")]
-    assert shares == pytest.approx([100 * 2 * GEMM_US / STEP_US, 100 * 30 / STEP_US], abs=0.1)
+    attention_us = next(kernel.total_us for kernel in profile.other if kernel.name == "flash_attention")
+    assert attention_us == pytest.approx(30 * REPLAYS, rel=1e-3)
+    assert f"can tune {2 * GEMM_US / STEP_US:.1%}" in shown
+    assert f"attention {attention_us / profile.elapsed_us:.1%}" in shown
     assert "cublasLtMatmul: its epilogue has further outputs" in shown
 
 
