@@ -13,8 +13,8 @@ from hotshape.engine.ranges.evidence import UNJUDGED
 from hotshape.errors import InputError
 from hotshape.records.device import Device
 from hotshape.records.profile import Profile
-from hotshape.records.result import Result, Status, TaskResult, Winner
-from hotshape.records.scratch import profiled_winners
+from hotshape.records.result import Result, Status, TaskResult
+from hotshape.records.scratch import profiled_winners, scratch_bytes
 from hotshape.records.totals import totalled
 from hotshape.records.trial import Baseline, Trial
 from hotshape.store.database import Store
@@ -141,11 +141,11 @@ def _within_limits(table: Result, devices: Iterable[Device]) -> Result:
     exact_enough = all(old.limits.is_as_exact_as(each) for each in limits)
     smaller = [each.workspace_bytes for each in limits if each.workspace_bytes < old.limits.workspace_bytes]
 
-    def allowed(winner: Winner) -> bool:
-        need = winner.plan.get("scratch_bytes")  # AMD's solutions do not say, and may need all that they had
-        return exact_enough and (not smaller or (isinstance(need, int) and need <= min(smaller)))
+    def allowed(row: TaskResult) -> bool:
+        need = scratch_bytes(row)  # AMD's solutions do not say, and may need all that they had
+        return exact_enough and (not smaller or (need is not None and need <= min(smaller)))
 
-    rows = (r.withdrawn(_RULED_OUT) if r.winner and not allowed(r.winner) else r for r in table.problems)
+    rows = (r.withdrawn(_RULED_OUT) if r.winner and not allowed(r) else r for r in table.problems)
     return with_rows(table, rows)
 
 
