@@ -95,14 +95,13 @@ def _details(problem: Problem) -> list[str]:
     """What tells problems with one label apart."""
     usual = Problem.of(1, 1, 1, problem.a_type)
     types = {
-        f"B {problem.b_type}": problem.b_type != problem.a_type,
         f"C {problem.c_type}": problem.c_type != problem.d_type,
         f"to {problem.d_type}": problem.d_type != problem.a_type,
         f"bias {problem.bias_type}": problem.bias_type not in (None, problem.d_type),
         f"compute {problem.compute_type}": problem.compute_type not in (usual.compute_type, "tf32"),
         f"alpha {problem.scale_type}": problem.scale_type not in (usual.scale_type, problem.compute_type),
     }
-    details = [text for text, holds in types.items() if holds]
+    details = [text for text, holds in types.items() if holds and f" {text} " not in f"{problem.label} "]
     for operand in "abd" if problem.c._replace(dtype=problem.d_type) == problem.d else "abcd":
         matrix = getattr(problem, operand)
         unusual = {
@@ -113,11 +112,8 @@ def _details(problem: Problem) -> list[str]:
         }
         details += [text for text, holds in unusual.items() if holds]
     unusual = {
-        f"{problem.scale_a} scales": problem.scale_a != "none",
-        f"B's scales {problem.scale_b}": problem.scale_b != problem.scale_a,
         "C scaled": problem.scale_c,
         "D scaled": problem.scale_d,
-        "fast accumulation": problem.fast_accumulation,
         "swizzled": problem.swizzle_a,
         "B swizzled": problem.swizzle_b,
         f"{problem.sm_count_target} SMs": problem.sm_count_target > 0,
