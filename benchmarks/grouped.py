@@ -1,9 +1,10 @@
 """Grouped GEMMs' winners beside PyTorch's kernel and max-autotune, and the host time that the hook adds.
 
 python -m benchmarks.grouped [--budget 3m] [--tokens 1 8 ...] [--layers NAME ...] [--fp8] [--gradient]
-    [--no-compile] [--out DIR]
+    [--compiled [NAME ...]] [--out DIR]
 
 The stopwatch is not the tuner's, and its routings are drawn anew, so the tuner has seen none of them.
+max-autotune takes longer than all the rest, so --compiled can limit it to some layers, or to none.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import torch
 
@@ -23,6 +25,7 @@ from hotshape.backends.cuda.grouped.piece.calls import GroupedCall
 from hotshape.backends.cuda.grouped.piece.launch import GroupedKernel
 from hotshape.deploy.program import applied
 from hotshape.records.subject import GroupedGemm
+from hotshape.store.result_files import read_results
 from hotshape.workload.model import Entry, Workload
 
 LAYERS = {  # experts, inner size, hidden size, experts for each token
@@ -106,36 +109,45 @@ def main():
     parser.add_argument("--budget", default="3m")
     parser.add_argument("--tokens", type=int, nargs="+", default=[1, 8, 64, 512, 4096])
     parser.add_argument("--layers", nargs="+", choices=LAYERS, default=list(LAYERS))
-    for flag in ("--fp8", "--gradient", "--no-compile"):
+    parser.add_argument("--compiled", nargs="*", choices=LAYERS, default=list(LAYERS))
+    for flag in ("--fp8", "--gradient"):
         parser.add_argument(flag, action="store_true")
-    parser.add_argument("--out", default="grouped-results")
+    parser.add_argument("--out", type=Path, default=Path("grouped-results"), help="only timed, if tuned")
     arguments = parser.parse_args()
     torch.manual_seed(0)
-    cases = []
-    for tokens, name in itertools.product(arguments.tokens, arguments.layers):
+    cases, with_peer = [], []
+    layers = sorted(arguments.layers, key=lambda name: name in arguments.compiled)
+    for name, tokens in itertools.product(layers, arguments.tokens):
         experts, inner, hidden, chosen = LAYERS[name]
         for n, k in ((2 * inner, hidden), (hidden, inner)):
             cases.append((experts, chosen, tokens, n, k, arguments.fp8, arguments.gradient))
+            with_peer.append(name in arguments.compiled)
     subjects = [subject(operands(*case)) for case in cases]
     torch.cuda.empty_cache()
     # Equal shares of the time, as a geometric mean weighs them.
     entries = tuple(Entry(each, round(1e13 / max(each.data_bytes, each.flops / 260))) for each in subjects)
     options = {"budget": arguments.budget, "min_share": 0, "cover_tokens": "none"}
-    result = hotshape.tune(Workload(entries), arguments.out, **options)
+    if not (arguments.out / "results.json").exists():
+        hotshape.tune(Workload(entries), arguments.out, **options)
+    result = read_results(arguments.out)
+    print(f"Tuning took {result.elapsed_s:.0f} s on {result.devices[0].model}.")
 
+    print_host_times(arguments.out, cases[0])
     gains = {tokens: [] for tokens in arguments.tokens}
     print("tokens  problem  floor µs  PyTorch µs  ours µs  gain  tune said  max-autotune's gain")
-    for case, row in zip(cases, result.problems, strict=True):
-        default_us, tuned_us, *compiled_us = times_us(row, operands(*case), not arguments.no_compile)
+    for case, compiled, row in zip(cases, with_peer, result.problems, strict=True):
+        default_us, tuned_us, *compiled_us = times_us(row, operands(*case), compiled)
         gains[case[2]].append([default_us / us for us in (tuned_us, *compiled_us)])
         ours, *peer = (f"{gain:.3f}" for gain in gains[case[2]][-1])
         said = f"{row.speedup:.3f}" if row.winner else f"({row.reason})"
         times = (f"{us:.1f}" for us in (row.floor_us, default_us, tuned_us))
         print(case[2], row.label, *times, ours, said, *peer, sep="  ", flush=True)
     for tokens, rows in gains.items():
-        means = " and ".join(f"{statistics.geometric_mean(each):.3f}×" for each in zip(*rows, strict=True))
-        print(f"{tokens} tokens: geometric mean {means}; our least {min(row[0] for row in rows):.3f}×")
-    print_host_times(arguments.out, cases[0])
+        ours = [row[0] for row in rows]
+        print(f"{tokens} tokens: geometric mean {statistics.geometric_mean(ours):.3f}, least {min(ours):.3f}")
+        if both := [row for row in rows if len(row) > 1]:
+            means = (statistics.geometric_mean(each) for each in zip(*both, strict=True))
+            print("  On the {} with a peer: {:.3f}, and max-autotune {:.3f}".format(len(both), *means))
 
 
 if __name__ == "__main__":

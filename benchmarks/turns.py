@@ -28,14 +28,15 @@ def waited_s(lock):
 
 def run(lock, program):
     source = Path(program).read_text()
-    for name in re.findall(r"^import (torch|jax|cupy)\b", source, re.MULTILINE):
+    sys.argv, sys.path[0] = [program], str(Path(program).parent)
+    names = re.findall(r"^import (\w+)", source, re.MULTILINE)
+    for name in names + ["torch._dynamo"] * ("models.training(" in source):  # as an optimiser would
         importlib.import_module(name)
     turn = [take(lock)]  # until the process ends, and has given its memory back
     if "torch.compile(" in source:  # compiling takes long, and leaves the GPU idle
         dynamo = importlib.import_module("torch._dynamo")
         dynamo.on_compile_start(lambda why: why.callback_trigger.name == "DYNAMO" and os.close(turn.pop()))
         dynamo.on_compile_end(lambda why: turn or turn.append(take(lock)))
-    sys.argv, sys.path[0] = [program], str(Path(program).parent)
     runpy.run_path(program, run_name="__main__")
 
 

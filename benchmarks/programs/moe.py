@@ -5,7 +5,7 @@ import itertools
 import models
 import steps
 import torch
-import transformers
+from transformers import AutoModelForCausalLM, Qwen3MoeForCausalLM, StaticCache
 
 LAYERS, PROMPT, LONGEST = 8, 128, 384
 SIZES = {"hidden_size": 2048, "moe_intermediate_size": 768, "num_experts": 128, "num_experts_per_tok": 8}
@@ -15,9 +15,9 @@ HEADS = {"num_attention_heads": 32, "num_key_value_heads": 4, "head_dim": 128}
 @torch.inference_mode()
 def decode(batch):
     models.on_gpu()
-    config = transformers.Qwen3MoeConfig(num_hidden_layers=LAYERS, norm_topk_prob=True, **SIZES, **HEADS)
-    model = transformers.AutoModelForCausalLM.from_config(config, experts_implementation="grouped_mm").eval()
-    cache = transformers.StaticCache(config, max_cache_len=LONGEST)
+    config = Qwen3MoeForCausalLM.config_class(num_hidden_layers=LAYERS, norm_topk_prob=True, **SIZES, **HEADS)
+    model = AutoModelForCausalLM.from_config(config, experts_implementation="grouped_mm").eval()
+    cache = StaticCache(config, max_cache_len=LONGEST)
     prompt = torch.randint(config.vocab_size, (batch, PROMPT))
     model(prompt, past_key_values=cache, logits_to_keep=1)
     token, numbers = prompt[:, :1].clone(), itertools.count(1)

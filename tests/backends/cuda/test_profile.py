@@ -55,8 +55,8 @@ def test_ranks_are_merged(capture):
 
 
 def test_a_killed_program_keeps_what_was_recorded(capture):
-    result = capture('exec "$0" "model 30" killed')
-    assert result.status == -9 and REPLAYS < result.workload.calls <= 2 * REPLAYS
+    result = capture('exec "$0" "model 30" rest killed')
+    assert result.status == -9 and result.workload.calls == pytest.approx(2 * REPLAYS, abs=2)
 
 
 @pytest.mark.parametrize(

@@ -13,12 +13,14 @@ STEP = [(0, GEMM | FIRST, 100), *((2 * name, 0, 50) for name in range(1, 7))]  #
 
 class Gpu:
     def __init__(self):
-        self.now_us, self.rows = 1000, []
+        self.now_us, self.rows, self.stretch = 1000, [], 0
 
-    def run(self, kernels, times=1, gap_us=0, queued_us=10_000):
+    def run(self, kernels, times=1, gap_us=0, queued_us=10_000, weight=1):
         for name, tag, us in kernels * times:
             start, self.now_us = self.now_us + gap_us, self.now_us + gap_us + us
-            self.rows.append((1000 * start, 1000 * self.now_us, name, 1000 * queued_us, tag))
+            self.rows.append(
+                (1000 * start, 1000 * self.now_us, name, 1000 * queued_us, tag, weight, self.stretch)
+            )
         return self
 
     def timeline(self, pieces=1, is_new_layer=lambda key: True):
@@ -87,6 +89,18 @@ def test_a_pause_is_not_idle_time():
     gpu.now_us += 5_000_000
     _, _, idle_us = gpu.run(STEP, times=500, gap_us=13).steady()
     assert idle_us == pytest.approx(7 * 1000 * 10, rel=0.01)
+
+
+@pytest.mark.parametrize("pieces", [1, 37])
+@pytest.mark.parametrize("waiting_us", [0, 1000])
+def test_untraced_steps_count_as_the_traced_one_and_only_the_rest_of_their_time_is_idle(pieces, waiting_us):
+    gpu = Gpu().run(STEP, times=8)
+    for _ in range(20):
+        gpu.run(STEP, weight=100).now_us += 99 * 400 + waiting_us
+        gpu.stretch += 1
+    totals, busy_us, idle_us = gpu.run(STEP).steady(pieces=pieces)
+    assert list(totals[GEMM][:2]) == [2008, 200_800] and busy_us == pytest.approx(2008 * 400, abs=50)
+    assert idle_us == 20 * waiting_us
 
 
 def test_a_saving_is_lost_where_the_gpu_waits_for_each_launch():

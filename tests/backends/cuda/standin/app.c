@@ -251,6 +251,7 @@ static void scenario(const char *name, void *handle) {
         cublasDestroy_v2(own);
     }
     WHEN("wait") pause();
+    WHEN("rest") sleep(2);
     WHEN("killed") raise(SIGKILL);
     WHEN("threads") {
         pthread_t threads[8];

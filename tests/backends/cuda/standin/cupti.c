@@ -17,6 +17,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint8_t *buffer;
 static size_t size, valid;
 static int tracing;
+static uint32_t correlation;
 
 static void tell(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data) {
     if (enabled[domain][id]) callback(NULL, domain, id, data);
@@ -27,16 +28,36 @@ static void hand_over(void) {
     buffer = NULL, valid = 0;
 }
 
-/* A node without a start is being captured. The host is always far ahead of the GPU. */
-static void trace(const char *name, double start_us, double us, uint64_t node) {
-    static uint32_t correlation;
+static void launch(const char *name, int is_graph, uint64_t new_node) {
     if (!correlation++ && getenv("CUDA_INJECTION64_PATH"))
         ((int (*)(void))dlsym(dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_LAZY), "InitializeInjection"))();
-    CUpti_CallbackId id = node && start_us >= 0 ? CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch : CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx;
-    tell(CUPTI_CB_DOMAIN_DRIVER_API, id, &(CUpti_CallbackData){.callbackSite = CUPTI_API_ENTER, .correlationId = correlation});
-    CUpti_GraphData graph = {.node = (CUgraphNode)node};
-    if (start_us < 0) tell(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, &(CUpti_ResourceData){.resourceDescriptor = &graph});
-    tell(CUPTI_CB_DOMAIN_DRIVER_API, id, &(CUpti_CallbackData){.callbackSite = CUPTI_API_EXIT, .correlationId = correlation});
+    CUpti_CallbackId id = is_graph ? CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch : CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx;
+    cuGraphLaunch_params of_graph = {.hGraph = (CUgraphExec)name};
+    cuLaunchKernelEx_params of_kernel = {.f = (CUfunction)name};
+    CUpti_CallbackData call = {CUPTI_API_ENTER, .functionParams = is_graph ? (void *)&of_graph : &of_kernel, .correlationId = correlation};
+    tell(CUPTI_CB_DOMAIN_DRIVER_API, id, &call);
+    CUpti_GraphData graph = {.node = (CUgraphNode)new_node};
+    if (new_node) tell(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, &(CUpti_ResourceData){.resourceDescriptor = &graph});
+    call.callbackSite = CUPTI_API_EXIT, tell(CUPTI_CB_DOMAIN_DRIVER_API, id, &call);
+}
+
+/* As on a GPU, an untraced node writes its end into its last record. */
+static void spoil(uint64_t node, double end_us) {
+    pthread_mutex_lock(&lock);
+    CUpti_ActivityKernel9 *records = (void *)buffer;
+    size_t at = valid / sizeof *records;
+    while (at && records[at - 1].graphNodeId != node) at--;
+    if (at) records[at - 1].end = 1e3 * (1e3 + end_us);
+    pthread_mutex_unlock(&lock);
+}
+
+/* A node without a start is being captured. The host is always far ahead of the GPU. */
+static void trace(const char *name, double start_us, double us, uint64_t node) {
+    static uint64_t replayed = UINT64_MAX; /* the last node, while a graph runs */
+    int in_replay = node && start_us >= 0;
+    if (!in_replay || node <= replayed) launch(name, in_replay, in_replay ? 0 : node);
+    replayed = in_replay ? node : UINT64_MAX;
+    if (in_replay && !tracing) spoil(node, start_us + us);
     if (start_us < 0 || !tracing) return;
     CUpti_ActivityKernel9 record = {.kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, .start = 1e3 * (1e3 + start_us),
                                     .end = 1e3 * (1e3 + start_us + us), .correlationId = correlation, .name = name, .graphNodeId = node};
@@ -61,6 +82,7 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc firs
 }
 CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attribute, size_t *bytes, void *value) { return 0; }
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) { return tracing |= kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, 0; }
+CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return tracing &= kind != CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, 0; }
 CUptiResult cuptiActivityFlushAll(uint32_t flags) { return pthread_mutex_lock(&lock), hand_over(), pthread_mutex_unlock(&lock); }
 CUptiResult cuptiActivityGetNextRecord(uint8_t *records, size_t bytes, CUpti_Activity **record) {
     uint8_t *next = *record ? (uint8_t *)*record + sizeof(CUpti_ActivityKernel9) : records;

@@ -9,8 +9,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-# As runtime/preload/profiler.c writes them.
-EVENT = np.dtype([("start", "i8"), ("end", "i8"), ("name", "u8"), ("queued", "i4"), ("tag", "u4")])
+# As runtime/preload/profiler.c writes them. One stands for `times` launches, and those that were not traced
+# ran between its `stretch` and the next.
+_WEIGHT = [("times", "i4"), ("stretch", "i4")]
+EVENT = np.dtype([("start", "i8"), ("end", "i8"), ("name", "u8"), ("queued", "i4"), ("tag", "u4"), *_WEIGHT])
 _CALL_BITS, _AFTER_WAIT, _FIRST, _IN_GRAPH, DEVICE_SHIFT = 2**21 - 1, 2**21, 2**22, 2**23, 24
 NAMED = 2**63  # in a key: it is a kernel's name, not an intercepted call. The lowest bit says "in a graph".
 
@@ -48,18 +50,24 @@ class GpuTimeline:
         """`is_new_layer` is asked once for each call's key. Another token count begins no phase."""
         self._is_new_layer = is_new_layer
         self._born: dict[int, int] = {}  # the number of the phase in which each key was first seen
-        self._number = self._last_end = 0
+        self._number = self._last_end = self._stretch = 0
+        self._untraced_ns = 0.0  # of that stretch so far
         self._current = Phase()
         self.phases: list[Phase] = []
         self.rest = Phase()
 
     def add(self, events: np.ndarray) -> None:
         events = events[np.argsort(events["end"], kind="stable")]
-        cost, idle = _costs(events, self._last_end or int(events["start"].min()))
-        self._last_end = max(self._last_end, int(events["end"][-1]))
+        stretches = np.maximum.accumulate(np.append(self._stretch, events["stretch"]))
+        resumes = np.diff(stretches) > 0
+        cost, idle = _costs(events, self._last_end or int(events["start"].min()), resumes)
+        self._last_end, self._stretch = max(self._last_end, int(events["end"][-1])), int(stretches[-1])
+        idle[resumes] -= self._untraced_before(resumes, cost * (events["times"] - 1))
+        idle[(idle < 0) | (idle > _PAUSE_NS)] = 0
         call, in_graph = events["tag"] & _CALL_BITS, (events["tag"] & _IN_GRAPH) > 0
         keys = np.where(call, call.astype("u8") << 1, (events["name"] | NAMED) >> 1 << 1) | in_graph
         columns = np.stack([np.ones(len(cost)), (events["tag"] & _FIRST) > 0, cost, cost * _hidden(events)])
+        columns *= events["times"]
 
         def count(part: slice) -> None:
             if part.start < part.stop:
@@ -67,7 +75,7 @@ class GpuTimeline:
                 sums = np.stack([np.bincount(which, column) for column in columns[:, part]], axis=1)
                 totals = dict(zip(distinct.tolist(), sums, strict=True))
                 span = int(events["start"][part.start]), int(events["end"][part.stop - 1])
-                self._current.absorb(Phase(totals, cost[part].sum(), idle[part].sum(), *span))
+                self._current.absorb(Phase(totals, sums[:, 2].sum(), idle[part].sum(), *span))
 
         done = 0
         for at in np.sort(np.unique(keys, return_index=True)[1]).tolist():
@@ -78,6 +86,12 @@ class GpuTimeline:
                     done, idle[at] = at, 0
                 self._born[key] = self._number
         count(slice(done, len(keys)))
+
+    def _untraced_before(self, resumes: np.ndarray, untraced_ns: np.ndarray) -> np.ndarray:
+        """The time that untraced launches took of the gap before each stretch."""
+        so_far_ns = np.append(self._untraced_ns, untraced_ns).cumsum()
+        *sums_ns, self._untraced_ns = np.diff(so_far_ns[np.append(resumes, True)], prepend=0)
+        return np.array(sums_ns)
 
     def end_phase(self) -> None:
         phase, self._current = self._current, Phase()
@@ -112,9 +126,9 @@ def _least_steady_ns(phases: Sequence[Phase]) -> float:
     return min(_ALWAYS_STEADY_NS, _STEADY_SHARE * max((p.busy_ns for p in phases if p.is_loop), default=0))
 
 
-def _costs(events: np.ndarray, last_end: int) -> tuple[np.ndarray, np.ndarray]:
+def _costs(events: np.ndarray, last_end: int, resumes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """What each event adds to the time, and the idle time before it. Overlapping events share theirs."""
-    start, end = events["start"] - _LAUNCH_GAP_NS, np.maximum(events["end"], last_end)
+    start, end = events["start"] - _LAUNCH_GAP_NS * ~resumes, np.maximum(events["end"], last_end)
     before = np.concatenate([[last_end], end[:-1]])
     own_from = np.maximum(before, start)
     # A long kernel on another stream owns the gaps between those that end before it.
@@ -125,7 +139,7 @@ def _costs(events: np.ndarray, last_end: int) -> tuple[np.ndarray, np.ndarray]:
     idle = (busy_from - before).astype(float)
     # CUPTI makes the launch of a graph take far longer, which the program does not otherwise wait for.
     delay = np.where(events["tag"] & _IN_GRAPH, np.maximum(events["queued"] - _LATENCY_NS, 0), 0)
-    return cost, np.where(idle > _PAUSE_NS, 0, np.maximum(idle - delay, 0))
+    return cost, idle - delay
 
 
 def _hidden(events: np.ndarray) -> np.ndarray:

@@ -101,6 +101,14 @@ enum { TAG_EVENT_SHIFT = 16, TAG_AFTER_WAIT = 1 << 21, TAG_FIRST = 1 << 22, TAG_
 extern __thread uint32_t hs_tag __attribute__((tls_model("initial-exec")));
 uint32_t hs_tag_of(const hs_counter *counter, hs_event event);
 
+/* sampling.c. `what` is a launch's graph or function. An event stands for `times` launches, and its weight is not known
+ * while its window is open. All untraced launches lie between the events of one `stretch` and those of the next.
+ */
+typedef struct { uint32_t times, stretch; } hs_weight;
+int hs_sampling_traces(uint64_t what, int is_graph, uint32_t correlation);
+void hs_sampling_tick(int last);
+int hs_sampling_weigh(uint32_t correlation, hs_weight *weight);
+
 /* scratch.c */
 typedef struct {
     unsigned long long context;

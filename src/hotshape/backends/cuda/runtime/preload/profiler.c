@@ -3,8 +3,8 @@
  * The driver calls InitializeInjection when CUDA_INJECTION64_PATH names this library. Each kernel and copy becomes an
  * event, tagged with the intercepted call that launched it or put it in a graph.
  *
- * Every replay's nodes are traced, although that delays its launch. CUPTI can time a graph as a whole instead, but changing
- * between the two crashes it or spoils the first node's times.
+ * Replays that sampling.c leaves out are not timed at all. CUPTI can time a graph as a whole, but changing between that
+ * and its nodes crashes it or spoils the first node's times.
  */
 #include <dlfcn.h>
 #include <pthread.h>
@@ -17,8 +17,10 @@
 /* The part of CUPTI's interface that is used, which is the same in CUDA 12 and 13. */
 enum { KIND_MEMCPY = 1, KIND_MEMSET = 2, KIND_KERNEL = 10, DOMAIN_DRIVER = 1, DOMAIN_RESOURCE = 3 };
 enum { NODE_CREATED = 13, NODE_CLONED = 20, FLUSH_FORCED = 1, PER_THREAD_BUFFERS = 9 };
-static const int LAUNCHES[] = {307, 442, 477, 478, 652, 653, 514, 515}; /* of kernels, and of graphs */
-static const int WAITS[] = {17, 800, 121, 126, 440, 278, 398};          /* for a context, an event, a stream or a copy */
+enum { LAUNCH_EX = 652, LAUNCH_GRAPH = 514 }; /* each with its twin for per-thread streams after it */
+static const int LAUNCHES[] = {307, 442, 477, 478, LAUNCH_EX, LAUNCH_EX + 1, LAUNCH_GRAPH, LAUNCH_GRAPH + 1};
+static const int WAITS[] = {17, 800, 121, 126, 440, 278, 398}; /* for a context, an event, a stream or a copy */
+static const int KINDS[] = {KIND_KERNEL, KIND_MEMCPY, KIND_MEMSET};
 
 typedef struct {
     uint32_t kind;
@@ -29,8 +31,8 @@ typedef struct {
     const char *name;
     uint64_t more[4], node;
 } kernel_record;
-typedef struct { uint64_t unused[2], start, end; uint32_t device; } copy_record;
-typedef struct { int on_exit; const char *function; void *more[4]; uint32_t context; uint64_t *data; uint32_t correlation; } api_call;
+typedef struct { uint64_t unused[2], start, end; uint32_t device, context, stream, correlation; } copy_record;
+typedef struct { int on_exit; const char *function; uint64_t *arguments; void *more[3]; uint32_t context; uint64_t *data; uint32_t correlation; } api_call;
 typedef struct { void *context, *stream; struct { void *graphs[2], *node, *original; int type; } *graph; } resource_change;
 
 #define CUPTI_FUNCTIONS(F)                                    \
@@ -39,6 +41,7 @@ typedef struct { void *context, *stream; struct { void *graphs[2], *node, *origi
     F(cuptiActivityRegisterCallbacks, void *, void *)         \
     F(cuptiActivitySetAttribute, int, size_t *, void *)       \
     F(cuptiActivityEnable, int)                               \
+    F(cuptiActivityDisable, int)                              \
     F(cuptiActivityFlushAll, uint32_t)                        \
     F(cuptiActivityGetNextRecord, uint8_t *, size_t, void **) \
     F(cuptiGetGraphNodeId, void *, uint64_t *)                \
@@ -49,6 +52,7 @@ typedef struct {
     uint64_t start, end, name;
     int32_t queued_ns; /* from its launch on the host to its start; negative where that is not known */
     uint32_t tag;
+    union { uint32_t correlation; hs_weight weight; }; /* the former until it is written */
 } event;
 
 enum { BUFFER_BYTES = 256 << 10, SPARE_BUFFERS = 16 };
@@ -58,6 +62,7 @@ __thread uint32_t hs_tag __attribute__((tls_model("initial-exec")));
 static struct { uint32_t correlation, tag; uint64_t at; } *launches;
 static struct node { uint64_t id; uint32_t tag; } *nodes;
 static pthread_mutex_t nodes_lock = PTHREAD_MUTEX_INITIALIZER, files_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct { event *events; size_t count, room; } unwritten;
 static _Atomic(uint8_t *) spare_buffers[SPARE_BUFFERS]; /* fresh memory would cost each launch its page faults */
 
 /* The node's slot, else a free one, else the oldest nearby: ids rise, and graphs come and go without end. */
@@ -80,8 +85,20 @@ static uint32_t node_tag(uint64_t id, uint32_t new_tag) {
     return tag;
 }
 
+static void trace_if_sampled(uint64_t what, int is_graph, uint32_t correlation) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* not sampling.c's, which CUPTI's own thread takes */
+    static int tracing = 1;
+    pthread_mutex_lock(&lock);
+    if (hs_sampling_traces(what, is_graph, correlation) != tracing) {
+        tracing = !tracing;
+        for (size_t i = 0; i < sizeof KINDS / sizeof *KINDS; i++) (tracing ? cupti.cuptiActivityEnable : cupti.cuptiActivityDisable)(KINDS[i]);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
 static void on_callback(void *unused, int domain, uint32_t id, const void *data) {
     static atomic_int waited;
+    static atomic_uint nodes_made; /* a new graph can get an old one's handle */
     const api_call *call = data;
     int waits = 0;
     for (size_t i = 0; i < sizeof WAITS / sizeof *WAITS; i++) waits |= (int)id == WAITS[i];
@@ -90,12 +107,15 @@ static void on_callback(void *unused, int domain, uint32_t id, const void *data)
     } else if (domain == DOMAIN_DRIVER && call->on_exit) {
         hs_tag &= ~TAG_FIRST; /* only a call's first kernel counts the call */
     } else if (domain == DOMAIN_DRIVER) {
-        uint64_t now;
+        int is_graph = id / 2 == LAUNCH_GRAPH / 2;
+        uint64_t now, handle = call->arguments[id / 2 == LAUNCH_EX / 2];
+        trace_if_sampled(hs_hash((int64_t[]){handle, is_graph ? nodes_made : hs_tag}, 2), is_graph, call->correlation);
         cupti.cuptiGetTimestamp(&now);
         launches[call->correlation % LAUNCH_SLOTS] = (typeof(*launches)){call->correlation, hs_tag | atomic_exchange(&waited, 0), now};
     } else {
         const resource_change *change = data;
         uint64_t node, original;
+        nodes_made++;
         uint32_t tag = id == NODE_CREATED ? hs_tag : cupti.cuptiGetGraphNodeId(change->graph->original, &original) ? 0 : node_tag(original, 0);
         if (tag && !cupti.cuptiGetGraphNodeId(change->graph->node, &node)) node_tag(node, tag);
     }
@@ -122,8 +142,9 @@ static event event_of(const void *record) {
     const kernel_record *r = record;
     const copy_record *copy = record;
     if (r->kind != KIND_KERNEL)
-        return (event){r->start, r->end, name_id(r->kind == KIND_MEMCPY ? "memcpy" : "memset", 0), -1, copy->device % MOST_DEVICES << TAG_DEVICE_SHIFT};
-    event e = {r->start, r->end, name_id(r->name ? r->name : "", r->registers), -1, 0};
+        return (event){r->start, r->end, name_id(r->kind == KIND_MEMCPY ? "memcpy" : "memset", 0), -1,
+                       copy->device % MOST_DEVICES << TAG_DEVICE_SHIFT, {copy->correlation}};
+    event e = {r->start, r->end, name_id(r->name ? r->name : "", r->registers), -1, 0, {r->correlation}};
     typeof(*launches) launch = launches[r->correlation % LAUNCH_SLOTS];
     if (launch.correlation == r->correlation) {
         e.tag = launch.tag;
@@ -141,23 +162,40 @@ static void on_request(uint8_t **buffer, size_t *size, size_t *most_records) {
     *size = *buffer ? BUFFER_BYTES : 0, *most_records = 0;
 }
 
+static void write_weighed(void) {
+    size_t done = 0, kept = 0;
+    for (hs_weight weight; done < unwritten.count && hs_sampling_weigh(unwritten.events[done].correlation, &weight); done++) {
+        unwritten.events[done].weight = weight;
+        if (weight.times) unwritten.events[kept++] = unwritten.events[done];
+    }
+    hs_events_write("events", unwritten.events, kept * sizeof(event));
+    if (done) memmove(unwritten.events, unwritten.events + done, (unwritten.count -= done) * sizeof(event));
+}
+
 static void on_buffer(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t valid) {
-    static event events[BUFFER_BYTES / sizeof(event)];
-    size_t count = 0;
     pthread_mutex_lock(&files_lock);
-    for (void *at = NULL; count < sizeof events / sizeof *events && !cupti.cuptiActivityGetNextRecord(buffer, valid, &at);) {
+    size_t room = unwritten.count + valid / sizeof(copy_record);
+    event *larger = room > unwritten.room ? realloc(unwritten.events, room * sizeof(event)) : NULL;
+    if (larger) unwritten.events = larger, unwritten.room = room;
+    for (void *at = NULL; unwritten.count < unwritten.room && !cupti.cuptiActivityGetNextRecord(buffer, valid, &at);) {
         const kernel_record *r = at;
         if ((r->kind == KIND_KERNEL || r->kind == KIND_MEMCPY || r->kind == KIND_MEMSET) && r->start && r->end >= r->start)
-            events[count++] = event_of(r);
+            unwritten.events[unwritten.count++] = event_of(r);
     }
-    hs_events_write("events", events, count * sizeof *events);
+    write_weighed();
     pthread_mutex_unlock(&files_lock);
     for (int i = 0; i < SPARE_BUFFERS && buffer; i++) buffer = atomic_exchange(&spare_buffers[i], buffer);
     free(buffer);
     (void)context, (void)stream, (void)size;
 }
 
-static void flush(int last) { cupti.cuptiActivityFlushAll(last ? FLUSH_FORCED : 0); }
+static void flush(int last) {
+    hs_sampling_tick(last);
+    cupti.cuptiActivityFlushAll(last ? FLUSH_FORCED : 0);
+    pthread_mutex_lock(&files_lock);
+    write_weighed();
+    pthread_mutex_unlock(&files_lock);
+}
 
 /* What went wrong, or NULL. */
 static const char *start(void) {
