@@ -135,12 +135,14 @@ def main():
     print_host_times(arguments.out, cases[0])
     gains = {tokens: [] for tokens in arguments.tokens}
     print("tokens  problem  floor µs  PyTorch µs  ours µs  gain  tune said  max-autotune's gain")
-    for case, compiled, row in zip(cases, with_peer, result.problems, strict=True):
+    by_call = {row.subject.call_key: row for row in result.problems}
+    for case, compiled, each in zip(cases, with_peer, subjects, strict=True):
+        row = by_call[each.call_key]
         default_us, tuned_us, *compiled_us = times_us(row, operands(*case), compiled)
         gains[case[2]].append([default_us / us for us in (tuned_us, *compiled_us)])
         ours, *peer = (f"{gain:.3f}" for gain in gains[case[2]][-1])
         said = f"{row.speedup:.3f}" if row.winner else f"({row.reason})"
-        times = (f"{us:.1f}" for us in (row.floor_us, default_us, tuned_us))
+        times = (f"{us:.1f}" for us in (row.floor_us or math.nan, default_us, tuned_us))
         print(case[2], row.label, *times, ours, said, *peer, sep="  ", flush=True)
     for tokens, rows in gains.items():
         ours = [row[0] for row in rows]

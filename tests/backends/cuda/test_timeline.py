@@ -6,7 +6,7 @@ import pytest
 from hotshape.backends.cuda.watching.spool import drain
 from hotshape.backends.cuda.watching.timeline import EVENT, GpuTimeline, steady_phases
 
-FIRST, AFTER_WAIT = 2**22, 2**21
+FIRST, AFTER_WAIT, IN_GRAPH = 2**22, 2**21, 2**23
 GEMM = 1  # a counter's number
 STEP = [(0, GEMM | FIRST, 100), *((2 * name, 0, 50) for name in range(1, 7))]  # name, tag, µs
 
@@ -101,6 +101,13 @@ def test_untraced_steps_count_as_the_traced_one_and_only_the_rest_of_their_time_
     totals, busy_us, idle_us = gpu.run(STEP).steady(pieces=pieces)
     assert list(totals[GEMM][:2]) == [2008, 200_800] and busy_us == pytest.approx(2008 * 400, abs=50)
     assert idle_us == 20 * waiting_us
+
+
+def test_the_delay_of_an_untraced_replay_is_not_idle_time():
+    gpu, nodes = Gpu(), [(name, tag | IN_GRAPH, 2) for name, tag, _ in STEP * 200]
+    for gpu.stretch in range(20):
+        gpu.run(nodes, weight=70).now_us += 69 * (2800 + 160)
+    assert gpu.steady()[2] == 0
 
 
 def test_a_saving_is_lost_where_the_gpu_waits_for_each_launch():

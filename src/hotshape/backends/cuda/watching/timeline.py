@@ -18,6 +18,7 @@ NAMED = 2**63  # in a key: it is a kernel's name, not an intercepted call. The l
 
 _LAUNCH_GAP_NS = 3_000  # even queued kernels start this far apart, so it is the next one's cost
 _LATENCY_NS = 12_000  # from a launch to its start on an idle GPU
+_NODE_DELAY_NS = 120  # that CUPTI adds to a replay for each node, even if it traces none
 _AMPLE_LEAD_NS = 50_000  # a host that is this far ahead keeps a faster GPU busy too
 _PAUSE_NS = 500_000_000  # the program is not stepping: it compiles, saves, or waits for a request
 _LEAST_LOOP_NS, _ALWAYS_STEADY_NS = 100_000_000, 10_000_000_000
@@ -62,9 +63,10 @@ class GpuTimeline:
         resumes = np.diff(stretches) > 0
         cost, idle = _costs(events, self._last_end or int(events["start"].min()), resumes)
         self._last_end, self._stretch = max(self._last_end, int(events["end"][-1])), int(stretches[-1])
-        idle[resumes] -= self._untraced_before(resumes, cost * (events["times"] - 1))
-        idle[(idle < 0) | (idle > _PAUSE_NS)] = 0
         call, in_graph = events["tag"] & _CALL_BITS, (events["tag"] & _IN_GRAPH) > 0
+        untraced_ns = (cost + _NODE_DELAY_NS * in_graph) * (events["times"] - 1)
+        idle[resumes] -= self._untraced_before(resumes, untraced_ns)
+        idle[(idle < 0) | (idle > _PAUSE_NS)] = 0
         keys = np.where(call, call.astype("u8") << 1, (events["name"] | NAMED) >> 1 << 1) | in_graph
         columns = np.stack([np.ones(len(cost)), (events["tag"] & _FIRST) > 0, cost, cost * _hidden(events)])
         columns *= events["times"]

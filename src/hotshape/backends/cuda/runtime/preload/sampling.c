@@ -9,7 +9,7 @@
 
 #include "preload.h"
 
-enum { HISTORY = 4096, WINDOWS = 256, TURNS_BEFORE = 8, TRACED_TURNS = 2, MOST_TURNS = 128, MOST_TICKS = 3 };
+enum { HISTORY = 4096, WINDOWS = 256, TURNS_BEFORE = 8, TRACED_TURNS = 2, MOST_TURNS = 128, MOST_TICKS = 4 };
 
 /* Its places are correlation ids less `first`. The events before `cut` were in a last, partial turn too. */
 typedef struct { uint32_t first, second_turn, end, cut, turns; } window;
