@@ -204,7 +204,7 @@ def test_a_refused_plan_falls_back_but_a_failed_one_never_runs_both(tuned):
     lines, report, _ = run(tuned, "one", env={"STANDIN_FAULT": "refuse"})
     assert (lines, list(report["problems"][0]["fallbacks"])) == (
         ["one: default"],
-        ["cuBLASLt refused the plan"],
+        ["the plan, cuBLASLt or the driver refused the call"],
     )
     assert run(tuned, "failing call", "one", env={"STANDIN_FAULT": "fail"})[0] == [
         "status: 13",

@@ -27,7 +27,7 @@ FALLBACKS = {
     3: "it wins only inside CUDA graphs",
     4: "the caller forbids rounded partial sums",
     5: "no scratch memory",
-    6: "cuBLASLt refused the plan",
+    6: "the plan, cuBLASLt or the driver refused the call",
     7: "the plan failed or disagreed earlier",
     8: "the plan failed",
     **GUARANTEES,

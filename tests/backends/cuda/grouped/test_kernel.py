@@ -70,6 +70,46 @@ def test_every_tile_is_right(gpu, form):
     assert gpu.scenario(faults, real=True, cases=cases, with_default=False) == []
 
 
+def timed_with(cublaslt, slow):
+    """A scenario: what screening says of a kernel that loses only where the largest group has `slow` rows."""
+    import msgspec
+    import torch
+
+    from hotshape.backends.cuda.grouped import bench as module
+    from hotshape.records.trial import CandidateError
+
+    spent, routings = [], ((100, 100, 100), (110, 100, 90), (120, 100, 80))
+
+    def taking(us):
+        return lambda call: spent.append(us(int(call.offsets.diff(prepend=torch.zeros(1)).max())))
+
+    def cold(work, launches, slot):
+        spent.clear()
+        for number in range(launches):
+            work.check(work.launch(None, number))
+        return sum(spent) / launches
+
+    gemm = grouped("forward", 300, 64, 64, 4, version=str(torch.__version__))
+    own = backend(False)
+    own._resources.timer.cold, own._resources.timer.once = cold, lambda work: 1.0
+    own._resources = own._resources._replace(roofline=Roofline(1e6, {"bf16": 1e12}, 1.5))  # a long call
+    module.pytorchs = taking(lambda most: 100)
+    module.GroupedKernel = lambda *_: taking(lambda most: 110 if most == slow else 80)
+    bench = own.open(Task.of(msgspec.structs.replace(gemm, routings=routings)), None)
+    bench.build(candidate := Candidate.of("grouped", USUAL | {"tile_m": 64, "tile_n": 8}))
+    try:
+        return bench.time(candidate, 1, 0, "cold")
+    except CandidateError as error:
+        return str(error)
+
+
+@pytest.mark.parametrize(
+    ("slow", "found"), [(75, "it loses on even routing"), (160, "it loses on very uneven routing"), (120, 90)]
+)
+def test_screening_sees_every_routing(standin, slow, found):
+    assert standin._replace(env=standin.env | HOPPER).scenario(timed_with, slow=slow) == found
+
+
 def spoilt(cublaslt, changes):
     """A scenario: what the check says of kernels with these mistakes."""
     from hotshape.backends.cuda.device import binaries

@@ -14,7 +14,7 @@ from hotshape.backends.cuda.device.binaries import Binaries
 from hotshape.backends.cuda.device.timer import CudaTimer, TimedCall
 from hotshape.backends.cuda.gemm.plans import kernel_fields
 from hotshape.backends.cuda.grouped.check import has_same_bits, verify_grouped
-from hotshape.backends.cuda.grouped.family import NAME, GroupedFamily
+from hotshape.backends.cuda.grouped.family import FEW_ROWS, NAME, GroupedFamily
 from hotshape.backends.cuda.grouped.operands import GroupedOperands, pytorchs
 from hotshape.backends.cuda.grouped.piece.calls import GroupedCall
 from hotshape.backends.cuda.grouped.piece.launch import GroupedKernel
@@ -29,7 +29,6 @@ from hotshape.records.trial import CandidateError, Outcome, Verification
 
 _OTHER_ROUTINGS = {EVEN_ROUTING: even_routing, LOPSIDED_ROUTING: lopsided_routing}
 _ROUTING_ROUNDS = 6
-_SHORT_US = 200.0  # a longer call has so many tiles that one routing speaks for the rest
 _LEAST_EAGER_LAUNCHES = 8
 _CLEAR_LOSS = 1.02
 
@@ -49,8 +48,9 @@ class GroupedBench(Bench):
     def __init__(self, resources: GroupedResources, key: str, gemm: GroupedGemm) -> None:
         self._resources, self._key, self._gemm = resources, key, gemm
         self._family = GroupedFamily(gemm, resources.sm_count, resources.roofline)
-        self._floor_us, routings = resources.roofline.floor_us(gemm), gemm.group_sizes
-        self._routings = routings if self._floor_us < _SHORT_US else (routings[len(routings) // 2],)
+        # Even a long call needs all its routings: with few groups, one of them can move the gain by a tenth.
+        self._floor_us, self._routings = resources.roofline.floor_us(gemm), gemm.group_sizes
+        self._default_us: dict[str, float] = {}  # on the other routings
         self._kernels: dict[Candidate, GroupedKernel] = {}
         self._us: dict[Candidate, float] = {}  # the latest time of each candidate that has run
         self._unscreened: set[Candidate] = set()
@@ -85,23 +85,23 @@ class GroupedBench(Bench):
 
     def time(self, candidate: Candidate, launches: int, slot: int, regime: str) -> float:
         if candidate in self._unscreened:
-            self._screen_on_even_routing(candidate)
+            self._screen_on_other_routings(candidate)
         return self._time(candidate, launches, slot, regime)
 
-    def _screen_on_even_routing(self, candidate: Candidate) -> None:
+    def _screen_on_other_routings(self, candidate: Candidate) -> None:
         """Only one finalist is confirmed, so one that would be refused must not push out one that holds.
 
-        That happens where arithmetic counts, since even groups suit PyTorch's tiles best.
+        That happens where arithmetic counts, since even or large groups suit PyTorch's tiles best.
         """
-        if self._resources.roofline.reaches_power_limit(self._gemm):
-            times = (self._time(candidate, 1, slot, EVEN_ROUTING) for slot in range(2))
-            if all(us > _CLEAR_LOSS * self._even_default_us for us in times):
-                raise CandidateError(Outcome.UNSUPPORTED, "it loses on even routing")
+        for regime in _OTHER_ROUTINGS if self._gemm.rows > FEW_ROWS else ():
+            if regime not in self._default_us:
+                self._default_us[regime] = statistics.median(
+                    self._time(DEFAULT, 1, n, regime) for n in range(3)
+                )
+            times = (self._time(candidate, 1, slot, regime) for slot in range(2))
+            if all(us > _CLEAR_LOSS * self._default_us[regime] for us in times):
+                raise CandidateError(Outcome.UNSUPPORTED, f"it loses on {regime}")
         self._unscreened.remove(candidate)
-
-    @functools.cached_property
-    def _even_default_us(self) -> float:
-        return statistics.median(self._time(DEFAULT, 1, slot, EVEN_ROUTING) for slot in range(3))
 
     def _time(self, candidate: Candidate, launches: int, slot: int, regime: str) -> float:
         gemm, timer, other = self._gemm, self._resources.timer, _OTHER_ROUTINGS.get(regime)

@@ -17,14 +17,14 @@ from hotshape.records.subject import GroupedGemm
 from hotshape.records.trial import CandidateError, Outcome
 
 NAME = "grouped"
-VERSION = 1  # of how a choice becomes a launch; raising it retires stored timings
+VERSION = 2  # of how a choice is launched and timed; raising it retires stored timings
 SOURCES = (
     *(Path(families.__file__).with_name(name) for name in ("arguments.h", "gemm.cuh", "hopper.cuh")),
     Path(__file__).with_name("grouped.cu"),
 )
 _NARROW = (8, 16, 32, 64)
 _WIDE_TILES = ((64, 128), (128, 128), (256, 128), (192, 128), (192, 160), (128, 192), (128, 256))
-_FEW_ROWS = 256  # beyond, narrow tiles could lose to PyTorch's once one group takes most rows
+FEW_ROWS = 256  # beyond, narrow tiles could lose to PyTorch's once one group takes most rows
 _STAGES = (3, 4, 5, 6, 8, 12, 16, 24)
 _MOST_STAGES, _MOST_SLOTS, _UNIT = 32, 8, 32  # as in the kernel
 _SM_SHARED_BYTES, _RESERVED_BYTES = 228 * 1024, 1024  # of a multiprocessor, and of each block on it
@@ -86,10 +86,10 @@ class GroupedFamily:
     def tiles(self) -> Iterator[Choice]:
         rows = self._gemm.rows
         tiles: list[tuple[int, int]] = []
-        if rows <= _FEW_ROWS:
+        if rows <= FEW_ROWS:
             tiles += itertools.product((64, 128), [next(n for n in _NARROW if n >= min(rows, _NARROW[-1]))])
         if rows > _NARROW[-1]:
-            tiles += _WIDE_TILES if rows > _FEW_ROWS else _WIDE_TILES[:2]
+            tiles += _WIDE_TILES if rows > FEW_ROWS else _WIDE_TILES[:2]
         for choice in ({"tile_m": tile_m, "tile_n": tile_n} for tile_m, tile_n in tiles):
             if self._sums(choice) <= (128 if _warpgroups(choice) < 3 else 80):
                 yield choice
