@@ -6,6 +6,7 @@ import sys
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 import hotshape as package
 from hotshape.backends.cuda import runtime
@@ -13,7 +14,8 @@ from hotshape.backends.cuda.gemm.algorithm import Algorithm
 from hotshape.backends.cuda.gemm.plans import library_step, plan_of
 from hotshape.records.device import Device
 from hotshape.records.problem import Problem
-from tests.backends.cuda.machines import SOURCES, build_standins
+from hotshape.store.result_files import read_results, write_results
+from tests.backends.cuda.machines import SOURCES, build_app, build_standins
 from tests.backends.cuda.test_run import run, winners
 from tests.backends.cuda.test_tuning import tuned
 from tests.backends.cuda.winners import write_winners
@@ -135,6 +137,18 @@ def test_same_bits_keeps_the_fastest_winner_that_adds_in_the_defaults_order(stan
     """The stand-in adds in f64, so only there does its split show."""
     (row,) = tuned(standin, tmp_path, "T,N,128,32,128,f64,9\n", "--same-bits")["problems"]
     assert (row["winner"]["params"]["split_k"], row["speedup"]) == (1, pytest.approx(1 / 0.9, rel=1e-3))
+
+
+@pytest.mark.parametrize("captured", ["one", "lt workspace 1048576", "classic workspace 1048576"])
+def test_a_winner_with_the_same_bits_serves_only_the_way_of_calling_that_was_compared(tmp_path, captured):
+    calls = package.capture([build_app(), captured], tmp_path / "calls.json", profile=False)
+    (entry,), folder = calls.workload.entries, winners(tmp_path / "tuned")
+    result = read_results(folder)
+    device = replace(result.devices[0], versions=result.devices[0].versions | {"same_bits": "true"})
+    row = replace(result.problems[0], subject=entry.subject)
+    write_results(folder, replace(result, devices=(device,), problems=(row,)))
+    ways = ["one", "lt workspace 1048576", "lt workspace 524288", "classic workspace 1048576"]
+    assert outcomes(folder, *ways)[0] == ["tuned" if way == captured else "default" for way in ways]
 
 
 def same_bits_by_split(cublaslt):

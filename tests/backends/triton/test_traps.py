@@ -79,6 +79,7 @@ def test_equal_scales_do_not_hide_a_step_that_crosses_their_blocks(bench, launch
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8"])
 def test_a_dense_mask_does_not_hide_that_it_has_a_flag_for_each_tile(bench, launch, dtype):
+    assert bench.space(launch("sparse", wanted=f"{dtype}[4]")) == {}  # since it compares its flags
     assert "with other values, out differs" in bench.fault(launch("sparse", wanted=f"{dtype}[4]"), BLOCK=64)
 
 

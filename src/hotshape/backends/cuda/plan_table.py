@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator
 
+from hotshape.backends.cuda.gemm.algorithm import ALL_REDUCTIONS, USUAL_WORKSPACE_BYTES
 from hotshape.backends.cuda.gemm.encoding import GEMM_WORDS, gemm_words, on_device
 from hotshape.backends.cuda.gemm.migration import migrated
 from hotshape.backends.cuda.gemm.plans import (
@@ -15,13 +16,14 @@ from hotshape.backends.cuda.gemm.plans import (
 from hotshape.engine.measure.backend import EAGER
 from hotshape.engine.measure.probes import random_probe
 from hotshape.records.device import Device
-from hotshape.records.problem import Problem
+from hotshape.records.problem import Origin, Problem
 from hotshape.records.result import Result, TaskResult
 from hotshape.records.scratch import scratch_limit
+from hotshape.records.subject import Gemm
 from hotshape.workload.token_groups import with_tokens
 
-_FORMAT = 2
-_EAGER_TOO, _ROUNDS_PARTIAL_SUMS, _ROUNDING_ALLOWED = 1, 2, 4
+_FORMAT = 3
+_EAGER_TOO, _ROUNDS_PARTIAL_SUMS, _ROUNDING_ALLOWED, _SAME_BITS = 1, 2, 4, 8
 
 
 def plan_table(result: Result) -> bytes:
@@ -54,12 +56,15 @@ def _records(number: int, model: Device, row: TaskResult, plan: Plan) -> Iterato
     flags = _EAGER_TOO * (row.winner.other_regimes.get(EAGER, 1.0) >= 1)
     flags |= _ROUNDS_PARTIAL_SUMS * loses_precision(plan, problem)
     flags |= _ROUNDING_ALLOWED * (model.versions.get("reduced_precision") == "true")
+    flags |= _SAME_BITS * model.limits.same_bits
+    assert isinstance(row.subject, Gemm)
+    caller = _caller(row.subject.origin)
     saving = row.before_us - row.after_us
     words = plan_bytes(migrated(plan, problem))
 
     def record(base: list[int], slope: list[int], axis: str, low: int, high: int, deepest: Problem) -> bytes:
         alignments = (problem.align_a, problem.align_b, problem.align_c, problem.align_d)
-        head = (number, *base, *slope, axis == "k", low, high, *alignments, flags)
+        head = (number, *base, *slope, axis == "k", low, high, *alignments, flags, *caller)
         return (
             struct.pack(f"{len(head)}qddq", *head, _tolerance(deepest, rounds), saving, len(words) // 8)
             + words
@@ -73,6 +78,14 @@ def _records(number: int, model: Device, row: TaskResult, plan: Plan) -> Iterato
         slope = [after - before for before, after in zip(first, second, strict=True)]
         base = [word - step * span.low for word, step in zip(first, slope, strict=True)]
         yield False, record(base, slope, span.axis, span.low, span.high, with_tokens(problem, span.high))
+
+
+def _caller(origin: Origin) -> tuple[int, int, int]:
+    """As the runtime knows the call that was replayed as the default."""
+    is_classic = origin.api == "classic"
+    usual_bytes = -1 if is_classic else USUAL_WORKSPACE_BYTES
+    excluded = 0 if origin.reductions is None else ALL_REDUCTIONS & ~origin.reductions
+    return is_classic, usual_bytes if origin.workspace_bytes is None else origin.workspace_bytes, excluded
 
 
 def _tolerance(problem: Problem, rounds: bool) -> float:

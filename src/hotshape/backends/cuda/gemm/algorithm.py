@@ -6,6 +6,7 @@ from typing import NamedTuple
 from hotshape.records.space import Candidate
 
 FAMILY = "cublaslt"
+USUAL_WORKSPACE_BYTES = 32 * 2**20  # what NVIDIA recommends on Hopper, and the classic API takes by itself
 
 NO_REDUCTION, IN_PLACE, IN_COMPUTE_TYPE, IN_OUTPUT_TYPE = 0, 1, 2, 4
 ALL_REDUCTIONS = IN_PLACE | IN_COMPUTE_TYPE | IN_OUTPUT_TYPE

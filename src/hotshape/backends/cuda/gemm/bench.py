@@ -17,7 +17,12 @@ from hotshape.backends.cuda.device.timer import (
 )
 from hotshape.backends.cuda.gemm import plans
 from hotshape.backends.cuda.gemm import rotation as rotations
-from hotshape.backends.cuda.gemm.algorithm import ALL_REDUCTIONS, IN_COMPUTE_TYPE, Algorithm
+from hotshape.backends.cuda.gemm.algorithm import (
+    ALL_REDUCTIONS,
+    IN_COMPUTE_TYPE,
+    USUAL_WORKSPACE_BYTES,
+    Algorithm,
+)
 from hotshape.backends.cuda.gemm.check import DeviceCheck
 from hotshape.backends.cuda.gemm.cublaslt import CublasLt, Described, Runner
 from hotshape.backends.cuda.gemm.encoding import GemmCall, on_device
@@ -38,7 +43,6 @@ from hotshape.records.space import DEFAULT, Candidate
 from hotshape.records.task import Task
 from hotshape.records.trial import CandidateError, Outcome, Verification
 
-_USUAL_WORKSPACE_BYTES = 32 * 2**20  # what NVIDIA recommends on Hopper, and the classic API takes by itself
 _LEAST_HEAVY_US = 8.0  # below this the host cannot keep the GPU loaded
 # Another order of adding changes about one 16-bit output in 2^13, and one 8-bit output in 2^17.
 _SCREENED_OUTPUTS, _VERIFIED_OUTPUTS = 2**16, 2**22
@@ -246,7 +250,7 @@ class GemmBench(Bench):
 
     def _load_default(self, family: LibraryFamily) -> _Loaded:
         origin = self._origin
-        offered = _USUAL_WORKSPACE_BYTES if origin.workspace_bytes is None else origin.workspace_bytes
+        offered = USUAL_WORKSPACE_BYTES if origin.workspace_bytes is None else origin.workspace_bytes
         logged = Algorithm.from_log(dict(origin.algorithm))
         need = self._described.workspace_need(logged) if logged else None
         first = self._described.heuristic(offered, self._callers_reductions, count=1)
@@ -286,7 +290,7 @@ class GemmBench(Bench):
         return self._descriptions[problem]
 
     def _equipped(self, loaded: _Loaded, call: GemmCall) -> GemmCall:
-        call.scratch = self._context.buffer("scratch", max(loaded.scratch_bytes, _USUAL_WORKSPACE_BYTES))
+        call.scratch = self._context.buffer("scratch", max(loaded.scratch_bytes, USUAL_WORKSPACE_BYTES))
         call.lt = self._resources.library.handle
         if loaded.runner.classic:
             self._resources.library.set_up_classic(

@@ -34,6 +34,48 @@ def loop_steps(source: KernelSource) -> set[str]:
     return found
 
 
+def decides_on_data(source: KernelSource) -> bool:
+    """Whether it compares what it loads, or branches on it, as when it skips a tile of zeros.
+
+    Its result can then depend on its tiles for some data, though not for the data that is checked.
+    """
+    loaded = set[tuple[str, str]]()  # functions' variables; "return" stands for a result
+
+    def is_loaded(function: str, node: ast.AST) -> bool:
+        if isinstance(node, ast.Name):
+            return (function, node.id) in loaded
+        if isinstance(node, ast.Attribute) and node.attr in (*_FACTS, "shape"):
+            return False
+        called = _called(node) if isinstance(node, ast.Call) else ""
+        if called == "load" or called.startswith("atomic_") or (called, "return") in loaded:
+            return True
+        return any(is_loaded(function, child) for child in ast.iter_child_nodes(node))
+
+    moves = list(_moves(source))
+    while more := {to for to, function, value in moves if is_loaded(function, value)} - loaded:
+        loaded |= more
+    return any(
+        (isinstance(node, ast.If | ast.IfExp | ast.While) and is_loaded(function, node.test))
+        or (isinstance(node, ast.For) and is_loaded(function, node.iter))
+        or (isinstance(node, ast.Compare) and is_loaded(function, node))
+        for function, node in _nodes_by_function(source)
+    )
+
+
+def _moves(source: KernelSource) -> Iterator[tuple[tuple[str, str], str, ast.AST]]:
+    """Each variable that is given a value, the function in which that is computed, and the value."""
+    parameters = {each.name: [arg.arg for arg in each.args.args] for each in source.definitions}
+    for function, node in _nodes_by_function(source):
+        if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign) and node.value:
+            yield from (((function, name), function, node.value) for name in names_in(node, ast.Store))
+        elif isinstance(node, ast.Return) and node.value:
+            yield (function, "return"), function, node.value
+        elif isinstance(node, ast.Call) and (called := _called(node)) in parameters:
+            given = dict(zip(parameters[called], node.args, strict=False))
+            given |= {str(each.arg): each.value for each in node.keywords}
+            yield from (((called, name), function, value) for name, value in given.items())
+
+
 def write_only(source: KernelSource) -> set[str]:
     """Parameters that lead only to the addresses of stores, so that what they point to may be poisoned."""
     kernel = source.definitions[0]
@@ -77,6 +119,10 @@ def _carried(node: ast.AST) -> set[str]:
 
 def _nodes(source: KernelSource) -> Iterator[ast.AST]:
     return (node for definition in source.definitions for node in ast.walk(definition))
+
+
+def _nodes_by_function(source: KernelSource) -> Iterator[tuple[str, ast.AST]]:
+    return ((definition.name, node) for definition in source.definitions for node in ast.walk(definition))
 
 
 def _called(call: ast.Call) -> str:

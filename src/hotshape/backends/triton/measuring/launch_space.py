@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from hotshape.backends.triton.measuring.analysis import has_loop, loop_steps, tile_sizes
+from hotshape.backends.triton.measuring.analysis import decides_on_data, has_loop, loop_steps, tile_sizes
 from hotshape.backends.triton.measuring.machines import TritonMachine
 from hotshape.backends.triton.measuring.replay import may_be_indices
 from hotshape.backends.triton.piece.launches import Launchable, is_descriptor, tensors_in
@@ -110,7 +110,7 @@ class LaunchSpace:
 
 
 def _shown_free(launchable: Launchable, named: dict[str, Any], grid_reads: Collection[str]) -> list[str]:
-    """Tile sizes that the grid or a loop follows, in a kernel that has no indices among its arguments.
+    """Tile sizes that the grid or a loop follows, in a kernel with no indices and no decisions on data.
 
     Such a kernel touches the same addresses whenever its sizes are the same, so checking it is a proof.
     Indices, by contrast, may have been laid out for this very tile, as the routing of experts is.
@@ -118,6 +118,8 @@ def _shown_free(launchable: Launchable, named: dict[str, Any], grid_reads: Colle
     if any(may_be_indices(tensor.dtype) for value in named.values() for tensor in tensors_in(value)):
         return []
     if any(map(is_descriptor, named.values())):  # whose blocks the host has sized
+        return []
+    if decides_on_data(launchable.source):
         return []
     followed = tile_sizes(launchable.source) & (loop_steps(launchable.source) | set(grid_reads))
     return [name for name in launchable.constants if name in followed and type(named.get(name)) is int]

@@ -35,7 +35,7 @@ static hs_entry *entry_for(const hs_identity *identity, hs_place *place) {
     const hs_gemm *gemm = &identity->gemm;
     if (!hs_table_knows_sizes(gemm->m, gemm->n, gemm->k) || !hs_find_place(place)) return NULL;
     int model = hs_table_model(place->device);
-    return model < 0 ? NULL : hs_table_find(model, gemm, identity->alignment);
+    return model < 0 ? NULL : hs_table_find(model, identity);
 }
 
 /* For `capture`: whether a winner could ever serve the call, and in how many graphs it would need scratch. */

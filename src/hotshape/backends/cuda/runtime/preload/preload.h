@@ -38,13 +38,19 @@ void *hs_loaded(const char *prefix); /* the handle of such a library, if the pro
 void *hs_sibling(void *function, const char *name); /* another function of the same library */
 void hs_warn(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+typedef struct {
+    hs_gemm gemm;
+    int64_t alignment[OPERANDS], api, workspace_bytes, excluded_reductions;
+} hs_identity;
+
 /* table.c: the winners, as plan_table.py writes them. */
-enum { EAGER_TOO = 1, ROUNDS_PARTIAL_SUMS = 2, ROUNDING_ALLOWED = 4 /* by the user, when tuning */ };
+enum { EAGER_TOO = 1, ROUNDS_PARTIAL_SUMS = 2, ROUNDING_ALLOWED = 4 /* by the user, when tuning */, SAME_BITS = 8 };
 typedef struct {
     int64_t model;                                /* a position in the table's list of GPU models */
     int64_t base[GEMM_WORDS], slope[GEMM_WORDS];  /* it serves base + slope × tokens */
     int64_t tokens_are_k, low, high;
     int64_t alignment[OPERANDS], flags;
+    int64_t api, workspace_bytes, excluded_reductions; /* of the call whose bits it has, under SAME_BITS */
     double tolerance, saving; /* the latter in any unit, to rank the winners */
     int64_t plan_word_count, plan_words[];
 } hs_record;
@@ -64,15 +70,11 @@ int hs_table_knows_sizes(int64_t m, int64_t n, int64_t k);
 /* The table's number for this GPU's model, or -1. */
 int hs_table_model(int device);
 /* Prefers an entry with this alignment, and among those an exact one. */
-hs_entry *hs_table_find(int model, const hs_gemm *gemm, const int64_t alignment[OPERANDS]);
+hs_entry *hs_table_find(int model, const hs_identity *call);
 
 /* counts.c: a file in shared memory, which outlives a killed process. counts.py reads it. */
 typedef enum { HIT, MISS, MISALIGNED, ONLY_IN_GRAPHS, FULL_PRECISION, NO_SCRATCH, REFUSED, DISTRUSTED, FAILED,
                BATCH_INVARIANT, NO_SPLIT_K, PART_OF_THE_GPU, CHECKED, DISAGREED, CAPTURED, GRAPHS, EVENTS } hs_event;
-typedef struct {
-    hs_gemm gemm;
-    int64_t alignment[OPERANDS], api, workspace_bytes, excluded_reductions;
-} hs_identity;
 
 /* Why a call has no description, and so no winner. */
 typedef enum { DESCRIBED, OTHER_LIBRARY, CHOSEN_ALGORITHM, MATH_MODE, SCALARS, ZERO_ALPHA, SIZES, LAYOUT,

@@ -5,7 +5,7 @@
 
 #include "preload.h"
 
-enum { FORMAT = 2, BUCKET_BITS = 12, MOST_BYTES = 1 << 30 };
+enum { FORMAT = 3, BUCKET_BITS = 12, MOST_BYTES = 1 << 30 };
 
 typedef struct {
     char magic[8];
@@ -120,12 +120,19 @@ static int serves(const hs_record *r, const hs_gemm *gemm) {
     return !memcmp(words, &wanted, sizeof words);
 }
 
-hs_entry *hs_table_find(int model_number, const hs_gemm *gemm, const int64_t alignment[OPERANDS]) {
+/* For the same problem, the library may add in another order if it is called in another way. */
+static int keeps_its_promise(const hs_record *r, const hs_identity *call) {
+    return !(r->flags & SAME_BITS) ||
+           (r->api == call->api && r->workspace_bytes == call->workspace_bytes && r->excluded_reductions == call->excluded_reductions);
+}
+
+hs_entry *hs_table_find(int model_number, const hs_identity *call) {
+    const hs_gemm *gemm = &call->gemm;
     hs_entry *misaligned = NULL;
     for (int tokens_are_k = 0; tokens_are_k < 2; tokens_are_k++)
         for (hs_entry *entry = *bucket(gemm->m, tokens_are_k ? gemm->n : gemm->k, tokens_are_k); entry; entry = entry->next) {
-            if (entry->record->model != model_number || !serves(entry->record, gemm)) continue;
-            if (!memcmp(entry->record->alignment, alignment, sizeof entry->record->alignment)) return entry;
+            if (entry->record->model != model_number || !serves(entry->record, gemm) || !keeps_its_promise(entry->record, call)) continue;
+            if (!memcmp(entry->record->alignment, call->alignment, sizeof entry->record->alignment)) return entry;
             misaligned = entry;
         }
     return misaligned;
