@@ -9,7 +9,7 @@ from hotshape.deploy.forecast import Forecast, forecast
 from hotshape.engine.measure.backend import EAGER, HEATED, SUSTAINED
 from hotshape.records.result import Result, Status, TaskResult
 from hotshape.report.labels import told_apart
-from hotshape.report.terminal import console, microseconds
+from hotshape.report.terminal import console, memory, microseconds
 from hotshape.report.withheld import withheld_lines
 from hotshape.support.text import plain
 
@@ -67,9 +67,7 @@ def _called(result: Result) -> list[TaskResult]:
 
 def forecast_lines(expected: Forecast) -> list[str]:
     low, high = expected.interval
-    scratch = [
-        f"The winners need up to {expected.scratch_bytes / 2**20:,.1f} MiB of scratch memory on each GPU."
-    ]
+    scratch = [f"The winners need up to {memory(expected.scratch_bytes)} of scratch memory on each GPU."]
     return [
         *(scratch if expected.scratch_bytes else []),
         f"Forecast for the program: {expected.speedup:.3f}× ({low:.3f} to {high:.3f}), {expected.regime}.",

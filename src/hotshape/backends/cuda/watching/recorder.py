@@ -10,6 +10,7 @@ from hotshape.backends.cuda.deployment import preloading, runtime_library
 from hotshape.backends.cuda.device.libraries import find_library
 from hotshape.backends.cuda.device.telemetry import PowerWatch
 from hotshape.backends.cuda.watching.spool import drain
+from hotshape.backends.cuda.watching.symbols import readable
 from hotshape.backends.cuda.watching.timeline import (
     DEVICE_SHIFT,
     EVENT,
@@ -162,7 +163,7 @@ class CudaRecorder:
     ) -> None:
         lines = (path.read_text("utf-8", "replace") for path in self._folder.glob(f"{process}.names"))
         listed = (line.partition(" ") for text in lines for line in text.split("\n")[:-1])
-        names = {(int(number) | NAMED) >> 1: name for number, _, name in listed if number.isdigit()}
+        names = {(int(number) | NAMED) >> 1: readable(name) for number, _, name in listed if number.isdigit()}
         for key, total in (item for phase in phases for item in phase.totals.items()):
             launches, calls, us, hidden_us = (
                 int(total[0]),
