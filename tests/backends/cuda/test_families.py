@@ -10,7 +10,7 @@ from ctypes import c_size_t, c_void_p
 import pytest
 
 from hotshape.records.problem import Problem
-from hotshape.records.space import Candidate
+from hotshape.records.space import DEFAULT, Candidate
 from tests.backends.cuda.machines import compute_capability, open_backend
 from tests.support.cli import environment
 
@@ -211,14 +211,36 @@ def wrong_with_a_zero_alpha(cublaslt, names):
     return wrong
 
 
-def skinny_and_default(cublaslt, kind):
-    """Each one's largest error in roundings of an f32, and whether what is not finite agrees."""
+def outputs_on(cublaslt, problem, a, b, candidates):
+    """Each candidate's bytes of D, for arrays whose rows run along k. Any scales are 1."""
     import numpy as np
 
     from hotshape.backends.cuda.gemm.operands import HeldCall
-    from hotshape.records.space import DEFAULT
     from hotshape.records.subject import Gemm
     from hotshape.records.task import Task
+
+    backend, d = open_backend(cublaslt), np.zeros(problem.d.extent_bytes, "u1")
+    context, bench = backend.resources.library.context, backend.open(Task.of(Gemm(problem)), None)
+
+    def uploaded(name, array):
+        address = context.buffer(f"own {name}", array.nbytes)
+        context.driver.call("cuMemcpyHtoD_v2", c_void_p(address), array.tobytes(), c_size_t(array.nbytes))
+        return address
+
+    held = HeldCall(context, "f32", 1.0, 0.0)
+    held.call.matrix[:] = [uploaded(index, array) for index, array in enumerate((a, b, d, d))]
+    if problem.scale_a != "none":
+        held.call.scale[:2] = [uploaded("scale", np.ones(1, "f4"))] * 2
+    context.driver.call("cuCtxSynchronize")
+    for candidate in candidates:
+        bench.build(candidate)
+        bench.launch(candidate, held.call)
+        yield context.read(held.call.matrix[3], d.nbytes)
+
+
+def skinny_and_default(cublaslt, kind):
+    """Each one's largest error in roundings of an f32, and whether what is not finite agrees."""
+    import numpy as np
 
     rng, m, n, k = np.random.default_rng(0), 1001, 50, 4099
     a, b = rng.random((m, k), np.float32), rng.random((n, k), np.float32)
@@ -229,23 +251,25 @@ def skinny_and_default(cublaslt, kind):
     if kind == "infinite":
         a[3, 5], a[4, 6], a[5, 7], a[6, 8], b[:, 8] = np.inf, -np.inf, np.nan, np.finfo("f4").max, 0.5
     exact = b.astype("f8") @ a.astype("f8").T
-    backend, finite, found = open_backend(cublaslt), np.isfinite(exact), []
-    context = backend.resources.library.context
-    bench = backend.open(Task.of(Gemm(Problem.of(m, n, k, "f32", trans_a="T"))), None)
-    held = HeldCall(context, "f32", 1.0, 0.0)
-    for index, array in enumerate((a, b, exact, exact)):
-        held.call.matrix[index] = context.buffer(f"own {index}", array.nbytes)
-        context.driver.call(
-            "cuMemcpyHtoD_v2", c_void_p(held.call.matrix[index]), array.tobytes(), c_size_t(array.nbytes)
-        )
-    context.driver.call("cuCtxSynchronize")
-    for candidate in (skinny(192, 56), DEFAULT):
-        bench.build(candidate)
-        bench.launch(candidate, held.call)
-        d = np.frombuffer(context.read(held.call.matrix[3], 4 * m * n), "f4").reshape(n, m)
+    finite, found = np.isfinite(exact), []
+    for output in outputs_on(cublaslt, Problem.of(m, n, k, "f32", **TN), a, b, [skinny(192, 56), DEFAULT]):
+        d = np.frombuffer(output, "f4").reshape(n, m)
         error = np.abs(d[finite] - exact[finite]) / np.maximum(exact[finite], 2.0**-149) * 2**24
         found.append([float(error.max()), np.array_equal(d[~finite], exact[~finite], equal_nan=True)])
     return found
+
+
+def fp8_errors(cublaslt, fast):
+    """The largest relative ones. With positive terms, a sum that is not promoted loses bits at every step."""
+    import ml_dtypes
+    import numpy as np
+
+    rng, m, n, k = np.random.default_rng(0), 256, 16, 16384
+    a, b = (rng.random((rows, k)).astype(ml_dtypes.float8_e4m3fn) for rows in (m, n))
+    exact = b.astype("f8") @ a.astype("f8").T
+    problem = fp8(m, n, k, "scalar", d_type="f16", fast_accumulation=fast)
+    outputs = outputs_on(cublaslt, problem, a, b, [DEFAULT, streamed(64, 16, 1, 4), direct(16, 8, 16, 2)])
+    return [float(np.abs(np.frombuffer(d, "f2").reshape(n, m) / exact - 1).max()) for d in outputs]
 
 
 @pytest.fixture(scope="module")
@@ -277,13 +301,22 @@ def test_an_f32_call_keeps_f32_precision(hopper, kind):
     assert agrees and error <= default_error
 
 
-@pytest.mark.parametrize(("tool", "clean"), [("memcheck", "0 errors"), ("racecheck", "0 hazards displayed")])
-def test_the_sanitizer_finds_nothing(hopper, tool, clean):
+def test_fp8_sums_are_promoted_unless_the_caller_asks_for_speed(hopper):
+    (default, *ours), (_, unpromoted, _) = (hopper.scenario(fp8_errors, fast=fast) for fast in (False, True))
+    print(default, ours, unpromoted)
+    assert max(ours) <= default + 2**-11 < unpromoted  # two sums that nearly agree may round apart
+
+
+# racecheck follows each byte that each thread gives the tensor cores, so it gets the least work that still
+# goes round every ring and reuses every buffer. It breaks down on some of cuBLAS's own kernels.
+@pytest.mark.parametrize(
+    ("tool", "case"),
+    [("memcheck", "all"), *(("racecheck", name) for name in CASES if name.startswith("small"))],
+)
+def test_the_sanitizer_finds_nothing(hopper, tool, case):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("compute-sanitizer is not installed")
-    # racecheck follows each byte that each thread gives the tensor cores, so it gets the least work that
-    # still goes round every ring and reuses every buffer. It breaks down on some of cuBLAS's own kernels.
-    names = [name for name in CASES if tool == "memcheck" or name.startswith("small")]
+    names, clean = (list(CASES), "0 errors") if tool == "memcheck" else ([case], "0 hazards displayed")
     arguments = (hopper.cublaslt, names, tool == "memcheck")
     script = f"import {__name__} as m; print(m.wrong_after_one_launch{arguments})"
     options = ["--tool", tool, "--kernel-name", "kns=hotshape_gemm", "--print-limit", "4"]
