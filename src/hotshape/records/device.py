@@ -16,7 +16,7 @@ _MEASURING = frozenset(
 )
 
 _HEAVY_SHARE = 0.5  # of the time, spent on arithmetic at the peak rate
-_LEAST_HOT_US = 50.0
+LEAST_HOT_US = 50.0  # shorter calls, launched one by one, do not keep the GPU busy
 
 
 class Roofline(msgspec.Struct, frozen=True):
@@ -42,7 +42,7 @@ class Roofline(msgspec.Struct, frozen=True):
 
     def reaches_power_limit(self, work: Task | Subject, us: float = 0.0) -> bool:
         """Whether a run of such calls would. Without `us`, whether any kernel for this work could."""
-        return self.arithmetic_us(work) >= _LEAST_HOT_US and self.is_heavy(work, us)
+        return self.arithmetic_us(work) >= LEAST_HOT_US and self.is_heavy(work, us)
 
 
 class Limits(NamedTuple):

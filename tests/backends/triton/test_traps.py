@@ -110,6 +110,37 @@ def test_work_in_place_keeps_its_aliases_strides_and_alignment(bench, launch):
     assert not bench.fault(add_to, BLOCK=16)
 
 
+def hot_backend(device, **options):
+    """For a worker. More blocks are faster on its cool GPU, and slower at the power limit."""
+    from hotshape.backends.triton.measuring import backend, compiling, machines
+
+    blocks, run = [], compiling.KernelCall.run
+    compiling.KernelCall.run = lambda call, **how: (blocks.append(call.grid[0]), run(call, **how))[1]
+
+    class Hot(machines.Interpreter):
+        def time(self, launch, written_bytes):
+            return launch() or 1000 / blocks[-1]
+
+        def reaches_power_limit(self, launch, us):
+            return True
+
+        def sustained(self, launch, us):
+            return launch() or blocks[-1]
+
+    backend.Interpreter = Hot
+    return backend.TritonBackend(device, **options)
+
+
+def test_a_winner_that_loses_at_the_power_limit_is_refused(folder, launch):
+    with worker(factory=f"{__name__}:hot_backend", HOTSHAPE_CACHE=folder / "cache") as hot:
+        verdict = hot.answer(launch("scale", n="128"), BLOCK=16)
+    assert verdict.comparison.speedup == pytest.approx(2)
+    assert (verdict.accepted, verdict.reason) == (
+        False,
+        "it loses in the sustained regime, at 0.500 times the speed",
+    )
+
+
 def test_an_autotuners_pruned_configs_keep_their_hook_and_their_heuristics(bench, launch, captured):
     summed = launch("summed")
     assert summed.config["BLOCK"] == "16" and "BLOCK" not in summed.arguments

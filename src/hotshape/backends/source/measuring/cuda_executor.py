@@ -16,10 +16,10 @@ from hotshape.backends.cuda.device.telemetry import Telemetry
 from hotshape.backends.cuda.device.timer import METHOD, CudaTimer, TimedCall
 from hotshape.backends.source.measuring.executor import Bytes, Executor, Launch, pointer
 from hotshape.errors import UnavailableError
+from hotshape.records.device import LEAST_HOT_US
 from hotshape.records.trial import CandidateError, Outcome
 
 _MAX_DYNAMIC_SHARED_BYTES = 8  # the function attribute
-_LEAST_HOT_US = 50.0  # launched from Python, shorter calls do not keep the GPU busy
 DIFFER = """
 typedef unsigned long long u64;
 extern "C" __global__ void differ(const u64 *first, const u64 *second, u64 words, int *found) {
@@ -128,7 +128,7 @@ class CudaExecutor(Executor):
 
     def reaches_power_limit(self, launch: Launch, us: float) -> bool:
         with _faults():
-            reached = us >= _LEAST_HOT_US and self._timer.reaches_power_limit(self._work(launch), us)
+            reached = us >= LEAST_HOT_US and self._timer.reaches_power_limit(self._work(launch), us)
         self._runs_hot |= reached
         return reached
 

@@ -69,7 +69,7 @@ class OperationBench(TritonBench):
 
     def timed(self, candidate: Candidate) -> Timed:
         run = self._run(candidate, self._batch(), self._empty)
-        return Timed(run.calls, lambda: None, run.outputs[-1].nbytes)
+        return Timed(run.calls, run.outputs[-1].nbytes)
 
     def check(self, candidate: Candidate, thorough: bool) -> Verification:
         worst = 0.0

@@ -23,7 +23,7 @@ from hotshape.records.task import Task
 from hotshape.records.trial import Baseline, CandidateError, Drift, Outcome, Trial
 
 # Raising it retires the stored timings of Triton kernels.
-_METHOD = "1"
+_METHOD = "2"
 _FEWEST, _AHEAD = 4, 24  # tasks whose defaults compile together
 _LOADING_S = 3.0  # after which no task beyond the fewest is loaded
 

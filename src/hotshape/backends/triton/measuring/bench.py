@@ -10,8 +10,10 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import torch
 
+from hotshape.backends.cuda.device.timer import SUSTAINED_ROUNDS, sustained_rounds_s
 from hotshape.backends.triton.measuring.compiling import Compilers, KernelCall
 from hotshape.backends.triton.measuring.machines import TritonMachine
+from hotshape.engine.measure.backend import SUSTAINED
 from hotshape.engine.measure.bench import Bench
 from hotshape.records.job import Survey
 from hotshape.records.space import DEFAULT, Candidate, Family, Space
@@ -58,8 +60,12 @@ class TritonResources(NamedTuple):
 
 class Timed(NamedTuple):
     calls: Sequence[KernelCall]
-    reset: Callable[[], None]  # puts back what the calls work on in place
     written_bytes: int
+    reset: Callable[[], None] = lambda: None  # puts back what the calls work on in place
+
+    def repeat(self) -> None:
+        self.reset()
+        run_all(self.calls)
 
 
 class TritonBench(Bench):
@@ -67,6 +73,7 @@ class TritonBench(Bench):
         self.resources, self.key = resources, key
         self._built: set[Candidate] = set()
         self._checked: set[Candidate] = set()
+        self._default_us, self._power_limited = 0.0, False
 
     @abc.abstractmethod
     def space(self) -> tuple[Space, list[dict[str, Any]]]:
@@ -112,10 +119,22 @@ class TritonBench(Bench):
             self._checked.add(candidate)
         with self.refusals():
             timed, times = self.timed(candidate), []
+        machine = self.resources.machine
+        if regime == SUSTAINED:
+            return machine.sustained(timed.repeat, self._default_us)
         for _ in range(launches):
             timed.reset()
-            times.append(self.resources.machine.time(lambda: run_all(timed.calls), timed.written_bytes))
-        return max(statistics.median(times), _SHORTEST_US)
+            times.append(machine.time(lambda: run_all(timed.calls), timed.written_bytes))
+        us = max(statistics.median(times), _SHORTEST_US)
+        if not self._default_us:
+            self._default_us, self._power_limited = us, machine.reaches_power_limit(timed.repeat, us)
+        return us
+
+    def other_regimes(self, candidate: Candidate) -> dict[str, int]:
+        return {SUSTAINED: SUSTAINED_ROUNDS} if self._power_limited else {}
+
+    def other_regimes_s(self) -> float:
+        return sustained_rounds_s(self._default_us) if self._power_limited else 0.0
 
     def verify(self, candidate: Candidate) -> Verification:
         return self._verified(candidate, thorough=True)

@@ -39,6 +39,7 @@ class LaunchBench(TritonBench):
         self._last = len(self._paths) - 1
         index = json.loads(self._paths[-1].read_bytes())
         self._launchable = launchable = _launchable(index, launch)
+        self._write_only = write_only(launchable.source)
         self._chosen: dict[str, str] = index["chosen"]
         self._grid_reads: list[str] = index["grids"]["names"]
         self._grids = {tuple(values): tuple(grid) for values, grid in index["grids"]["table"]}
@@ -65,12 +66,15 @@ class LaunchBench(TritonBench):
     def timed(self, candidate: Candidate) -> Timed:
         replay = self._replay(self._last)
         expectation, (call, prepare) = self._expectation(replay), self._call(candidate, replay)
+        # At the power limit the copies are timed too, so what the kernel never reads is left as it is.
+        unread = replay.regions_of_only(self._write_only)
+        in_place = [at for at in expectation.written if replay.regions[at].name not in unread]
 
         def reset() -> None:
-            expectation.restore(expectation.written)
+            expectation.restore(in_place)
             prepare()
 
-        return Timed([call], reset, sum(len(replay.regions[at].content) for at in expectation.written))
+        return Timed([call], sum(len(replay.regions[at].content) for at in expectation.written), reset)
 
     def check(self, candidate: Candidate, thorough: bool) -> Verification:
         worst = 0.0
@@ -141,7 +145,7 @@ class LaunchBench(TritonBench):
             except OSError as error:
                 raise _unsupported(f"its snapshot cannot be read ({error.strerror})") from error
             if number == _VARIED:
-                replay.vary(write_only(self._launchable.source))
+                replay.vary(self._write_only)
             return replay
 
         return self.resources.data.get((self.key, number), load)

@@ -14,6 +14,7 @@ from hotshape.backends.cuda.device.nvrtc import Nvrtc
 from hotshape.backends.cuda.device.telemetry import Telemetry
 from hotshape.backends.cuda.device.timer import CudaTimer, TimedCall
 from hotshape.backends.triton.piece.launches import INTERPRETER
+from hotshape.records.device import LEAST_HOT_US
 
 
 class TritonMachine(abc.ABC):
@@ -32,6 +33,13 @@ class TritonMachine(abc.ABC):
     @abc.abstractmethod
     def time(self, launch: Callable[[], None], written_bytes: int) -> float:
         """µs of one call, from cold caches."""
+
+    def reaches_power_limit(self, launch: Callable[[], None], us: float) -> bool:
+        """Whether a long run of such calls slows them. Where it can say so, it has `sustained` too."""
+        return False
+
+    def sustained(self, launch: Callable[[], None], us: float) -> float:
+        raise NotImplementedError
 
     def wait(self) -> None:  # noqa: B027 - the interpreter has ended when it returns
         """Raises if a kernel has faulted."""
@@ -84,6 +92,12 @@ class NvidiaGpu(_TorchGpu):
 
     def time(self, launch: Callable[[], None], written_bytes: int) -> float:
         return self._timer.cold(TimedCall.of_function(launch, True), 1, 0, dirty_bytes=written_bytes)
+
+    def reaches_power_limit(self, launch: Callable[[], None], us: float) -> bool:
+        return us >= LEAST_HOT_US and self._timer.reaches_power_limit(TimedCall.of_function(launch, True), us)
+
+    def sustained(self, launch: Callable[[], None], us: float) -> float:
+        return self._timer.sustained(TimedCall.of_function(launch, True), us)
 
     def conditions(self) -> dict[str, str | int]:
         return self._telemetry.read()

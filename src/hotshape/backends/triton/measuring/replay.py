@@ -76,6 +76,11 @@ class ReplayedSnapshot:
 
         return list(map(own, self._args)), {name: own(value) for name, value in self._kwargs.items()}
 
+    def regions_of_only(self, names: Collection[str]) -> set[str]:
+        """The names of those that no other argument shares."""
+        pairs = zip(self._contents, self._users, strict=True)
+        return {region.name for region, users in pairs if all(name in names for name in users)}
+
     def vary(self, write_only: Collection[str]) -> None:
         """Other values, so that a warm-up's zeros, equal scales and stale output hide nothing.
 
