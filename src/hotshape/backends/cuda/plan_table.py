@@ -19,7 +19,6 @@ from hotshape.records.device import Device
 from hotshape.records.problem import Origin, Problem
 from hotshape.records.result import Result, TaskResult
 from hotshape.records.scratch import scratch_limit
-from hotshape.records.subject import Gemm
 from hotshape.workload.token_groups import with_tokens
 
 _FORMAT = 3
@@ -57,8 +56,7 @@ def _records(number: int, model: Device, row: TaskResult, plan: Plan) -> Iterato
     flags |= _ROUNDS_PARTIAL_SUMS * loses_precision(plan, problem)
     flags |= _ROUNDING_ALLOWED * (model.versions.get("reduced_precision") == "true")
     flags |= _SAME_BITS * model.limits.same_bits
-    assert isinstance(row.subject, Gemm)
-    caller = _caller(row.subject.origin)
+    caller = _caller(row.gemm.origin)
     saving = row.before_us - row.after_us
     words = plan_bytes(migrated(plan, problem))
 

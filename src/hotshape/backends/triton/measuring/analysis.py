@@ -118,7 +118,7 @@ def _carried(node: ast.AST) -> set[str]:
 
 
 def _nodes(source: KernelSource) -> Iterator[ast.AST]:
-    return (node for definition in source.definitions for node in ast.walk(definition))
+    return (node for _, node in _nodes_by_function(source))
 
 
 def _nodes_by_function(source: KernelSource) -> Iterator[tuple[str, ast.AST]]:

@@ -8,7 +8,6 @@ from typing import Any
 
 import triton
 
-from hotshape.backends.triton.measuring.analysis import write_only
 from hotshape.backends.triton.measuring.bench import Timed, TritonBench, TritonResources
 from hotshape.backends.triton.measuring.compiling import KernelCall, reuse_binaries_in
 from hotshape.backends.triton.measuring.importing import imported
@@ -39,7 +38,6 @@ class LaunchBench(TritonBench):
         self._last = len(self._paths) - 1
         index = json.loads(self._paths[-1].read_bytes())
         self._launchable = launchable = _launchable(index, launch)
-        self._write_only = write_only(launchable.source)
         self._chosen: dict[str, str] = index["chosen"]
         self._grid_reads: list[str] = index["grids"]["names"]
         self._grids = {tuple(values): tuple(grid) for values, grid in index["grids"]["table"]}
@@ -67,8 +65,7 @@ class LaunchBench(TritonBench):
         replay = self._replay(self._last)
         expectation, (call, prepare) = self._expectation(replay), self._call(candidate, replay)
         # At the power limit the copies are timed too, so what the kernel never reads is left as it is.
-        unread = replay.regions_of_only(self._write_only)
-        in_place = [at for at in expectation.written if replay.regions[at].name not in unread]
+        in_place = replay.read_among(expectation.written)
 
         def reset() -> None:
             expectation.restore(in_place)
@@ -145,7 +142,7 @@ class LaunchBench(TritonBench):
             except OSError as error:
                 raise _unsupported(f"its snapshot cannot be read ({error.strerror})") from error
             if number == _VARIED:
-                replay.vary(self._write_only)
+                replay.vary()
             return replay
 
         return self.resources.data.get((self.key, number), load)

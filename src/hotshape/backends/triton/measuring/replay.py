@@ -3,13 +3,14 @@
 import copy
 import errno
 import json
-from collections.abc import Collection
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import torch
 import triton.language as tl
 
+from hotshape.backends.triton.measuring.analysis import write_only
 from hotshape.backends.triton.measuring.importing import imported
 from hotshape.backends.triton.piece.comparing import Expectation, Region, typical
 from hotshape.backends.triton.piece.launches import Launchable, is_descriptor, tensors_in
@@ -65,6 +66,9 @@ class ReplayedSnapshot:
             self._contents.append(Region(name, content, torch.uint8 if mixed else dtype))
             guards += [Region(f"{BESIDE} {name}", side, torch.uint8) for side in sides]
         self.regions = [region for region in (*self._contents, *guards) if len(region.content)]
+        outputs = write_only(launchable.source)
+        pairs = zip(self._contents, self._users, strict=True)
+        self._unread = [region for region, users in pairs if users.keys() <= outputs]
         self.size_bytes = 3 * sum(len(region.content) for region in self.regions)  # with its copies
         self.expectation: Expectation | None = None
 
@@ -76,19 +80,22 @@ class ReplayedSnapshot:
 
         return list(map(own, self._args)), {name: own(value) for name, value in self._kwargs.items()}
 
-    def regions_of_only(self, names: Collection[str]) -> set[str]:
-        """The names of those that no other argument shares."""
-        pairs = zip(self._contents, self._users, strict=True)
-        return {region.name for region, users in pairs if all(name in names for name in users)}
+    def read_among(self, places: Iterable[int]) -> list[int]:
+        """Those places in `regions` that the kernel may read."""
+        return [at for at in places if self._may_read(self.regions[at])]
 
-    def vary(self, write_only: Collection[str]) -> None:
+    def _may_read(self, region: Region) -> bool:
+        return all(region is not each for each in self._unread)
+
+    def vary(self) -> None:
         """Other values, so that a warm-up's zeros, equal scales and stale output hide nothing.
 
         Indices that may be read stay, and so do bytes beside them, which may say which ones are valid.
         """
         has_indices = any(may_be_indices(dtype) for users in self._users for dtype in users.values())
-        for seed, ((_, content, dtype), users) in enumerate(zip(self._contents, self._users, strict=True)):
-            if all(name in write_only for name in users):
+        for seed, (region, users) in enumerate(zip(self._contents, self._users, strict=True)):
+            _, content, dtype = region
+            if not self._may_read(region):
                 content.fill_(_NAN if dtype.is_floating_point else _ODD_INTEGER)
             elif dtype.is_floating_point and len(content):
                 _vary(content.view(dtype), torch.Generator(content.device).manual_seed(seed))
