@@ -70,8 +70,9 @@ class Attention(nn.Module):
         )
         q, k = rotated(q, cos, sin), rotated(k, cos, sin)
         if decodes := self.keys is not None:
-            self.keys[:, :, -1:], self.values[:, :, -1:] = k, v
-            k, v = self.keys, self.values
+            keys, values = self.keys[: len(x)], self.values[: len(x)]
+            keys[:, :, -1:], values[:, :, -1:] = k, v
+            k, v = keys, values
         attended = functional.scaled_dot_product_attention(q, k, v, is_causal=not decodes, enable_gqa=True)
         return self.out(attended.transpose(1, 2).flatten(2))
 

@@ -6,7 +6,10 @@ A step of the program has two tunable GEMMs, one that is passed on, five small k
 import importlib.util
 import json
 import multiprocessing
+import re
+import shlex
 import shutil
+import socket
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -223,12 +226,35 @@ def test_the_benchmark_sets_the_proof_beside_the_programs_own_timer(model, tmp_p
     assert f"proof {GAIN:.3f}; own timer {GAIN:.3f};" in shown and shown.endswith("capture's cost +0.0%\n")
 
 
-@pytest.mark.gpu
-@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
-def test_on_a_gpu_the_winners_arrive_and_the_proof_is_the_programs_own_time(tmp_path):
+def serving():
+    """The commands of a real server and of its load."""
     real_machine()
-    program = [sys.executable, ROOT / "benchmarks/programs/decoder.py"]
-    result = package.optimize(program, tmp_path, pairs=2, metric=r"([0-9.]+) ms a step", report=False)
-    gain = result.proof.gain
-    assert gain.per_step and gain.saving_served >= 0.99 and not gain.never_ran
-    assert gain.comparison.speedup == pytest.approx(gain.figure.before / gain.figure.after, abs=0.01)
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("PyTorch is not installed")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    return (
+        [sys.executable, str(ROOT / "benchmarks/programs" / name), port] for name in ("serve.py", "load.py")
+    )
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_a_servers_winners_arrive_and_the_proof_is_its_loads_own_figure(tmp_path):
+    server, load = serving()
+    flags = "--drive", shlex.join(load), "--metric", "([0-9.]+) tokens/s", "--pairs", 2
+    done = hotshape("optimize", *flags, "--", *server, cwd=tmp_path)
+    print(done.stdout, done.stderr)
+    assert done.returncode == 0
+    gain = read_results(tmp_path / "tuned").proven_gain
+    assert gain.per_step and gain.saving_served >= 0.99
+    own = float(re.search("([0-9.]+) times as much", done.stderr)[1])
+    assert gain.comparison.speedup == pytest.approx(own, abs=0.01)
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_a_server_under_an_endless_load_is_captured_for_a_while(tmp_path):
+    server, load = serving()
+    endless = f"while {shlex.join(load)}; do :; done; false"
+    captured = package.capture(server, tmp_path / "calls.json", drive=endless, duration="5s")
+    assert captured.status == 0
+    assert {entry.problem.n for entry in captured.workload.entries if entry.calls > 16} == {1, 2, 4, 8}

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shlex
+import signal
 
 import pytest
 
@@ -74,3 +75,14 @@ def test_a_programs_figure_is_read_and_its_output_passed_on(capfd, metric, befor
 
 def test_a_run_without_the_figure_gives_none():
     assert figure(r"(\d+) ms", "5 ms", "out of memory") is None
+
+
+def test_a_server_gets_its_interrupt_although_we_run_as_a_background_job(tmp_path):
+    ready, stopped = tmp_path / "ready", tmp_path / "stopped"
+    server = f"trap 'touch {stopped}; exit' INT; touch {ready}; while :; do sleep 0.05; done"
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        assert run(server, drive=f"[ -e {ready} ]").status == 0
+        assert stopped.exists() and signal.getsignal(signal.SIGINT) == signal.SIG_IGN
+    finally:
+        signal.signal(signal.SIGINT, before)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, NamedTuple
 
 from hotshape.deploy.program import LaunchError, run_program, signals_passed
+from hotshape.engine.workers.signals import handled
 from hotshape.errors import InputError
 from hotshape.records.settings import parse_duration
 
@@ -170,7 +171,9 @@ def _run_bounded(
             if signals or program.returncode is not None:
                 return status
 
-    with signals_passed(signals.append), contextlib.ExitStack() as stack:
+    # A script's background job ignores SIGINT. A server that inherited that could not be stopped gently.
+    ignored = [signal.SIGINT] * (signal.getsignal(signal.SIGINT) == signal.SIG_IGN)
+    with signals_passed(signals.append), handled(ignored, lambda *_: None), contextlib.ExitStack() as stack:
         program, load_status = start(command, environment), 0
         if bounds.drive:
             load_status = load()

@@ -1,5 +1,6 @@
 """The preloaded runtime under a real PyTorch: every way in, threads, and many graphs on a nearly full GPU."""
 
+import contextlib
 import importlib.util
 import json
 import sys
@@ -7,6 +8,7 @@ import sys
 import msgspec
 import pytest
 
+from hotshape import read_workload
 from hotshape.records.device import Device
 from hotshape.records.problem import Problem
 from tests.backends.cuda.machines import compute_capability, open_backend
@@ -141,16 +143,15 @@ def generated_plans(cublaslt):
     return msgspec.to_builtins(backend.device), plans
 
 
-def proof_of(gpu, tmp_path, problems, planner, program):
+def proof_of(gpu, tmp_path, problems, planner, program, env=None):
     if not importlib.util.find_spec("torch"):
         pytest.skip("PyTorch is not installed")
     device, plans = gpu.scenario(planner)
     folder = write_winners(
         tmp_path / "tuned", msgspec.convert(device, Device), dict(zip(problems, plans, strict=True))
     )
-    done = hotshape(
-        "run", folder, "--check", "--report", tmp_path / "proof.json", "--", sys.executable, "-c", program
-    )
+    flags = "--check", "--report", tmp_path / "proof.json"
+    done = hotshape("run", folder, *flags, "--", sys.executable, "-c", program, env=env)
     assert done.returncode == 0, done.stderr
     return json.loads((tmp_path / "proof.json").read_text())["problems"], done
 
@@ -224,6 +225,63 @@ def test_no_winner_runs_in_a_green_context(gpu, tmp_path):
     assert (rows[0]["hits"], rows[0]["fallbacks"]) == (1, {"the caller uses only a part of the GPU": 1}), (
         done.stderr
     )
+
+
+TF32_PROGRAM = f"""
+import torch
+torch.backends.cuda.matmul.allow_tf32 = True
+x, w = torch.full(({N}, {K}), 1 + 2**-20, device="cuda"), torch.eye({M}, {K}, device="cuda")
+assert (x @ w.T == 1 + 2**-20).all()
+"""
+
+
+def test_no_tf32_winner_runs_where_tf32_is_switched_off(gpu, tmp_path):
+    rows, done = proof_of(gpu, tmp_path, PROBLEMS, split_plans, TF32_PROGRAM, {"NVIDIA_TF32_OVERRIDE": 0})
+    assert [row["compute_type"] for row in rows if row["hits"]] == ["f32"], done.stderr
+
+
+SAME_BITS_PROGRAM = """
+import hashlib, torch
+torch.manual_seed(0)
+x, w, bias = (torch.randn(size, device="cuda").bfloat16() for size in ((2048, 1024), (3072, 1024), 3072))
+scales = (0.5 + torch.rand(size, device="cuda") for size in ((2048, 1), (1, 3072)))
+fp8 = torch._scaled_mm(*(each.to(torch.float8_e4m3fn) for each in (x, w.T)), *scales, out_dtype=x.dtype)
+for y in (x @ w.T, torch.nn.functional.linear(x, w, bias), fp8):
+    print(hashlib.sha256(y.view(torch.uint8).cpu().numpy()).hexdigest())
+"""
+
+
+def plans_with_the_same_bits(cublaslt, calls):
+    from hotshape.records.task import Task
+    from hotshape.records.trial import CandidateError
+
+    def plan(bench):
+        for candidate in reversed(bench.heuristic_list()):
+            with contextlib.suppress(CandidateError):
+                bench.build(candidate)
+                assert bench.verify(candidate).passed
+                return bench.plan(candidate)
+        raise AssertionError("not even the heuristic's first has the default's bits")
+
+    backend = open_backend(cublaslt, same_bits=True)
+    plans = [plan(backend.open(Task.of(entry.subject), None)) for entry in read_workload(calls).entries]
+    return msgspec.to_builtins(backend.device), plans
+
+
+def test_winners_with_the_same_bits_give_them_to_pytorch_and_serve_no_other_workspace(gpu, tmp_path):
+    if gpu.scenario(compute_capability) != "9.0" or not importlib.util.find_spec("torch"):
+        pytest.skip("row scales need PyTorch and a Hopper GPU")
+    program, calls = ("--", sys.executable, "-c", SAME_BITS_PROGRAM), tmp_path / "calls.json"
+    plain = hotshape("capture", "--no-profile", "-o", calls, *program)
+    device, plans = gpu.scenario(plans_with_the_same_bits, calls=str(calls))
+    subjects = [entry.subject for entry in read_workload(calls).entries]
+    folder = write_winners(
+        tmp_path / "tuned", msgspec.convert(device, Device), dict(zip(subjects, plans, strict=True))
+    )
+    done = hotshape("run", folder, *program)
+    assert done.stdout == plain.stdout and "Winners ran in 3 of 3" in done.stderr, done.stderr
+    done = hotshape("run", folder, *program, env={"CUBLASLT_WORKSPACE_SIZE": 512})
+    assert "Winners ran in 1 of 3" in done.stderr, done.stderr
 
 
 RANGE_PROGRAM = """

@@ -8,7 +8,7 @@ from hotshape.store.result_files import write_results
 def write_winners(folder, device, plans, other_regimes=None, **fields):
     rows = [
         TaskResult(
-            subject=Gemm(problem),
+            subject=problem if isinstance(problem, Gemm) else Gemm(problem),
             key=str(index),
             label=problem.label,
             calls=1,

@@ -57,7 +57,7 @@ def constants(module):
 @pytest.mark.parametrize(
     ("executor", "code", "recorded"),
     [
-        (CudaExecutor, cuda_code, ("2", "0537c39b")),
+        (CudaExecutor, cuda_code, ("2", "c4f9b02e")),
         (HipExecutor, lambda: python_code("hip_executor.py", "time"), ("1", "f2a64c36")),
         (
             HostExecutor,

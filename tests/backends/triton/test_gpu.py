@@ -53,3 +53,25 @@ def test_a_winner_of_kernel_tune_runs_in_a_program(tmp_path):
     succeeds("kernel", "tune", EXAMPLES / "tuning_softmax.py", "--budget", "20s", cwd=tmp_path)
     program = ("--", sys.executable, "-c", f"import sys; sys.path.append({str(EXAMPLES)!r})\n{SOFTMAX}")
     assert "5 of 5 calls" in succeeds("run", "output/softmax", *program, cwd=tmp_path).stderr
+
+
+def at_the_power_limit(cublaslt):
+    """Whether a product and a wait reach it, and by how much the product is then slower."""
+    import torch
+
+    from hotshape.backends.cuda.device.libraries import find_library
+    from hotshape.backends.triton.measuring.machines import NvidiaGpu
+
+    gpu = NvidiaGpu(0, str(find_library("nvrtc", 13)))
+    x, out = (torch.randn(8192, 8192, device="cuda").half() for _ in range(2))
+    waiting, product = lambda: torch.cuda._sleep(10**6), lambda: torch.mm(x, x, out=out)
+    waiting(), product(), gpu.wait()
+    times = [min(gpu.time(launch, 0) for _ in range(3)) for launch in (waiting, product)]
+    reached = list(map(gpu.reaches_power_limit, (waiting, product), times))
+    return reached, gpu.sustained(product, times[1]) / times[1]
+
+
+def test_arithmetic_is_found_to_reach_the_power_limit_and_waiting_is_not():
+    reached, slowdown = real_machine().scenario(at_the_power_limit)
+    print(slowdown)
+    assert reached == [False, True] and 1.02 < slowdown < 2

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from hotshape.backends.cuda.device.context import Context
 from hotshape.backends.cuda.runtime.build import timing_library
+from hotshape.records.device import LEAST_HOT_US
 
 # Goes into the device's key, so raising it retires stored timings. test_method.py notices
 # when the code that it stands for changes.
@@ -97,6 +98,7 @@ class CudaTimer:
         self._flush_at = context.buffer("flush", self._flush_bytes)
         context.set_bytes(self._flush_at, 0, self._flush_bytes)
         self._hot_until = self._cool_at = -math.inf
+        self._has_reached_limit = False
         self._spacer_at = context.buffer("spacer", 4 * _SPACER_THREADS * context.gpu.sm_count)
         self._overheads = {True: _Overhead(), False: _Overhead()}  # in a graph, and outside one
 
@@ -123,6 +125,13 @@ class CudaTimer:
         us = self._us(work, launches, first=slot * launches, gated=True)
         overhead_us = overhead.spacer_us + overhead.events_us / launches
         return max(us - overhead_us, us / 4)  # even if someone else's work spoilt the calibration
+
+    def single(self, work: TimedCall, dirty_bytes: int) -> float:
+        """One cold call of a kernel whose arithmetic is not known."""
+        us = self.cold(work, launches=1, slot=0, dirty_bytes=dirty_bytes)
+        if self._has_reached_limit:
+            self.rest(1e-6 * us)  # at half duty the card stays below its power limit
+        return us
 
     def rest(self, seconds: float) -> None:
         """Hold back the next cold sample, which would otherwise find the clock lowered."""
@@ -151,11 +160,14 @@ class CudaTimer:
 
     def reaches_power_limit(self, work: TimedCall, us: float) -> bool:
         """Whether a long run of calls slows them. For work whose arithmetic is not known."""
+        if us < LEAST_HOT_US:
+            return False
         self._wait_until_cool()
         launches = math.ceil(_POWER_SAMPLE_S * 1e6 / us)
         fresh_us = self._us(work, launches, lead_in=1)
         heated_us = self._us(work, launches, lead_in=math.ceil(_HEAT_S * 1e6 / max(us, fresh_us)))
         if limited := heated_us > _POWER_SLOWDOWN * fresh_us:
+            self._has_reached_limit = True
             time.sleep(_COOLING_S)
         return limited
 

@@ -16,7 +16,6 @@ from hotshape.backends.cuda.device.telemetry import Telemetry
 from hotshape.backends.cuda.device.timer import METHOD, CudaTimer, TimedCall
 from hotshape.backends.source.measuring.executor import Bytes, Executor, Launch, pointer
 from hotshape.errors import UnavailableError
-from hotshape.records.device import LEAST_HOT_US
 from hotshape.records.trial import CandidateError, Outcome
 
 _MAX_DYNAMIC_SHARED_BYTES = 8  # the function attribute
@@ -42,7 +41,7 @@ class CudaExecutor(Executor):
         """`capturable` is for bare kernels. A host function may wait for its stream, copy from its stack or
         throw when a call is refused, none of which survives capture, so its calls are timed outside a graph.
         """
-        self._capturable, self._runs_hot = capturable, False
+        self._capturable = capturable
         try:
             self._open(index)
         except (OSError, DriverError, CandidateError) as error:
@@ -121,16 +120,11 @@ class CudaExecutor(Executor):
 
     def time(self, launch: Launch, regions: Sequence[tuple[int, int]], written_bytes: int) -> float:
         with _faults():
-            us = self._timer.cold(self._work(launch), launches=1, slot=0, dirty_bytes=written_bytes)
-        if self._runs_hot:
-            self._timer.rest(1e-6 * us)  # at half duty the card stays below its power limit
-        return us
+            return self._timer.single(self._work(launch), written_bytes)
 
     def reaches_power_limit(self, launch: Launch, us: float) -> bool:
         with _faults():
-            reached = us >= LEAST_HOT_US and self._timer.reaches_power_limit(self._work(launch), us)
-        self._runs_hot |= reached
-        return reached
+            return self._timer.reaches_power_limit(self._work(launch), us)
 
     def sustained(self, launch: Launch, us: float) -> float:
         with _faults():

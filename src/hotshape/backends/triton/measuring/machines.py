@@ -14,7 +14,6 @@ from hotshape.backends.cuda.device.nvrtc import Nvrtc
 from hotshape.backends.cuda.device.telemetry import Telemetry
 from hotshape.backends.cuda.device.timer import CudaTimer, TimedCall
 from hotshape.backends.triton.piece.launches import INTERPRETER
-from hotshape.records.device import LEAST_HOT_US
 
 
 class TritonMachine(abc.ABC):
@@ -91,10 +90,10 @@ class NvidiaGpu(_TorchGpu):
         self.details = {"pci_address": context.gpu.pci_address}
 
     def time(self, launch: Callable[[], None], written_bytes: int) -> float:
-        return self._timer.cold(TimedCall.of_function(launch, True), 1, 0, dirty_bytes=written_bytes)
+        return self._timer.single(TimedCall.of_function(launch, True), written_bytes)
 
     def reaches_power_limit(self, launch: Callable[[], None], us: float) -> bool:
-        return us >= LEAST_HOT_US and self._timer.reaches_power_limit(TimedCall.of_function(launch, True), us)
+        return self._timer.reaches_power_limit(TimedCall.of_function(launch, True), us)
 
     def sustained(self, launch: Callable[[], None], us: float) -> float:
         return self._timer.sustained(TimedCall.of_function(launch, True), us)

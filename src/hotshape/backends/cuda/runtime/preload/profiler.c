@@ -20,7 +20,6 @@ enum { NODE_CREATED = 13, NODE_CLONED = 20, FLUSH_FORCED = 1, PER_THREAD_BUFFERS
 enum { LAUNCH_EX = 652, LAUNCH_GRAPH = 514 }; /* each with its twin for per-thread streams after it */
 static const int LAUNCHES[] = {307, 442, 477, 478, LAUNCH_EX, LAUNCH_EX + 1, LAUNCH_GRAPH, LAUNCH_GRAPH + 1};
 static const int WAITS[] = {17, 800, 121, 126, 440, 278, 398}; /* for a context, an event, a stream or a copy */
-static const int KINDS[] = {KIND_KERNEL, KIND_MEMCPY, KIND_MEMSET};
 
 typedef struct {
     uint32_t kind;
@@ -85,14 +84,18 @@ static uint32_t node_tag(uint64_t id, uint32_t new_tag) {
     return tag;
 }
 
+/* Only an error for kernels counts. */
+static int set_tracing(int on) {
+    int (*set)(int) = on ? cupti.cuptiActivityEnable : cupti.cuptiActivityDisable, error = set(KIND_KERNEL);
+    set(KIND_MEMCPY), set(KIND_MEMSET);
+    return error;
+}
+
 static void trace_if_sampled(uint64_t what, int is_graph, uint32_t correlation) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* not sampling.c's, which CUPTI's own thread takes */
     static int tracing = 1;
     pthread_mutex_lock(&lock);
-    if (hs_sampling_traces(what, is_graph, correlation) != tracing) {
-        tracing = !tracing;
-        for (size_t i = 0; i < sizeof KINDS / sizeof *KINDS; i++) (tracing ? cupti.cuptiActivityEnable : cupti.cuptiActivityDisable)(KINDS[i]);
-    }
+    if (hs_sampling_traces(what, is_graph, correlation) != tracing) set_tracing(tracing = !tracing);
     pthread_mutex_unlock(&lock);
 }
 
@@ -211,8 +214,7 @@ static const char *start(void) {
     cupti.cuptiEnableCallback(1, subscriber, DOMAIN_RESOURCE, NODE_CREATED);
     cupti.cuptiEnableCallback(1, subscriber, DOMAIN_RESOURCE, NODE_CLONED);
     cupti.cuptiActivitySetAttribute(PER_THREAD_BUFFERS, &(size_t){1}, &(uint8_t){0}); /* which keeps events nearly in order */
-    if (cupti.cuptiActivityRegisterCallbacks(on_request, on_buffer) || cupti.cuptiActivityEnable(KIND_KERNEL)) return "CUPTI cannot trace this GPU";
-    cupti.cuptiActivityEnable(KIND_MEMCPY), cupti.cuptiActivityEnable(KIND_MEMSET);
+    if (cupti.cuptiActivityRegisterCallbacks(on_request, on_buffer) || set_tracing(1)) return "CUPTI cannot trace this GPU";
     hs_events_start(flush);
     return NULL;
 }
