@@ -121,23 +121,26 @@ class Stopwatch:
         return {name: float(np.median(first) * np.median(each / first)) for name, each in us.items()}
 
 
+def random_operands(problem):
+    """A, B and D. The tensors hold the column-major matrices as rows."""
+    matrices = problem.a, problem.b, problem.d
+    return [torch.randn(m.cols, m.ld, device="cuda").to(TORCH_TYPES[m.dtype]) for m in matrices]
+
+
+def random_scales(problem):
+    return [0.5 + torch.rand(m.rows, device="cuda") for m in scale_vectors(problem) if m]
+
+
 class Contest(Stopwatch):
-    """Ways to compute one GEMM. Its three tensors hold the column-major matrices as rows."""
+    """Ways to compute one GEMM."""
 
     def __init__(self, backend, problem):
         self.problem = problem
         self._backend = backend
         self._bench = backend.open(Task.of(Gemm(problem)), Watch(print))
         copies = min(128, max(4, math.ceil(ROTATION_BYTES / problem.data_bytes)))
-        self.scales = [0.5 + torch.rand(m.rows, device="cuda") for m in scale_vectors(problem) if m]
-        operands = [
-            [
-                torch.randn(m.cols, m.ld, device="cuda").to(TORCH_TYPES[m.dtype])
-                for m in (problem.a, problem.b, problem.d)
-            ]
-            for _ in range(copies)
-        ]
-        super().__init__(operands, self._bench.runs_hot)
+        self.scales = random_scales(problem)
+        super().__init__([random_operands(problem) for _ in range(copies)], self._bench.runs_hot)
 
     def candidate_graph(self, candidate):
         self._bench.build(candidate)

@@ -105,23 +105,15 @@ struct Schedule {
     }
 };
 
-INLINE void load_weights(u32 to, const hs_tensor_map &map, Tile at, int depth, u32 barrier, u64 policy) {
-#pragma unroll
-    for (int box = 0; box < (TRANS_A ? 1 : TILE_M / 64); box++)
-        asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6;"
-                     ::"r"(to + box * BLOCK_BYTES), "l"(&map), "r"(TRANS_A ? depth : at.row + 64 * box), "r"(TRANS_A ? at.row : depth),
-                       "r"(at.matrix), "r"(barrier), "l"(policy) : "memory");
-}
-
 INLINE Tile uniform(Tile at) {
     return {__shfl_sync(~0u, at.row, 0), __shfl_sync(~0u, at.col, 0), __shfl_sync(~0u, at.matrix, 0), __shfl_sync(~0u, at.n, 0)};
 }
 
 // What is loaded beyond a chunk's tokens belongs to another group, and reaches only sums that are never stored.
 INLINE void load_tiles(const GroupedArguments &q, Ring ring, const int *starts, Tile *tiles) {
-    u64 usual, soon_gone;
+    u64 usual;
     asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(usual));
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(soon_gone));
+    const u64 soon_gone = evict_first();
     const Schedule schedule(q, starts);
     for (int index = blockIdx.x; index < schedule.tiles;) {
         bool read_once;

@@ -48,6 +48,27 @@ INLINE void load(u32 to, const hs_tensor_map &map, int line, int depth, int matr
                        "r"(DEPTH_CONTIGUOUS ? line : depth), "r"(matrix), "r"(barrier) : "memory");
 }
 
+// The same for TILE_M rows of A, with a policy for the cache.
+INLINE void load_weights(u32 to, const hs_tensor_map &map, Tile at, int depth, u32 barrier, u64 policy) {
+#pragma unroll
+    for (int box = 0; box < (TRANS_A ? 1 : TILE_M / 64); box++)
+        asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6;"
+                     ::"r"(to + box * BLOCK_BYTES), "l"(&map), "r"(TRANS_A ? depth : at.row + 64 * box), "r"(TRANS_A ? at.row : depth),
+                       "r"(at.matrix), "r"(barrier), "l"(policy) : "memory");
+}
+
+INLINE u64 evict_first() {
+    u64 policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    return policy;
+}
+
+// A narrow tile means few tokens. A is then read once, and need not push anything out of the cache.
+INLINE void load_a(u32 to, const hs_tensor_map &map, int row, int depth, int matrix, u32 barrier) {
+    if (TILE_N <= 32) load_weights(to, map, {row, 0, matrix}, depth, barrier, evict_first());
+    else load<TRANS_A, TILE_M>(to, map, row, depth, matrix, barrier);
+}
+
 INLINE void load_bytes(u32 to, const void *from, u32 bytes, u32 barrier) {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
                  ::"r"(to), "l"(from), "r"(bytes), "r"(barrier) : "memory");
@@ -77,10 +98,10 @@ struct Ring {
         if (++stage == stages) stage = 0, parity ^= 1;
     }
 
-    // By one whole warp.
-    INLINE void init(const Arguments &p, u32 lane, u32 consumer_warps) const {
+    // By one whole warp. So many `arrivals` free a stage.
+    INLINE void init(const Arguments &p, u32 lane, u32 arrivals) const {
         if (lane == 0) prefetch_map(p.a), prefetch_map(p.b);
-        if (lane < stages) init_barrier(full(lane), 1), init_barrier(empty(lane), consumer_warps);
+        if (lane < stages) init_barrier(full(lane), 1), init_barrier(empty(lane), arrivals);
     }
 
     // By one thread: waits until the stage is free, and returns the barrier that its bytes go to.
@@ -94,7 +115,7 @@ struct Ring {
     INLINE void fill(const Arguments &p, const hs_tensor_map &b, int head, Tile at, int first_step, int end_step) {
         for (int step = first_step; step < end_step; step++, advance()) {
             claim(STAGE_BYTES);
-            load<TRANS_A, TILE_M>(tile(stage), p.a, at.row, head + step * STEP, at.matrix * p.a_batched, full(stage));
+            load_a(tile(stage), p.a, at.row, head + step * STEP, at.matrix * p.a_batched, full(stage));
             load<!TRANS_B, TILE_N>(tile(stage) + A_BYTES, b, at.col, step * STEP, at.matrix * p.b_batched, full(stage));
         }
     }

@@ -8,7 +8,7 @@ INLINE void fill_with_scales(Ring &ring, const Arguments &p, const hs_more_argum
     const u32 a_bytes = SCALE_A == BLOCKS_1X128 ? 4 * min(TILE_M, p.m - at.row) : 16, b_bytes = 4 * min(TILE_N, p.n - at.col);
     for (int step = first_step; step < end_step; step++, ring.advance()) {
         const u32 barrier = ring.claim(SCALES_AT + a_bytes + b_bytes), to = ring.tile(ring.stage);
-        load<true, TILE_M>(to, p.a, at.row, step * STEP, 0, barrier);
+        load_a(to, p.a, at.row, step * STEP, 0, barrier);
         load<true, TILE_N>(to + A_BYTES, p.b, at.col, step * STEP, 0, barrier);
         load_bytes(to + SCALES_AT, more.scale_a + (scale_index(at.row, p.m, step, p.steps) & ~3), a_bytes, barrier);
         load_bytes(to + SCALES_AT + 4 * TILE_M, more.scale_b + (long long)step * p.n + at.col, b_bytes, barrier);
@@ -39,8 +39,8 @@ INLINE void multiply_promoted(Ring &ring, float (&sums)[SUMS], int block, int fi
         for (int i = 0; i < SUMS / 4; i++) of_b[i] = BLOCK_SCALED ? *(const float2 *)(scales + TILE_M + col_of(4 * i)) : float2{1, 1};
         asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
         ring.pin(parts);
-        __syncwarp();
-        ring.release(ring.stage);
+        if (BLOCK_SCALED) arrive(ring.empty(ring.stage));  // every thread, since each has read scales from it
+        else ring.release(ring.stage);
 #pragma unroll
         for (int i = 0; i < SUMS; i++) sums[i] += parts[0][i] * (of_a[i / 2 % 2] * (i % 2 ? of_b[i / 4].y : of_b[i / 4].x));
     }

@@ -20,6 +20,20 @@ INLINE void meet_cluster() {
     asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
 }
 
+// Each piece is transposed across the warp, so that four lanes store a column's 32 bytes at once.
+template <int COUNT> INLINE void store_whole_sectors(const Arguments &p, u16 *d, const float (&sums)[COUNT], Tile at) {
+    const int lane = threadIdx.x % 32, row = at.row + lane % 2 * 8 + (lane & 2) * 2;
+#pragma unroll
+    for (int i = 0; i < COUNT; i += 4) {
+        u32 upper = pack(sums[i], sums[i + 1]), lower = pack(sums[i + 2], sums[i + 3]);
+        asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(upper));
+        asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(lower));
+        const u32 other = __shfl_xor_sync(~0u, lane % 2 ? upper : lower, 1);
+        const int col = at.col + 2 * i + lane / 4;
+        if (col < at.n) *(uint2 *)(d + col * p.ldd + row) = lane % 2 ? uint2{other, lower} : uint2{upper, other};
+    }
+}
+
 // All of C is read before any of D is written, so that the loads overlap although the two may be one matrix.
 template <int COUNT> INLINE void write(const Epilogue<Arguments> &epilogue, const Scales &scales, float (&sums)[COUNT], Tile at) {
     const Arguments &p = epilogue.p;
@@ -27,6 +41,7 @@ template <int COUNT> INLINE void write(const Epilogue<Arguments> &epilogue, cons
 #pragma unroll
     for (int i = 0; i < COUNT; i++) sums[i] = epilogue.apply(sums[i] * scales.of(element(at, i)), bias[i / 2 % 2], element(at, i));
     u16 *d = p.d + at.matrix * p.stride_d;
+    if (((u64)d | 2 * p.ldd) % 8 == 0 && at.row + 16 <= p.m) return store_whole_sectors(p, d, sums, at);
 #pragma unroll
     for (int i = 0; i < COUNT; i++) {
         int row = at.row + row_of(i), col = at.col + col_of(i);
@@ -45,7 +60,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS + 32) hotshape_gemm_stre
     const Tile tile = q.tile(blockIdx.y, blockIdx.z - matrix * p.tiles_n, matrix);
 
     if (warp == WARPS) {
-        ring.init(p, lane, WARPS);
+        ring.init(p, lane, BLOCK_SCALED ? 32 * WARPS : WARPS);
         if (lane == 0 && split > 1) init_barrier(delivered, 1), expect_bytes(delivered, owned * split * PIECE_BYTES);
         publish_barriers();
     }

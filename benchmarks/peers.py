@@ -1,0 +1,62 @@
+"""Compile max-autotune's kernels in other processes while this one times, which spares a rented card.
+
+They fill Inductor's cache, where `max_autotune` finds its choice. Whoever measures has the GPU to itself.
+"""
+
+import contextlib
+import multiprocessing
+import os
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+
+from benchmarks import turns
+
+THREADS = 3  # of each compiling process
+
+
+def max_autotune(function):
+    import torch
+
+    torch.compiler.reset()
+    return torch.compile(function, mode="max-autotune-no-cudagraphs", dynamic=False)
+
+
+class Turn(contextlib.ContextDecorator):
+    """On the GPU. It may be nested."""
+
+    def __init__(self, lock):
+        self._lock, self._held = lock, []
+
+    def __enter__(self):
+        self._held.append(os.dup(self._held[0]) if self._held else turns.take(self._lock))
+
+    def __exit__(self, *error):
+        os.close(self._held.pop())
+
+
+def _measure_in_turns(lock):
+    from torch._inductor.runtime.benchmarking import benchmarker
+    from torch._inductor.select_algorithm import AlgorithmSelectorCache
+
+    os.nice(10)
+    turn = Turn(lock)
+    benchmarker.benchmark_gpu = turn(benchmarker.benchmark_gpu)
+    # All of a kernel's choices in one turn, so that they meet the same clock.
+    AlgorithmSelectorCache.benchmark_choices = staticmethod(turn(AlgorithmSelectorCache.benchmark_choices))
+
+
+@contextlib.contextmanager
+def side_by_side(wanted):
+    """The compiling processes, if they are wanted, and the turn that this one must take to time anything."""
+    if not wanted:
+        yield None, contextlib.nullcontext()
+        return
+    os.environ.update(TORCHINDUCTOR_COMPILE_THREADS=str(THREADS), TURN_OF="peers")
+    count, spawning = max(1, len(os.sched_getaffinity(0)) // THREADS), multiprocessing.get_context("spawn")
+    with (
+        tempfile.NamedTemporaryFile() as lock,
+        ProcessPoolExecutor(count, spawning, _measure_in_turns, (lock.name,)) as pool,
+    ):
+        for _ in range(count):
+            pool.submit(int)  # which starts one, so that it has imported PyTorch when it is needed
+        yield pool, Turn(lock.name)
