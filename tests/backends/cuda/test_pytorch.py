@@ -227,6 +227,16 @@ def test_no_winner_runs_in_a_green_context(gpu, tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    "asking", ["os.environ['VLLM_BATCH_INVARIANT'] = '1'", "os.environ['CUBLAS_WORKSPACE_CONFIG'] = ':16:8'"]
+)
+def test_no_winner_runs_once_the_program_asks_for_batch_invariance(gpu, tmp_path, asking):
+    operands = f"(torch.ones(rows, {K}, device='cuda').bfloat16() for rows in ({N}, {M}))"
+    program = f"import os, torch; {asking}; x, w = {operands}; assert (x @ w.T == {K}).all()"
+    (row, *_), done = proof_of(gpu, tmp_path, PROBLEMS, split_plans, program)
+    assert (row["calls"], row["hits"]) == (1, 0) and "asks for batch invariance" in done.stderr, done.stderr
+
+
 TF32_PROGRAM = f"""
 import torch
 torch.backends.cuda.matmul.allow_tf32 = True
