@@ -1,11 +1,10 @@
 """Grouped GEMMs' winners beside PyTorch's kernel and max-autotune, and the host time that the hook adds.
 
 python -m benchmarks.grouped [--budget 3m] [--tokens 1 8 ...] [--layers NAME ...] [--fp8] [--gradient]
-    [--compiled [NAME ...]] [--overlap] [--out DIR]
+    [--compiled [NAME ...]] [--out DIR]
 
 The stopwatch is not the tuner's, and its routings are drawn anew, so the tuner has seen none of them.
 max-autotune takes longer than all the rest, so --compiled can limit it to some layers, or to none.
-With --overlap it compiles while the other layers are timed.
 """
 
 import argparse
@@ -83,11 +82,6 @@ def subject(calls):
     return GroupedGemm(**calls[0].description(), torch=str(torch.__version__), routings=routings)
 
 
-def compile_ahead(case):
-    peers.max_autotune(pytorchs)(operands(*case)[0])
-    torch.cuda.empty_cache()
-
-
 def times_us(row, calls, compiled):
     """PyTorch's, ours and max-autotune's."""
     ways = [pytorchs, GroupedKernel(torch, row.winner.plan["steps"][0], calls[0]) if row.winner else pytorchs]
@@ -110,35 +104,13 @@ def print_host_times(folder, sizes):
         print(f"Host time of an eager call {name}: {float(before):.1f} µs plain, {float(after):.1f} hooked")
 
 
-def show(cases, with_peer, results, pool, turn):
-    jobs = {case: pool.submit(compile_ahead, case) for case in itertools.compress(cases, with_peer) if pool}
-    gains = {case[2]: [] for case in cases}
-    print("tokens  problem  floor µs  PyTorch µs  ours µs  gain  tune said  max-autotune's gain")
-    for case, compiled, row in zip(cases, with_peer, results, strict=True):
-        if case in jobs:
-            jobs[case].result()
-        with turn:
-            default_us, tuned_us, *compiled_us = times_us(row, operands(*case), compiled)
-        gains[case[2]].append([default_us / us for us in (tuned_us, *compiled_us)])
-        ours, *peer = (f"{gain:.3f}" for gain in gains[case[2]][-1])
-        said = f"{row.speedup:.3f}" if row.winner else f"({row.reason})"
-        times = (f"{us:.1f}" for us in (row.floor_us or math.nan, default_us, tuned_us))
-        print(case[2], row.label, *times, ours, said, *peer, sep="  ", flush=True)
-    for tokens, rows in gains.items():
-        ours = [row[0] for row in rows]
-        print(f"{tokens} tokens: geometric mean {statistics.geometric_mean(ours):.3f}, least {min(ours):.3f}")
-        if both := [row for row in rows if len(row) > 1]:
-            means = (statistics.geometric_mean(each) for each in zip(*both, strict=True))
-            print("  On the {} with a peer: {:.3f}, and max-autotune {:.3f}".format(len(both), *means))
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--budget", default="3m")
     parser.add_argument("--tokens", type=int, nargs="+", default=[1, 8, 64, 512, 4096])
     parser.add_argument("--layers", nargs="+", choices=LAYERS, default=list(LAYERS))
     parser.add_argument("--compiled", nargs="*", choices=LAYERS, default=list(LAYERS))
-    for flag in ("--fp8", "--gradient", "--overlap"):
+    for flag in ("--fp8", "--gradient"):
         parser.add_argument(flag, action="store_true")
     parser.add_argument("--out", type=Path, default=Path("grouped-results"), help="only timed, if tuned")
     arguments = parser.parse_args()
@@ -161,9 +133,23 @@ def main():
     print(f"Tuning took {result.elapsed_s:.0f} s on {result.devices[0].model}.")
 
     print_host_times(arguments.out, cases[0])
+    gains = {tokens: [] for tokens in arguments.tokens}
+    print("tokens  problem  floor µs  PyTorch µs  ours µs  gain  tune said  max-autotune's gain")
     by_call = {row.subject.call_key: row for row in result.problems}
-    with peers.side_by_side(arguments.overlap) as (pool, turn):
-        show(cases, with_peer, [by_call[each.call_key] for each in subjects], pool, turn)
+    for case, compiled, each in zip(cases, with_peer, subjects, strict=True):
+        row = by_call[each.call_key]
+        default_us, tuned_us, *compiled_us = times_us(row, operands(*case), compiled)
+        gains[case[2]].append([default_us / us for us in (tuned_us, *compiled_us)])
+        ours, *peer = (f"{gain:.3f}" for gain in gains[case[2]][-1])
+        said = f"{row.speedup:.3f}" if row.winner else f"({row.reason})"
+        times = (f"{us:.1f}" for us in (row.floor_us or math.nan, default_us, tuned_us))
+        print(case[2], row.label, *times, ours, said, *peer, sep="  ", flush=True)
+    for tokens, rows in gains.items():
+        ours = [row[0] for row in rows]
+        print(f"{tokens} tokens: geometric mean {statistics.geometric_mean(ours):.3f}, least {min(ours):.3f}")
+        if both := [row for row in rows if len(row) > 1]:
+            means = (statistics.geometric_mean(each) for each in zip(*both, strict=True))
+            print("  On the {} with a peer: {:.3f}, and max-autotune {:.3f}".format(len(both), *means))
 
 
 if __name__ == "__main__":
