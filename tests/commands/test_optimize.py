@@ -246,7 +246,7 @@ def test_on_a_gpu_a_servers_winners_arrive_and_the_proof_is_its_loads_own_figure
     print(done.stdout, done.stderr)
     assert done.returncode == 0
     gain = read_results(tmp_path / "tuned").proven_gain
-    assert gain.per_step and gain.saving_served >= 0.99
+    assert gain.per_step and gain.saving_served >= 0.99 and "Never ran" not in done.stderr
     own = float(re.search("([0-9.]+) times as much", done.stderr)[1])
     assert gain.comparison.speedup == pytest.approx(own, abs=0.01)
 
