@@ -70,7 +70,7 @@ def test_every_tile_is_right(gpu, form):
     assert gpu.scenario(faults, real=True, cases=cases, with_default=False) == []
 
 
-def timed_with(cublaslt, slow):
+def timed_with(cublaslt, slow, slow_us):
     """A scenario: what screening says of a kernel that loses only where the largest group has `slow` rows."""
     import msgspec
     import torch
@@ -94,7 +94,7 @@ def timed_with(cublaslt, slow):
     own._resources.timer.cold, own._resources.timer.once = cold, lambda work: 1.0
     own._resources = own._resources._replace(roofline=Roofline(1e6, {"bf16": 1e12}, 1.5))  # a long call
     module.pytorchs = taking(lambda most: 100)
-    module.GroupedKernel = lambda *_: taking(lambda most: 110 if most == slow else 80)
+    module.GroupedKernel = lambda *_: taking(lambda most: slow_us if most == slow else 80)
     bench = own.open(Task.of(msgspec.structs.replace(gemm, routings=routings)), None)
     bench.build(candidate := Candidate.of("grouped", USUAL | {"tile_m": 64, "tile_n": 8}))
     try:
@@ -104,10 +104,18 @@ def timed_with(cublaslt, slow):
 
 
 @pytest.mark.parametrize(
-    ("slow", "found"), [(75, "it loses on even routing"), (160, "it loses on very uneven routing"), (120, 90)]
+    ("slow", "slow_us", "found"),
+    [
+        (75, 110, "it loses on even routing"),
+        (160, 110, "it loses on very uneven routing"),
+        (160, 101, "it loses on very uneven routing"),
+        (160, 99, 80),
+        (120, 110, 90),
+    ],
 )
-def test_screening_sees_every_routing(standin, slow, found):
-    assert standin._replace(env=standin.env | HOPPER).scenario(timed_with, slow=slow) == found
+def test_screening_sees_every_routing(standin, slow, slow_us, found):
+    machine = standin._replace(env=standin.env | HOPPER)
+    assert machine.scenario(timed_with, slow=slow, slow_us=slow_us) == found
 
 
 def spoilt(cublaslt, changes):

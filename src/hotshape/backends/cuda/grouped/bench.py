@@ -30,7 +30,7 @@ from hotshape.records.trial import CandidateError, Outcome, Verification
 _OTHER_ROUTINGS = {EVEN_ROUTING: even_routing, LOPSIDED_ROUTING: lopsided_routing}
 _ROUTING_ROUNDS = 6
 _LEAST_EAGER_LAUNCHES = 8
-_CLEAR_LOSS = 1.02
+_CLOSE = 0.02
 
 
 class GroupedResources(NamedTuple):
@@ -94,14 +94,21 @@ class GroupedBench(Bench):
         That happens where arithmetic counts, since even or large groups suit PyTorch's tiles best.
         """
         for regime in _OTHER_ROUTINGS if self._gemm.rows > FEW_ROWS else ():
-            if regime not in self._default_us:
-                self._default_us[regime] = statistics.median(
-                    self._time(DEFAULT, 1, n, regime) for n in range(3)
-                )
-            times = (self._time(candidate, 1, slot, regime) for slot in range(2))
-            if all(us > _CLEAR_LOSS * self._default_us[regime] for us in times):
+            if self._relative_time(candidate, regime) > 1:
                 raise CandidateError(Outcome.UNSUPPORTED, f"it loses on {regime}")
         self._unscreened.remove(candidate)
+
+    def _relative_time(self, candidate: Candidate, regime: str) -> float:
+        """A close call is timed in pairs with the default, since the clock moves by as much."""
+        us = functools.partial(self._time, launches=1, regime=regime)
+        if regime not in self._default_us:
+            self._default_us[regime] = statistics.median(us(DEFAULT, slot=slot) for slot in range(3))
+        ratio = us(candidate, slot=0) / self._default_us[regime]
+        if ratio > 1 + _CLOSE:  # one slow sample may be chance
+            ratio = us(candidate, slot=1) / self._default_us[regime]
+        if abs(ratio - 1) > _CLOSE:
+            return ratio
+        return statistics.median(us(candidate, slot=slot) / us(DEFAULT, slot=slot) for slot in range(3))
 
     def _time(self, candidate: Candidate, launches: int, slot: int, regime: str) -> float:
         gemm, timer, other = self._gemm, self._resources.timer, _OTHER_ROUTINGS.get(regime)

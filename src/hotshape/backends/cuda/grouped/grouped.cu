@@ -127,7 +127,7 @@ INLINE void load_tiles(const GroupedArguments &q, Ring ring, const int *starts, 
             if (is_elected()) {
                 if (!step) tiles[ring.stage] = at;
                 expect_bytes(full, A_BYTES + grains * GRAIN * STEP * 2);
-                load_weights(to, q.weights, at, step * STEP, full, policy);
+                load<TRANS_A, TILE_M>(to, q.weights, at.row, step * STEP, at.matrix, full, policy);
 #pragma unroll
                 for (int i = 0; i < TILE_N / GRAIN; i++)
                     if (!i || i < grains) load<true, GRAIN>(to + A_BYTES + i * GRAIN * STEP * 2, q.inputs, at.col + i * GRAIN, step * STEP, 0, full);

@@ -38,23 +38,21 @@ template <int COUNT> INLINE void take_registers() { asm volatile("setmaxnreg.inc
 
 INLINE void prefetch_map(const hs_tensor_map &map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
 
-// Copies a tile from (line, depth) of an operand, where a line is a row of op(A) or a column of op(B).
-template <bool DEPTH_CONTIGUOUS, int LINES>
-INLINE void load(u32 to, const hs_tensor_map &map, int line, int depth, int matrix, u32 barrier) {
-#pragma unroll
-    for (int box = 0; box < (DEPTH_CONTIGUOUS ? 1 : LINES / 64); box++)
-        asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];"
-                     ::"r"(to + box * BLOCK_BYTES), "l"(&map), "r"(DEPTH_CONTIGUOUS ? depth : line + 64 * box),
-                       "r"(DEPTH_CONTIGUOUS ? line : depth), "r"(matrix), "r"(barrier) : "memory");
+INLINE void load_box(u32 to, const hs_tensor_map &map, int x, int y, int z, u32 barrier) {
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];"
+                 ::"r"(to), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(barrier) : "memory");
+}
+INLINE void load_box(u32 to, const hs_tensor_map &map, int x, int y, int z, u32 barrier, u64 policy) {
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6;"
+                 ::"r"(to), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(barrier), "l"(policy) : "memory");
 }
 
-// The same for TILE_M rows of A, with a policy for the cache.
-INLINE void load_weights(u32 to, const hs_tensor_map &map, Tile at, int depth, u32 barrier, u64 policy) {
+// Copies a tile from (line, depth) of an operand, where a line is a row of op(A) or a column of op(B). A cache policy may follow.
+template <bool DEPTH_CONTIGUOUS, int LINES, class... Policy>
+INLINE void load(u32 to, const hs_tensor_map &map, int line, int depth, int matrix, u32 barrier, Policy... policy) {
 #pragma unroll
-    for (int box = 0; box < (TRANS_A ? 1 : TILE_M / 64); box++)
-        asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6;"
-                     ::"r"(to + box * BLOCK_BYTES), "l"(&map), "r"(TRANS_A ? depth : at.row + 64 * box), "r"(TRANS_A ? at.row : depth),
-                       "r"(at.matrix), "r"(barrier), "l"(policy) : "memory");
+    for (int box = 0; box < (DEPTH_CONTIGUOUS ? 1 : LINES / 64); box++)
+        load_box(to + box * BLOCK_BYTES, map, DEPTH_CONTIGUOUS ? depth : line + 64 * box, DEPTH_CONTIGUOUS ? line : depth, matrix, barrier, policy...);
 }
 
 INLINE u64 evict_first() {
@@ -65,7 +63,7 @@ INLINE u64 evict_first() {
 
 // A narrow tile means few tokens. A is then read once, and need not push anything out of the cache.
 INLINE void load_a(u32 to, const hs_tensor_map &map, int row, int depth, int matrix, u32 barrier) {
-    if (TILE_N <= 32) load_weights(to, map, {row, 0, matrix}, depth, barrier, evict_first());
+    if (TILE_N <= 32) load<TRANS_A, TILE_M>(to, map, row, depth, matrix, barrier, evict_first());
     else load<TRANS_A, TILE_M>(to, map, row, depth, matrix, barrier);
 }
 
