@@ -1,10 +1,9 @@
 """Grouped GEMMs' winners beside PyTorch's kernel and max-autotune, and the host time that the hook adds.
 
 python -m benchmarks.grouped [--budget 3m] [--tokens 1 8 ...] [--layers NAME ...] [--fp8] [--gradient]
-    [--compiled [NAME ...]] [--out DIR]
+    [--without-compile] [--overlap] [--out DIR]
 
 The stopwatch is not the tuner's, and its routings are drawn anew, so the tuner has seen none of them.
-max-autotune takes longer than all the rest, so --compiled can limit it to some layers, or to none.
 """
 
 import argparse
@@ -82,6 +81,11 @@ def subject(calls):
     return GroupedGemm(**calls[0].description(), torch=str(torch.__version__), routings=routings)
 
 
+def compile_ahead(case):
+    peers.max_autotune(pytorchs)(operands(*case)[0])
+    torch.cuda.empty_cache()
+
+
 def times_us(row, calls, compiled):
     """PyTorch's, ours and max-autotune's."""
     ways = [pytorchs, GroupedKernel(torch, row.winner.plan["steps"][0], calls[0]) if row.winner else pytorchs]
@@ -104,52 +108,55 @@ def print_host_times(folder, sizes):
         print(f"Host time of an eager call {name}: {float(before):.1f} µs plain, {float(after):.1f} hooked")
 
 
+def show(rows, compiled, pool, turn):
+    gains = {case[2]: [] for case in rows}
+    print("tokens  problem  floor µs  PyTorch µs  ours µs  gain  tune said  max-autotune's gain")
+    longest_first = sorted(rows, key=lambda case: -case[2])  # timed while the rest compile
+    for case in peers.as_compiled(pool, compile_ahead, longest_first):
+        row = rows[case]
+        with turn:
+            default_us, *others_us = times_us(row, operands(*case), compiled)
+            torch.cuda.empty_cache()
+        gains[case[2]].append([default_us / us for us in others_us])
+        ours, *peer = (f"{gain:.3f}" for gain in gains[case[2]][-1])
+        said = f"{row.speedup:.3f}" if row.winner else f"({row.reason})"
+        times = (f"{us:.1f}" for us in (row.floor_us or math.nan, default_us, others_us[0]))
+        print(case[2], row.label, *times, ours, said, *peer, sep="  ", flush=True)
+    for tokens, found in gains.items():
+        for name, each in zip(("hotshape", "max-autotune"), zip(*found, strict=True), strict=False):
+            mean = statistics.geometric_mean(each)
+            print(f"{tokens} tokens, {name}: geometric mean {mean:.3f}, least {min(each):.3f}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--budget", default="3m")
     parser.add_argument("--tokens", type=int, nargs="+", default=[1, 8, 64, 512, 4096])
     parser.add_argument("--layers", nargs="+", choices=LAYERS, default=list(LAYERS))
-    parser.add_argument("--compiled", nargs="*", choices=LAYERS, default=list(LAYERS))
-    for flag in ("--fp8", "--gradient"):
+    for flag in ("--fp8", "--gradient", "--without-compile", "--overlap"):
         parser.add_argument(flag, action="store_true")
     parser.add_argument("--out", type=Path, default=Path("grouped-results"), help="only timed, if tuned")
     arguments = parser.parse_args()
     torch.manual_seed(0)
-    cases, with_peer = [], []
-    layers = sorted(arguments.layers, key=lambda name: name in arguments.compiled)
-    for name, tokens in itertools.product(layers, arguments.tokens):
+    cases = []
+    for name, tokens in itertools.product(arguments.layers, arguments.tokens):
         experts, inner, hidden, chosen = LAYERS[name]
         for n, k in ((2 * inner, hidden), (hidden, inner)):
             cases.append((experts, chosen, tokens, n, k, arguments.fp8, arguments.gradient))
-            with_peer.append(name in arguments.compiled)
     subjects = [subject(operands(*case)) for case in cases]
     torch.cuda.empty_cache()
     # Equal shares of the time, as a geometric mean weighs them.
     entries = tuple(Entry(each, round(1e13 / max(each.data_bytes, each.flops / 260))) for each in subjects)
     options = {"budget": arguments.budget, "min_share": 0, "cover_tokens": "none"}
-    if not (arguments.out / "results.json").exists():
-        hotshape.tune(Workload(entries), arguments.out, **options)
-    result = read_results(arguments.out)
-    print(f"Tuning took {result.elapsed_s:.0f} s on {result.devices[0].model}.")
-
-    print_host_times(arguments.out, cases[0])
-    gains = {tokens: [] for tokens in arguments.tokens}
-    print("tokens  problem  floor µs  PyTorch µs  ours µs  gain  tune said  max-autotune's gain")
-    by_call = {row.subject.call_key: row for row in result.problems}
-    for case, compiled, each in zip(cases, with_peer, subjects, strict=True):
-        row = by_call[each.call_key]
-        default_us, tuned_us, *compiled_us = times_us(row, operands(*case), compiled)
-        gains[case[2]].append([default_us / us for us in (tuned_us, *compiled_us)])
-        ours, *peer = (f"{gain:.3f}" for gain in gains[case[2]][-1])
-        said = f"{row.speedup:.3f}" if row.winner else f"({row.reason})"
-        times = (f"{us:.1f}" for us in (row.floor_us or math.nan, default_us, tuned_us))
-        print(case[2], row.label, *times, ours, said, *peer, sep="  ", flush=True)
-    for tokens, rows in gains.items():
-        ours = [row[0] for row in rows]
-        print(f"{tokens} tokens: geometric mean {statistics.geometric_mean(ours):.3f}, least {min(ours):.3f}")
-        if both := [row for row in rows if len(row) > 1]:
-            means = (statistics.geometric_mean(each) for each in zip(*both, strict=True))
-            print("  On the {} with a peer: {:.3f}, and max-autotune {:.3f}".format(len(both), *means))
+    with peers.side_by_side(arguments.overlap and not arguments.without_compile) as (pool, turn):
+        if not (arguments.out / "results.json").exists():
+            hotshape.tune(Workload(entries), arguments.out, **options)
+        result = read_results(arguments.out)
+        print(f"Tuning took {result.elapsed_s:.0f} s on {result.devices[0].model}.")
+        print_host_times(arguments.out, cases[0])
+        by_call = {row.subject.call_key: row for row in result.problems}
+        rows = {case: by_call[each.call_key] for case, each in zip(cases, subjects, strict=True)}
+        show(rows, not arguments.without_compile, pool, turn)
 
 
 if __name__ == "__main__":

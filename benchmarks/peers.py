@@ -7,11 +7,9 @@ import contextlib
 import multiprocessing
 import os
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 
 from benchmarks import turns
-
-THREADS = 3  # of each compiling process
 
 
 def max_autotune(function):
@@ -35,10 +33,10 @@ class Turn(contextlib.ContextDecorator):
 
 
 def _measure_in_turns(lock):
+    os.nice(19)
     from torch._inductor.runtime.benchmarking import benchmarker
     from torch._inductor.select_algorithm import AlgorithmSelectorCache
 
-    os.nice(10)
     turn = Turn(lock)
     benchmarker.benchmark_gpu = turn(benchmarker.benchmark_gpu)
     # All of a kernel's choices in one turn, so that they meet the same clock.
@@ -51,8 +49,9 @@ def side_by_side(wanted):
     if not wanted:
         yield None, contextlib.nullcontext()
         return
-    os.environ.update(TORCHINDUCTOR_COMPILE_THREADS=str(THREADS), TURN_OF="peers")
-    count, spawning = max(1, len(os.sched_getaffinity(0)) // THREADS), multiprocessing.get_context("spawn")
+    # With more threads Inductor compiles in a pool, and then once more while it holds the GPU.
+    os.environ.update(TORCHINDUCTOR_COMPILE_THREADS="1", TURN_OF="peers")
+    count, spawning = max(1, len(os.sched_getaffinity(0)) - 2), multiprocessing.get_context("spawn")
     with (
         tempfile.NamedTemporaryFile() as lock,
         ProcessPoolExecutor(count, spawning, _measure_in_turns, (lock.name,)) as pool,
@@ -60,3 +59,11 @@ def side_by_side(wanted):
         for _ in range(count):
             pool.submit(int)  # which starts one, so that it has imported PyTorch when it is needed
         yield pool, Turn(lock.name)
+
+
+def as_compiled(pool, compile_ahead, items):
+    """The items, each once the pool has compiled it. Without a pool, in their order."""
+    if not pool:
+        return items
+    jobs = {pool.submit(compile_ahead, item): item for item in items}
+    return map(jobs.get, as_completed(jobs))

@@ -13,7 +13,6 @@ import os
 import statistics
 import tempfile
 import time
-from concurrent.futures import as_completed
 from pathlib import Path
 
 import msgspec
@@ -45,9 +44,10 @@ def compiled_product(p, scales):
     return peers.max_autotune(product)
 
 
-def compile_ahead(problem):
+def compile_ahead(row):
     from benchmarks import stopwatch
 
+    problem = msgspec.convert(row.problem, Problem)
     compiled_product(problem, stopwatch.random_scales(problem))(*stopwatch.random_operands(problem)[:2])
 
 
@@ -99,22 +99,14 @@ def contend(backend, row, with_compile):
     }
 
 
-def in_order(rows, pool):
-    """With a pool, as max-autotune finishes them. The longest begin, and are timed while the rest compile."""
-    if not pool:
-        return rows
-    longest = sorted(rows, key=lambda row: -row.default_us)
-    jobs = {pool.submit(compile_ahead, msgspec.convert(row.problem, Problem)): row for row in longest}
-    return map(jobs.get, as_completed(jobs))
-
-
 def show(result, with_compile, out, pool, turn):
     from benchmarks import stopwatch
 
     backend, rows = stopwatch.open_backend(result.devices[0]), []
     columns = [*PEERS[: 1 + with_compile], "better peer", "hotshape", "predicted", "roofline"]
     print(f"\n{'problem':<26}{'default µs':>11}" + "".join(f"{name:>13}" for name in columns))
-    for problem in in_order(result.problems, pool):
+    longest_first = sorted(result.problems, key=lambda row: -row.default_us)  # timed while the rest compile
+    for problem in peers.as_compiled(pool, compile_ahead, longest_first):
         with turn:
             rows.append(row := contend(backend, problem, with_compile))
         gains = "".join(f"{row['gains'].get(name, math.nan):13.3f}" for name in columns)
