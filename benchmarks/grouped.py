@@ -81,8 +81,14 @@ def subject(calls):
     return GroupedGemm(**calls[0].description(), torch=str(torch.__version__), routings=routings)
 
 
+def has_peer(case):
+    """PyTorch 2.11 times max-autotune's choices on offsets that it rounds to eights, and so past the end."""
+    return case[1] * case[2] % 8 <= 4
+
+
 def compile_ahead(case):
-    peers.max_autotune(pytorchs)(operands(*case)[0])
+    if has_peer(case):
+        peers.max_autotune(pytorchs)(operands(*case)[0])
     torch.cuda.empty_cache()
 
 
@@ -115,7 +121,7 @@ def show(rows, compiled, pool, turn):
     for case in peers.as_compiled(pool, compile_ahead, longest_first):
         row = rows[case]
         with turn:
-            default_us, *others_us = times_us(row, operands(*case), compiled)
+            default_us, *others_us = times_us(row, operands(*case), compiled and has_peer(case))
             torch.cuda.empty_cache()
         gains[case[2]].append([default_us / us for us in others_us])
         ours, *peer = (f"{gain:.3f}" for gain in gains[case[2]][-1])
@@ -123,9 +129,11 @@ def show(rows, compiled, pool, turn):
         times = (f"{us:.1f}" for us in (row.floor_us or math.nan, default_us, others_us[0]))
         print(case[2], row.label, *times, ours, said, *peer, sep="  ", flush=True)
     for tokens, found in gains.items():
-        for name, each in zip(("hotshape", "max-autotune"), zip(*found, strict=True), strict=False):
-            mean = statistics.geometric_mean(each)
-            print(f"{tokens} tokens, {name}: geometric mean {mean:.3f}, least {min(each):.3f}")
+        ours = [each[0] for each in found]
+        print(f"{tokens} tokens: geometric mean {statistics.geometric_mean(ours):.3f}, least {min(ours):.3f}")
+        if both := [each for each in found if len(each) > 1]:
+            means = map(statistics.geometric_mean, zip(*both, strict=True))
+            print("  On the {} with a peer: {:.3f}, and max-autotune {:.3f}".format(len(both), *means))
 
 
 def main():

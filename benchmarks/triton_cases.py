@@ -1,9 +1,10 @@
 """Other people's Triton kernels in a program that times itself. It knows nothing of hotshape.
 
-python -m benchmarks.triton_cases FOLDER GROUP... prints a line of JSON for each case, and saves its outputs.
+python -m benchmarks.triton_cases FOLDER [GROUP...] prints JSON for each case, and saves its outputs.
 """
 
 import functools
+import itertools
 import json
 import statistics
 import sys
@@ -13,6 +14,7 @@ from pathlib import Path
 import torch
 
 FP8, BLOCK = torch.float8_e4m3fn, [128, 128]
+TURN_US = 2000
 
 
 def normal(*shape, dtype=torch.bfloat16):
@@ -148,29 +150,41 @@ def liger():
 GROUPS = {each.__name__: each for each in (block_gemm, moe, paged, sage, fla, liger)}
 
 
-def as_graph(step):
-    """With what it returns. The step must have run before."""
+def as_graph(steps):
+    """With what the last one returns. They must have run before."""
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        outputs = step()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        graph.capture_begin()
+        for step in steps:
+            outputs = step()
+        graph.capture_end()
     return graph, outputs
 
 
-def cold_us(graphs, seconds):
-    """Each graph's median time. They take turns, and the cache is emptied by reading before each."""
-    flush, samples = torch.zeros(2**26, device="cuda"), [[] for _ in graphs]
-    deadline = time.perf_counter() + seconds
-    while time.perf_counter() < deadline or len(samples[0]) < 20:
-        marks = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in graphs]
-        for graph, (start, stop) in zip(graphs, marks, strict=True):
-            flush.max()
-            start.record()
+def added_us(steps, repeats, seconds):
+    """What each step adds to a graph that empties the cache by reading before it. The graphs take turns."""
+    flush = torch.zeros(2**25, device="cuda").sum
+    flush()
+    counts = [50, *repeats]
+    graphs = [as_graph([flush, step] * n)[0] for step, n in zip([int, *steps], counts, strict=True)]
+    rounds, deadline = [], time.perf_counter() + seconds
+    while time.perf_counter() < deadline or len(rounds) < 5:
+        marks = [torch.cuda.Event(enable_timing=True) for _ in range(len(graphs) + 1)]
+        for graph, mark in zip([graphs[0], *graphs], marks, strict=True):  # the first lets the host get ahead
             graph.replay()
-            stop.record()
+            mark.record()
         torch.cuda.synchronize()
-        for own, (start, stop) in zip(samples, marks, strict=True):
-            own.append(1e3 * start.elapsed_time(stop))
-    return list(map(statistics.median, samples))
+        rounds.append([start.elapsed_time(stop) for start, stop in itertools.pairwise(marks)])
+    times = zip(zip(*rounds, strict=True), counts, strict=True)
+    flush_us, *others = (1e3 * statistics.median(ms) / n for ms, n in times)
+    return [us - flush_us for us in others]
+
+
+def cold_us(steps, seconds):
+    """Each step gets an equal share of the time, as a geometric mean weighs them."""
+    rough = added_us(steps, [2] * len(steps), 0)
+    return added_us(steps, [max(1, round(TURN_US / max(us, 10))) for us in rough], seconds)
 
 
 def flat(outputs):
@@ -184,16 +198,17 @@ def main(folder, *groups):
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     cases = []
-    for name, step in (case for group in groups for case in GROUPS[group]()):
+    for name, step in (case for group in groups or GROUPS for case in GROUPS[group]()):
         started = time.perf_counter()
         step()
         torch.cuda.synchronize()
         first_s = time.perf_counter() - started
-        cases.append((name, first_s, flat(step()), *as_graph(step), step))
-    times = cold_us([case[3] for case in cases], seconds=1.0)
-    for (name, first_s, eager, _, replayed, _), us in zip(cases, times, strict=True):
+        eager, (graph, replayed) = flat(step()), as_graph([step])
+        graph.replay()
         torch.save(torch.cat([eager, flat(replayed)]), Path(folder, f"{name}.pt"))
-        print(json.dumps({"case": name, "us": us, "first_call_s": first_s}), flush=True)
+        cases.append(({"case": name, "first_call_s": first_s}, step))
+    for (case, _), us in zip(cases, cold_us([step for _, step in cases], seconds=3), strict=True):
+        print(json.dumps(case | {"us": us}), flush=True)
 
 
 if __name__ == "__main__":

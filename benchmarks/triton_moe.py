@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.triton_cases import BLOCK, Mixture, as_graph, cold_us, flat
+from benchmarks.triton_cases import BLOCK, Mixture, cold_us, flat
 
 HOTSHAPE = [sys.executable, "-m", "hotshape"]
 
@@ -56,7 +56,7 @@ def main():
             for each in (shipped[min(shipped, key=lambda m: abs(m - tokens))], config)
         ]
         theirs, mine = (flat(step()) for step in steps)
-        before, after = cold_us([as_graph(step)[0] for step in steps], seconds=0.15)
+        before, after = cold_us(steps, seconds=0.3)
         ratios.append(before / after)
         error = (mine - theirs).norm() / theirs.norm()
         print(f"| {tokens} | {before:.1f} | {after:.1f} | {ratios[-1]:.3f} | {error:.1e} |", flush=True)

@@ -18,10 +18,10 @@ def operation_space(
 ) -> tuple[Space, list[dict[str, Any]]]:
     layer = operation.layer
     rows = operation.token_count * (layer.top_k / layer.experts if layer.experts else 1)  # of one weight
+    # The tensor cores take 16 rows, but where experts have few tokens, 8 load and hold less.
+    lowest, highest = 8 if layer.experts and rows <= 4 else 16, max(4 * rows, 64 if layer.experts else 16)
     values: dict[str, tuple[Any, ...]] = {
-        M: tuple(
-            each for each in (16, 32, 64, 128, 256) if each <= max(4 * rows, 64 if layer.experts else 16)
-        ),
+        M: tuple(each for each in (8, 16, 32, 64, 128, 256) if lowest <= each <= highest),
         N: (32, 64, 128, 256) if layer.experts else (16, 32, 64, 128, 256),
         # One scale is loaded for each step along K, so a step must not cross a block of scales.
         K: tuple(
@@ -46,7 +46,7 @@ def operation_space(
 
 def _first(values: dict[str, tuple[Any, ...]], rows: float, shared_values: int) -> list[dict[str, Any]]:
     """Tiles about as tall as a weight has rows. Neighbouring counts get the same, and share their builds."""
-    tall = min(max(1.5 * rows, 16), 64)
+    tall = min(max(1.5 * rows, 12), 64)
     step = min(max(values[K]), 128)
     configs = []
     extras = [{TMA: each} for each in values.get(TMA, ())] or [{}]
