@@ -1,10 +1,15 @@
 """Made-up streams of GPU events: where start-up ends, what an event costs, and whose saving would be lost."""
 
+import os
+import time
+
 import numpy as np
 import pytest
 
+from hotshape.backends.cuda.watching.recorder import CudaRecorder
 from hotshape.backends.cuda.watching.spool import drain
 from hotshape.backends.cuda.watching.timeline import EVENT, GpuTimeline, steady_phases
+from hotshape.backends.hook.inside.counting import CallLog
 
 FIRST, AFTER_WAIT, IN_GRAPH = 2**22, 2**21, 2**23
 GEMM = 1  # a counter's number
@@ -13,7 +18,7 @@ STEP = [(0, GEMM | FIRST, 100), *((2 * name, 0, 50) for name in range(1, 7))]  #
 
 class Gpu:
     def __init__(self):
-        self.now_us, self.rows, self.stretch = 1000, [], 0
+        self.now_us, self.rows, self.stretch, self.asides = 1000, [], 0, []
 
     def run(self, kernels, times=1, gap_us=0, queued_us=10_000, weight=1):
         for name, tag, us in kernels * times:
@@ -26,7 +31,7 @@ class Gpu:
     def timeline(self, pieces=1, is_new_layer=lambda key: True):
         timeline = GpuTimeline(is_new_layer)
         for piece in np.array_split(np.array(self.rows, EVENT), pieces):
-            timeline.add(piece)
+            timeline.add(piece, self.asides)
         timeline.end_phase()
         return timeline
 
@@ -47,6 +52,37 @@ def test_an_autotuners_trials_do_not_count_though_they_outlast_the_steps(pieces)
     totals, busy_us, _ = gpu.run(STEP, times=1000).steady(pieces=pieces)
     assert set(totals) == {GEMM} and totals[GEMM][0] == pytest.approx(1000, abs=1)
     assert busy_us == pytest.approx(400_000, rel=0.01)
+
+
+@pytest.mark.parametrize("pieces", [1, 300])
+def test_a_snapshots_copies_and_waits_are_not_the_programs(pieces):
+    gpu, copy = Gpu(), [(40, 0, 50_000)]
+    gpu.run(copy, queued_us=-1).run(STEP, times=500)
+    began_us = gpu.now_us - 20  # the host is ahead of the GPU
+    gpu.run(STEP).run(copy, times=30, gap_us=20_000, queued_us=-1)
+    gpu.now_us += 9_000
+    gpu.asides.append((1000 * began_us, 1000 * gpu.now_us))
+    gpu.run(STEP, times=499).run(copy, gap_us=1_003, queued_us=-1)
+    totals, busy_us, idle_us = gpu.steady(pieces=pieces)
+    assert totals[GEMM][0] == pytest.approx(1000, abs=1)
+    assert (busy_us, idle_us) == pytest.approx((450_000, 1_000), rel=0.01)
+
+
+def test_the_recorder_knows_of_an_aside_that_has_not_ended(tmp_path):
+    def copy(number, us):
+        now_ns = time.time_ns()
+        path = tmp_path / f"{os.uname().nodename}-0-1@{os.getpid()}-f.{number}.events"
+        np.array([(now_ns, now_ns + 1000 * us, 2, -1, 0, 1, 0)], EVENT).tofile(path)
+        time.sleep(0.001)
+
+    recorder = CudaRecorder(tmp_path, profile=True)
+    copy(0, 10)
+    with CallLog(str(tmp_path)).aside():
+        copy(1, 200), copy(2, 300)
+        recorder.poll()
+    copy(3, 40)
+    (copies,) = recorder.workload().profile.other
+    assert (copies.launches, copies.total_us) == (2, pytest.approx(50, abs=6))
 
 
 def test_both_loops_of_a_program_count():

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from hotshape.backends.hook.calls import read_asides
 from tests.backends.triton.support import HERE, INTERPRETED, needs_triton
 from tests.support.cli import hotshape
 
@@ -40,6 +41,18 @@ def test_tuning_removes_the_snapshots_and_reports_the_kernels(tuned):
     assert {row["kernel"] for row in rows} == {"scale", "summed", "count_once"}
     assert [row["kernel"] for row in rows if row["status"] == "improved"] == ["scale"]
     assert "scale 512" in (tuned / "tuned" / "report.html").read_text("utf-8")
+
+
+def test_the_profile_is_told_when_each_snapshot_was_taken(tmp_path):
+    keep = f"import os, shutil; shutil.copytree(os.environ['HOTSHAPE_COUNTS'], {str(tmp_path / 'kept')!r})"
+    program = ("sh", "-c", '"$0" "$1" && "$0" -c "$2"', *PROGRAM[1:], keep)
+    env = INTERPRETED | {"HOTSHAPE_CACHE": tmp_path / "cache"}
+    assert hotshape("capture", "-o", tmp_path / "calls.json", "--", *program, env=env).returncode == 0
+    (path,) = (tmp_path / "kept").glob("*.asides")
+    spans = read_asides(path.parent, *path.stem.split("@"))
+    written = sorted(each.stat().st_mtime_ns for each in tmp_path.glob("cache/snapshots/*/*.bin"))
+    assert len(spans) == len(written) > 1
+    assert all(start - 10**8 < at <= end < 2**62 for at, (start, end) in zip(written, spans, strict=True))
 
 
 def test_a_path_among_the_arguments_reaches_no_file(tuned):

@@ -77,6 +77,14 @@ def read_processes(folder: Path) -> list[HookedProcess]:
     return processes
 
 
+def read_asides(folder: Path, host: str, pid: str) -> list[tuple[int, int]]:
+    """The spans of the wall clock in which that process worked for hotshape. The last may not have ended."""
+    with contextlib.suppress(OSError, ValueError):
+        lines = (folder / f"{host}@{pid}.asides").read_bytes().split(b"\n")[:-1]
+        return sorted({int(start): int(end) for start, end in map(bytes.split, lines)}.items())
+    return []
+
+
 def proof_of(processes: list[HookedProcess]) -> Proof:
     usages, passed_on = [], Counter[str]()
     for number, process in enumerate(processes):

@@ -71,10 +71,11 @@ class CudaRecorder:
         self._power.sample()
         for process, events in drain(self._folder, "events", EVENT, ended):
             devices = events["tag"] >> DEVICE_SHIFT
+            asides = hooked.read_asides(self._folder, *_host_and_pid(process))
             for device in set(devices.tolist()):
                 if (process, device) not in self._timelines:
                     self._timelines[process, device] = GpuTimeline(self._layer_judge(process))
-                self._timelines[process, device].add(events[devices == device])
+                self._timelines[process, device].add(events[devices == device], asides)
 
     def workload(self) -> Workload | None:
         self.poll(ended=True)
@@ -192,11 +193,10 @@ class CudaRecorder:
         return self._counters.get(process.rpartition("@")[0], {}).get((key >> 1) % 2**_COUNTER_BITS)
 
     def _cell(self, process: str, key: int) -> hooked.Cell | None:
-        """The hook's counter. The runtime names a process HOST-USER-FORMAT@PID-TIME."""
+        """The hook's counter."""
         if key & NAMED or not key >> 1 & TAG_BIT:
             return None
-        place, _, rest = process.rpartition("@")
-        wanted = place.rsplit("-", 2)[0], rest.partition("-")[0]
+        wanted = _host_and_pid(process)
         found = (each for each in reversed(self._hooked) if (each.host, str(each.pid)) == wanted)
         return next((each.cells.get((key >> 1) % TAG_BIT) for each in found), None)
 
@@ -224,6 +224,12 @@ class CudaRecorder:
             return []
         m, n, k = counter.problem.m, counter.problem.n, counter.problem.k
         return [(m, 0, k), (m, n, 0), (0, n, k)]
+
+
+def _host_and_pid(process: str) -> tuple[str, str]:
+    """The runtime names a process HOST-USER-FORMAT@PID-TIME."""
+    place, _, rest = process.rpartition("@")
+    return place.rsplit("-", 2)[0], rest.partition("-")[0]
 
 
 def _declined(reason: str) -> str:

@@ -57,8 +57,14 @@ class GpuTimeline:
         self.phases: list[Phase] = []
         self.rest = Phase()
 
-    def add(self, events: np.ndarray) -> None:
+    def add(self, events: np.ndarray, asides: Sequence[tuple[int, int]] = ()) -> None:
+        """In the sorted spans of `asides`, the copies and the idle time are hotshape's own."""
+        is_copy = (events["queued"] < 0) & (events["tag"] & _CALL_BITS == 0)
+        events = events[~is_copy | (_aside_until(asides, events) < events["start"])]
+        if not len(events):
+            return
         events = events[np.argsort(events["end"], kind="stable")]
+        follows_aside = _aside_until(asides, events) > np.append(self._last_end, events["end"][:-1])
         stretches = np.maximum.accumulate(np.append(self._stretch, events["stretch"]))
         resumes = np.diff(stretches) > 0
         cost, idle = _costs(events, self._last_end or int(events["start"].min()), resumes)
@@ -66,7 +72,7 @@ class GpuTimeline:
         call, in_graph = events["tag"] & _CALL_BITS, (events["tag"] & _IN_GRAPH) > 0
         untraced_ns = (cost + _NODE_DELAY_NS * in_graph) * (events["times"] - 1)
         idle[resumes] -= self._untraced_before(resumes, untraced_ns)
-        idle[(idle < 0) | (idle > _PAUSE_NS)] = 0
+        idle[(idle < 0) | (idle > _PAUSE_NS) | follows_aside] = 0
         keys = np.where(call, call.astype("u8") << 1, (events["name"] | NAMED) >> 1 << 1) | in_graph
         columns = np.stack([np.ones(len(cost)), (events["tag"] & _FIRST) > 0, cost, cost * _hidden(events)])
         columns *= events["times"]
@@ -126,6 +132,12 @@ def steady_phases(timelines: Sequence[GpuTimeline]) -> list[list[Phase]]:
 
 def _least_steady_ns(phases: Sequence[Phase]) -> float:
     return min(_ALWAYS_STEADY_NS, _STEADY_SHARE * max((p.busy_ns for p in phases if p.is_loop), default=0))
+
+
+def _aside_until(asides: Sequence[tuple[int, int]], events: np.ndarray) -> np.ndarray:
+    """For each event, the latest end of the spans that began before it."""
+    starts, ends = np.array([(-1, -1), *asides]).T
+    return np.maximum.accumulate(ends)[np.searchsorted(starts, events["start"]) - 1]
 
 
 def _costs(events: np.ndarray, last_end: int, resumes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

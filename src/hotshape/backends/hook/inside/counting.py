@@ -1,11 +1,12 @@
 """One process's calls, in files that are whole at every moment: forked children run no `atexit`.
 
 NAME.calls has a line of JSON for each thing that is said once, and NAME.cells the counts, in shared memory.
-`hook/calls.py` reads them.
+HOST@PID.asides has the spans of hotshape's own work. `hook/calls.py` reads them.
 """
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import json
 import mmap
@@ -13,7 +14,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,22 @@ class CallLog:
                     print(f"hotshape: calls are not counted, since {error}.", file=sys.stderr)
                 self._folder = None
             return bool(self._folder)
+
+    @contextlib.contextmanager
+    def aside(self) -> Iterator[None]:
+        """The profile leaves out the copies that the GPU makes meanwhile, and its idle time."""
+        start_ns = time.time_ns()
+        self._write_span(start_ns, 2**63 - 1)  # at once, since events are read while the program runs
+        try:
+            yield
+        finally:
+            self._write_span(start_ns, time.time_ns())
+
+    def _write_span(self, start_ns: int, end_ns: int) -> None:
+        if self._folder:
+            path = f"{self._folder}/{os.uname().nodename}@{os.getpid()}.asides"
+            with contextlib.suppress(OSError), open(path, "ab", opener=_private) as file:
+                file.write(b"%d %d\n" % (start_ns, end_ns))
 
     def _write(self, line: dict[str, Any]) -> None:
         if self._lines is None:

@@ -34,6 +34,7 @@ class Hook:
         if path := os.environ.get("HOTSHAPE_HOOK_WINNERS"):
             with contextlib.suppress(FileNotFoundError):  # it goes with the folder's last winner
                 self.winners = _read_winners(path).get(tag)
+        self.aside = _LOG.aside  # a context for long work on the GPU that is not the program's
         self._tag = tag
         self._said: set[str] = set()
         self._passed_on: dict[str, CallCounter] = {}

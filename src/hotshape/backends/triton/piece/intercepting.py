@@ -259,7 +259,7 @@ class Interceptor:
                 note["tuning_key"] = _tuning_key(launchable, args, kwargs)
                 note["config"] = config_text(launchable.tuner.best_config)
             if not launchable.is_in_graph():
-                with unobserved():
+                with unobserved(), self._hook.aside():
                     snapshots.take(route.name, route.snapshots, launchable, args, kwargs, grid)
                 route.snapshots += 1
             elif route.noted:
