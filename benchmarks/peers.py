@@ -1,6 +1,7 @@
 """Compile max-autotune's kernels in other processes while this one times, which spares a rented card.
 
-They fill Inductor's cache, where `max_autotune` finds its choice. Whoever measures has the GPU to itself.
+They fill Inductor's cache, where `max_autotune` finds its choice. Only one measures at a time, but the
+others still make their operands and launch once.
 """
 
 import contextlib

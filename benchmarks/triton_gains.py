@@ -4,6 +4,7 @@ python -m benchmarks.triton_gains [GROUP ...] [--budget 3m]
 """
 
 import argparse
+import functools
 import json
 import os
 import statistics
@@ -15,12 +16,12 @@ from pathlib import Path
 HOTSHAPE = [sys.executable, "-m", "hotshape"]
 
 
-def timed(prefix, folder, side, groups, **variables):
+def timed(groups, folder, side, cache, *prefix):
     """The program's figures by case. Its outputs go to the side's folder."""
     (folder / side).mkdir(parents=True, exist_ok=True)
     command = [*prefix, sys.executable, "-m", "benchmarks.triton_cases", folder / side, *groups]
-    printed = subprocess.run(command, env=os.environ | variables, stdout=subprocess.PIPE, check=True).stdout
-    (folder / side / "printed.txt").write_bytes(printed)
+    environment = os.environ | {"TRITON_CACHE_DIR": str(folder / f"{cache}-cache")}
+    printed = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
     lines = (json.loads(line) for line in printed.splitlines() if line.startswith(b'{"case"'))
     return {line["case"]: line for line in lines}
 
@@ -34,10 +35,7 @@ def difference(folder, case):
 
 def compare(groups, folder, budget, pairs):
     """Each side starts with an empty Triton cache, so its first run shows what start-up costs."""
-
-    def side(name, cache, *prefix):
-        return timed(prefix, folder, name, groups, TRITON_CACHE_DIR=str(folder / f"{cache}-cache"))
-
+    side = functools.partial(timed, groups, folder)
     plain, tuned = [side("plain", "plain")], []
     side("captured", "plain", *HOTSHAPE, "capture", "-o", folder / "calls.json", "--")
     flags = ["--budget", budget, "--min-share", "0", "--out", folder / "result"]
