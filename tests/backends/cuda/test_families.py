@@ -23,10 +23,9 @@ def streamed(tile_m, tile_n, split, stages):
     )
 
 
-def staged(tile_m, tile_n, band, split=1):
-    return Candidate.of(
-        "staged", {"tile_m": tile_m, "tile_n": tile_n, "band": band, "split": split, "fetch_bytes": 256}
-    )
+def staged(tile_m, tile_n, band, split=1, stack=1):
+    tile = {"tile_m": tile_m, "tile_n": tile_n, "stack": stack}
+    return Candidate.of("staged", tile | {"band": band, "split": split, "fetch_bytes": 256})
 
 
 def skinny(tile_m, tile_n, split=0):
@@ -46,7 +45,8 @@ NARROW = [streamed(64, 8, 1, 2), streamed(64, 8, 7, 4), streamed(128, 24, 16, 2)
 WIDE = [streamed(128, 64, 5, 3), streamed(64, 128, 1, 4), staged(256, 128, 2), staged(128, 256, 64)]
 OVERLAID = [streamed(192, 128, 3, 5), streamed(128, 192, 5, 2)]
 SMALL_TILES = [staged(128, 64, 4), staged(128, 128, 2)]
-SPLIT = [staged(128, 256, 2, 2), staged(256, 128, 4, 3)]
+SPLIT = [staged(128, 256, 2, 2), staged(256, 128, 4, 3), staged(128, 256, 2, 2, stack=2)]
+STACKED = [staged(128, 256, 4, stack=2), staged(256, 128, 2, stack=2), staged(128, 192, 64, stack=2)]
 FP8 = [
     *DIRECT[1:3],
     direct(16, 8, 16, 2),
@@ -59,7 +59,7 @@ CASES = {
     **{
         f"{a}{b} ragged": (
             Problem.of(523, 301, 2603 if a + b == "NT" else 1099, dtype, trans_a=a, trans_b=b),
-            WIDE + OVERLAID + NARROW * (b == "N"),
+            WIDE + OVERLAID + STACKED + NARROW * (b == "N"),
         )
         for a, b, dtype in (("T", "N", "bf16"), ("N", "N", "f16"), ("N", "T", "bf16"), ("T", "T", "f16"))
     },
@@ -70,7 +70,10 @@ CASES = {
     "one of each": (Problem.of(1, 1, 1, "f16"), [NARROW[0]]),
     "padded": (Problem.of(520, 77, 1099, "bf16", **TN, lda=1112, ldb=1104, ldc=528), NARROW + SMALL_TILES),
     "odd pointers": (Problem.of(264, 72, 1032, "bf16", **TN, align_a=2, align_b=4, align_d=8), WIDE[::2]),
-    "many tiles a block": (Problem.of(3002, 2500, 200, "bf16", **TN), [*SMALL_TILES, staged(128, 96, 8)]),
+    "many tiles a block": (
+        Problem.of(3002, 2500, 200, "bf16", **TN),
+        [*SMALL_TILES, staged(128, 96, 8), *STACKED],
+    ),
     "bias and beta": (
         Problem.of(523, 77, 1096, "f16", **TN, bias_type="f16", beta_zero=False),
         WIDE[:3] + DIRECT,
@@ -78,7 +81,7 @@ CASES = {
     "beta apart": (Problem.of(523, 77, 1096, "bf16", beta_zero=False, ldc=523, ldd=530), WIDE[::2]),
     "four phases": (
         Problem.of(520, 2103, 1098, "bf16", bias_type="bf16", beta_zero=False),
-        SMALL_TILES + WIDE[:2],
+        SMALL_TILES + WIDE[:2] + STACKED,
     ),
     "eight phases": (Problem.of(200, 1027, 2049, "f16", ldc=203), WIDE[:3] + OVERLAID),
     "one phase": (Problem.of(520, 101, 1096, "f16", align_b=4), SMALL_TILES + WIDE[:2]),
@@ -91,7 +94,7 @@ CASES = {
         Problem.of(264, 77, 520, "f16", **TN, bias_type="f16", activation="gelu"),
         WIDE[::2] + DIRECT[1:2],
     ),
-    "batched": (Problem.of(200, 77, 520, "bf16", **TN, batch=3), WIDE + NARROW[:2] + DIRECT[:2]),
+    "batched": (Problem.of(200, 77, 520, "bf16", **TN, batch=3), WIDE + NARROW[:2] + DIRECT[:2] + STACKED),
     "ragged batch": (Problem.of(201, 77, 521, "bf16", **TN, batch=3, stride_b=0), WIDE[::2]),
     "small split": (Problem.of(59, 13, 379, "f16", **TN), [streamed(64, 16, 1, 2), streamed(64, 16, 2, 2)]),
     "small overlaid": (Problem.of(120, 13, 379, "f16", **TN), [streamed(128, 128, 2, 2)]),
@@ -101,9 +104,10 @@ CASES = {
     ),
     "small direct": (Problem.of(40, 11, 264, "f16"), DIRECT[1:3]),
     "small, one block": (Problem.of(131, 49, 299, "f16", **TN, sm_count_target=1), SMALL_TILES[:1]),
+    "small stack": (Problem.of(301, 49, 299, "f16", **TN, sm_count_target=2), [staged(128, 128, 2, stack=2)]),
     "split tail": (Problem.of(523, 901, 1099, "bf16", **TN, beta_zero=False, sm_count_target=14), SPLIT),
     "split phases": (Problem.of(264, 1027, 2049, "f16", bias_type="f16"), SPLIT),
-    "eight phases of k": (Problem.of(264, 1027, 2605, "bf16", **NT), WIDE + SPLIT + OVERLAID[:1]),
+    "eight phases of k": (Problem.of(264, 1027, 2605, "bf16", **NT), WIDE + SPLIT + OVERLAID[:1] + STACKED),
     "two phases of k": (
         Problem.of(201, 508, 1027, "f16", **NT, align_b=2, beta_zero=False),
         WIDE[1:] + SPLIT,

@@ -10,6 +10,9 @@ constexpr u32 BLOCK_BYTES = 64 * STEP * 2;    // 64 rows or columns of a tile, i
 #ifndef MORE_STAGE_BYTES
 #define MORE_STAGE_BYTES 0
 #endif
+#ifndef STACK
+#define STACK 1  // the blocks of a cluster whose tiles lie one above the other, and so share their tile of B
+#endif
 constexpr u32 A_BYTES = TILE_M * STEP * 2, B_BYTES = TILE_N * STEP * 2, STAGE_BYTES = A_BYTES + B_BYTES + MORE_STAGE_BYTES;
 constexpr int MOST_STAGES = 32, BARRIER_BYTES = 1024;
 constexpr int SUMS = TILE_N / 2;              // that a thread holds for each block of 64 rows
@@ -25,6 +28,15 @@ INLINE void expect_bytes(u32 barrier, u32 bytes) {
 }
 
 INLINE void arrive(u32 barrier) { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory"); }
+
+INLINE u32 in_block(u32 address, u32 rank) {
+    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+    return address;
+}
+
+INLINE void arrive_in_block(u32 barrier, u32 rank) {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(barrier, rank)) : "memory");
+}
 
 INLINE void await(u32 barrier, u32 parity) {
     for (u32 done = 0; !done;)
@@ -46,6 +58,10 @@ INLINE void load_box(u32 to, const hs_tensor_map &map, int x, int y, int z, u32 
     asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6;"
                  ::"r"(to), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(barrier), "l"(policy) : "memory");
 }
+INLINE void load_box_for_stack(u32 to, const hs_tensor_map &map, int x, int y, int z, u32 barrier) {
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;"
+                 ::"r"(to), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(barrier), "h"((u16)((1 << STACK) - 1)) : "memory");
+}
 
 // Copies a tile from (line, depth) of an operand, where a line is a row of op(A) or a column of op(B). A cache policy may follow.
 template <bool DEPTH_CONTIGUOUS, int LINES, class... Policy>
@@ -65,6 +81,14 @@ INLINE u64 evict_first() {
 INLINE void load_a(u32 to, const hs_tensor_map &map, int row, int depth, int matrix, u32 barrier) {
     if (TILE_N <= 32) load<TRANS_A, TILE_M>(to, map, row, depth, matrix, barrier, evict_first());
     else load<TRANS_A, TILE_M>(to, map, row, depth, matrix, barrier);
+}
+
+// Large tiles ask more of L2 than it delivers, so each block of a stack loads a part of B for all of them.
+INLINE void load_b(u32 to, const hs_tensor_map &map, int col, int depth, int matrix, u32 barrier) {
+    if (STACK == 1) return load<!TRANS_B, TILE_N>(to, map, col, depth, matrix, barrier);
+    constexpr int LINES = TRANS_B ? 64 : TILE_N / STACK;
+    for (int line = blockIdx.x % STACK * LINES; line < TILE_N; line += STACK * LINES)
+        load_box_for_stack(to + line * STEP * 2, map, TRANS_B ? col + line : depth, TRANS_B ? depth : col + line, matrix, barrier);
 }
 
 INLINE void load_bytes(u32 to, const void *from, u32 bytes, u32 barrier) {
@@ -96,10 +120,10 @@ struct Ring {
         if (++stage == stages) stage = 0, parity ^= 1;
     }
 
-    // By one whole warp. So many `arrivals` free a stage.
+    // By one whole warp. So many `arrivals` from each block of the stack free a stage.
     INLINE void init(const Arguments &p, u32 lane, u32 arrivals) const {
         if (lane == 0) prefetch_map(p.a), prefetch_map(p.b);
-        if (lane < stages) init_barrier(full(lane), 1), init_barrier(empty(lane), arrivals);
+        if (lane < stages) init_barrier(full(lane), 1), init_barrier(empty(lane), STACK * arrivals);
     }
 
     // By one thread: waits until the stage is free, and returns the barrier that its bytes go to.
@@ -114,12 +138,18 @@ struct Ring {
         for (int step = first_step; step < end_step; step++, advance()) {
             claim(STAGE_BYTES);
             load_a(tile(stage), p.a, at.row, head + step * STEP, at.matrix * p.a_batched, full(stage));
-            load<!TRANS_B, TILE_N>(tile(stage) + A_BYTES, b, at.col, step * STEP, at.matrix * p.b_batched, full(stage));
+            load_b(tile(stage) + A_BYTES, b, at.col, step * STEP, at.matrix * p.b_batched, full(stage));
         }
     }
 
     INLINE void release(u32 index) const {
-        if (threadIdx.x % 32 == 0) arrive(empty(index));
+        if (STACK == 1 && threadIdx.x % 32 == 0) arrive(empty(index));
+        if (STACK > 1 && threadIdx.x % 32 < STACK) arrive_in_block(empty(index), threadIdx.x % 32);
+    }
+
+    // By the loading thread, last: a block must not end while another may still arrive at its barriers.
+    INLINE void await_stack() {
+        for (u32 left = STACK > 1 ? stages : 0; left; left--, advance()) await(empty(stage), parity ^ 1);
     }
 
     // By a warpgroup, which adds to its sums for BLOCKS × 64 rows of the tile. `steps` is at least 1.

@@ -46,8 +46,12 @@ class HopperFields(NamedTuple):
     phased: int = 0  # whether B is read where it lies, although it is misaligned
 
 
-def hopper_launch(kind: str, f: HopperFields, p: Problem) -> Step:
-    """Types, transposes and the epilogue are compiled in. Sizes are free, so that it can serve a range."""
+def hopper_launch(kind: str, f: HopperFields, p: Problem, stack: int = 1) -> Step:
+    """Types, transposes and the epilogue are compiled in. Sizes are free, so that it can serve a range.
+
+    A `stack` of blocks shares a tile of B, of which each loads a part (hopper.cuh).
+    """
+    part = f._replace(tile_n=f.tile_n // stack)
     count, along_k = _phase_count(p), f.phased and p.trans_b == "T"
     steps = f"ceil_div(k // {count}, {STEP})" if along_k else f"ceil_div(k, {STEP})"
     requires = [*COUNTABLE, is_aligned("a"), is_aligned("d", f.store_bytes), f"{f.split} <= {steps}"]
@@ -56,7 +60,7 @@ def hopper_launch(kind: str, f: HopperFields, p: Problem) -> Step:
     if f.phased:  # as phases.cuh describes
         requires += ["batch == 1", f"ldb == {p.ldb}", f"{count} <= n", f"{STEP} <= k", "b % 2 == 0"]
         phase = _phase_of_k if along_k else _phase_of_n
-        maps, heads = zip(*(phase(i % count, count, f, p) for i in range(_MOST_PHASES)), strict=True)
+        maps, heads = zip(*(phase(i % count, count, part, p) for i in range(_MOST_PHASES)), strict=True)
         b = maps[0]
         more = [*maps, *members("pointer", "a", "b"), *members("i64", "lda", "ldb"), *members("i32", *heads)]
         if along_k:
@@ -66,16 +70,21 @@ def hopper_launch(kind: str, f: HopperFields, p: Problem) -> Step:
             outputs = (f"{count} * ldc", f"{count} * ldd", "ldc", "ldd")
     else:
         requires.append(is_aligned("b"))
-        b = _whole_map("b", "n", p.trans_b == "N", f.tile_n, f)
-    tiles_m, tiles_n = f"ceil_div(m, {f.tile_m})", f"ceil_div({cols}, {f.tile_n - _LOST_COLS * along_k})"
+        b = _whole_map("b", "n", p.trans_b == "N", part.tile_n, f)
+    tiles_m = f"ceil_div(m, {stack * f.tile_m})"
+    tiles_n = f"ceil_div({cols}, {f.tile_n - _LOST_COLS * along_k})"
     tiles = f"{tiles_m} * {tiles_n} * {batch}"
-    persistent: tuple[Formula, ...] = (f"min({tiles}, {f.most_blocks})", 1, 1)
+    persistent: tuple[Formula, ...] = (
+        f"{stack} * " * (stack > 1) + f"min({tiles}, {f.most_blocks // stack})",
+        1,
+        1,
+    )
     return kernel_step(
         kind,
         grid=persistent if f.most_blocks else (f.split, tiles_m, f"{tiles_n} * {batch}"),
         threads=f.threads,
         shared_bytes=f.shared_bytes,
-        cluster=1 if f.most_blocks else f.split,
+        cluster=stack if f.most_blocks else f.split,
         requires=[*requires, f"{tiles_m} * {tiles_n} <= {2**30} // {batch}"],
         arguments=(
             *(a, b, *members("pointer", "c", "bias", "d", "alpha_at", "beta_at"), *members("i64", *outputs)),
@@ -121,12 +130,16 @@ def _map(
     return "map", *TensorMap(*layout, 64, lines, 1, _MAP_UINT16, _MAP_SWIZZLE_128, MAP_FETCH[f.fetch_bytes])
 
 
+def stack_of(choice: Choice) -> int:
+    return choice.get("stack", 1)
+
+
 def _phase_count(p: Problem) -> int:
     return _MOST_PHASES // math.gcd(p.ldb, _MOST_PHASES)
 
 
 class HopperFamily(GeneratedFamily):
-    compiled = ("tile_m", "tile_n")
+    compiled: tuple[str, ...] = ("tile_m", "tile_n")
     headers = (*GeneratedFamily.headers, "scales.cuh", "hopper.cuh", "promotion.cuh", "phases.cuh")
     needs = "a Hopper GPU"
     specific = True
@@ -145,7 +158,7 @@ class HopperFamily(GeneratedFamily):
         return [self.launch(choice)]
 
     def launch(self, choice: Choice, whole: int = 2**30, finishing: bool = False) -> Step:
-        step = hopper_launch(self.name, self.launch_fields(choice), self.problem)
+        step = hopper_launch(self.name, self.launch_fields(choice), self.problem, stack_of(choice))
         return step | {"arguments": step["arguments"] + more_arguments(whole, finishing)}
 
     @functools.cached_property
@@ -182,9 +195,11 @@ class HopperFamily(GeneratedFamily):
         return 2 * STEP * (choice["tile_m"] + choice["tile_n"]) + _SCALE_BYTES * self.is_block_scaled
 
     def tile_count(self, choice: Choice) -> int:
+        """A stack's tiles count as one."""
         p, phases = self.problem, self.phases_of_n
         cols = choice["tile_n"] - _LOST_COLS * (self.phases > 0 and p.trans_b == "T")
-        return ceil_div(p.m, choice["tile_m"]) * ceil_div(ceil_div(p.n, phases), cols) * phases * p.batch
+        rows = choice["tile_m"] * stack_of(choice)
+        return ceil_div(p.m, rows) * ceil_div(ceil_div(p.n, phases), cols) * phases * p.batch
 
     def runs_on(self, major: int) -> bool:
         return major == 9

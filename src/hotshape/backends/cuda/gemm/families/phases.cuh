@@ -65,7 +65,7 @@ struct Launch : hs_phased_arguments {
             for (int phase = phase_with(columns), step = first_step; phase >= 0 && step < end_step; step++, ring.advance()) {
                 const u32 barrier = ring.claim(STAGE_BYTES), to = ring.tile(ring.stage);
                 load<false, TILE_M>(to, gemm.a, at.row, step * STEP, phase, barrier);
-                load<false, TILE_N>(to + A_BYTES, phases[phase], at.col, step * STEP, 0, barrier);
+                load_b(to + A_BYTES, phases[phase], at.col, step * STEP, 0, barrier);
             }
     }
 

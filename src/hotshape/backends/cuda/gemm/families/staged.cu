@@ -1,8 +1,10 @@
 // For large outputs whose columns start at any address. Each block stays and takes tile after tile: one warp loads,
 // two warpgroups multiply and leave the result in shared memory, and three warps store it during the next tile.
 //
-// The tiles of a last, partial wave may be split along k. Their parts leave f32 sums in scratch memory, which a second
-// launch of this kernel adds in order and stores.
+// With SPLITS, the tiles of a last, partial wave may be split along k. Their parts leave f32 sums in scratch memory, which a
+// second launch of this kernel adds in order and stores. Merely being able to costs 5% where k is short.
+//
+// A stack of blocks takes its turns together, so the launch counts its tiles as one.
 
 constexpr int STORE_WARPS = 3, MULTIPLY_WARPS = 8, BLOCKS = TILE_M / 128;
 constexpr int PITCH = TILE_M + 8;  // of a staged column, which spreads eight of them over all banks
@@ -21,25 +23,28 @@ INLINE Tile tile_at(const Launch &q, int index) {
     int matrix = index / (p.tiles_m * p.tiles_n), rest = index - matrix * p.tiles_m * p.tiles_n;
     int first_col = rest / (p.tiles_m * p.band) * p.band, width = min(p.band, p.tiles_n - first_col);
     rest -= first_col * p.tiles_m;
-    return q.tile(rest / width, first_col + rest % width, matrix);
+    return q.tile(rest / width * STACK + blockIdx.x % STACK, first_col + rest % width, matrix);
 }
 
 // A launch's turns: whole tiles and then the parts of split ones, or else the split tiles to be finished.
 struct Turns {
-    int whole, tail, stored, count;
+    int whole, tail, stored, count, first = blockIdx.x / STACK, stride = gridDim.x / STACK, finishing;
 
     INLINE Turns(const Launch &q) {
         const int tiles = q.gemm.tiles_m * q.gemm.tiles_n * q.gemm.batch;
-        whole = min(tiles, q.more.whole), tail = tiles - whole;
-        stored = q.more.finishing ? tail : whole, count = q.more.finishing ? tail : whole + tail * q.gemm.split;
+        whole = SPLITS ? min(tiles, q.more.whole) : tiles, tail = tiles - whole, finishing = SPLITS ? q.more.finishing : 0;
+        stored = finishing ? tail : whole, count = finishing ? tail : whole + tail * q.gemm.split;
     }
-    INLINE Tile tile(const Launch &q, int turn) const { return tile_at(q, turn < stored ? turn + q.more.finishing * whole : whole + (turn - whole) % tail); }
+    INLINE bool is_stored(int turn) const { return !SPLITS || turn < stored; }
+    INLINE Tile tile(const Launch &q, int turn) const { return tile_at(q, is_stored(turn) ? turn + finishing * whole : whole + (turn - whole) % tail); }
     // Where the turn begins along k, or with `next`, ends.
-    INLINE int step(const Arguments &p, int turn, int next) const { return turn < whole ? next * p.steps : ((turn - whole) / tail + next) * p.steps / p.split; }
+    INLINE int step(const Arguments &p, int turn, int next) const { return is_stored(turn) ? next * p.steps : ((turn - whole) / tail + next) * p.steps / p.split; }
 };
 
 // A multiplying thread's sums of one part, in fours that lie between those of the other threads.
-INLINE float4 *partial(const Launch &q, int part) { return (float4 *)q.more.partials + part * (TILE_M * TILE_N / 4) + threadIdx.x - 32 * (1 + STORE_WARPS); }
+INLINE float4 *partial(const Launch &q, int part) {
+    return (float4 *)q.more.partials + (part * STACK + blockIdx.x % STACK) * (TILE_M * TILE_N / 4) + threadIdx.x - 32 * (1 + STORE_WARPS);
+}
 #define EACH_FOUR(statement)                                        \
     _Pragma("unroll") for (int i = 0; i < BLOCKS * SUMS / 4; i++) { \
         float *own = sums[4 * i / SUMS] + 4 * i % SUMS;             \
@@ -89,15 +94,19 @@ hotshape_gemm_staged(const __grid_constant__ Launch q) {
         if (lane == 0) init_barrier(ready, 32 * MULTIPLY_WARPS), init_barrier(drained, 32 * STORE_WARPS);
         publish_barriers();
     }
-    __syncthreads();
+    if (STACK == 1) __syncthreads();
+    else asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
 
     if (warp <= STORE_WARPS) {
         give_registers<88>();
-        for (int turn = blockIdx.x; turn < turns.count && threadIdx.x == 0 && !q.more.finishing; turn += gridDim.x)
-            q.fill(ring, turns.tile(q, turn), turns.step(p, turn, 0), turns.step(p, turn, 1));
+        if (threadIdx.x == 0 && !turns.finishing) {
+            for (int turn = turns.first; turn < turns.count; turn += turns.stride)
+                q.fill(ring, turns.tile(q, turn), turns.step(p, turn, 0), turns.step(p, turn, 1));
+            ring.await_stack();
+        }
         if (warp == 0) return;
         const u16 *values = (const u16 *)__cvta_shared_to_generic(staged);
-        for (int turn = blockIdx.x, parity = 0; turn < turns.stored; turn += gridDim.x, parity ^= 1) {
+        for (int turn = turns.first, parity = 0; turn < turns.stored; turn += turns.stride, parity ^= 1) {
             Tile at = turns.tile(q, turn);
             await(ready, parity);
             if (at.row + TILE_M <= p.m) store<STORE_UNITS, false>(p, values, at, warp - 1, lane);
@@ -108,19 +117,19 @@ hotshape_gemm_staged(const __grid_constant__ Launch q) {
         take_registers<208>();
         const Epilogue epilogue(p);
         const int first_block = (warp / 4 - 1) * BLOCKS, first_row = 64 * first_block + 16 * (warp % 4);
-        for (int turn = blockIdx.x, parity = 0; turn < turns.count; turn += gridDim.x, parity ^= 1) {
+        for (int turn = turns.first, parity = 0; turn < turns.count; turn += turns.stride, parity ^= 1) {
             Tile at = turns.tile(q, turn);
             at.row += first_row;
             float sums[BLOCKS][SUMS] = {}, bias[BLOCKS][2];
 #pragma unroll
             for (int i = 0; i < 2 * BLOCKS; i++) bias[i / 2][i % 2] = epilogue.bias(at.row + i / 2 * 64 + row_of(2 * i));
-            if (!q.more.finishing) q.multiply(ring, sums, first_block, at, turns.step(p, turn, 0), turns.step(p, turn, 1));
+            if (!turns.finishing) q.multiply(ring, sums, first_block, at, turns.step(p, turn, 0), turns.step(p, turn, 1));
 #pragma unroll 1
-            for (int index = 0; index < q.more.finishing * p.split; index++) {
+            for (int index = 0; index < turns.finishing * p.split; index++) {
                 float4 *part = partial(q, index * turns.tail + turn);
                 EACH_FOUR(const float4 x = kept; own[0] += x.x; own[1] += x.y; own[2] += x.z; own[3] += x.w)
             }
-            if (turn >= turns.stored) {
+            if (!turns.is_stored(turn)) {
                 float4 *part = partial(q, turn - turns.whole);
                 EACH_FOUR(kept = make_float4(own[0], own[1], own[2], own[3]))
                 continue;

@@ -8,11 +8,6 @@
 constexpr u32 WARPS = TILE_M / 16;
 constexpr u32 PIECES = WARPS * TILE_N / 8, PIECE_BYTES = 512;  // a piece is 16 × 8 sums, four for each lane
 
-INLINE u32 in_block(u32 address, u32 rank) {
-    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
-    return address;
-}
-
 INLINE void arrive_in_cluster() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
 
 INLINE void meet_cluster() {
