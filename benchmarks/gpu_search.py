@@ -67,7 +67,7 @@ def main():
     arguments = parser.parse_args()
     results = {budget_s: tune(arguments.folds, budget_s) for budget_s in arguments.budget or TARGETS}
     for budget_s, result in results.items():
-        compare(result)
+        compare(result, with_heuristic=False)  # `suite` times it on the same shapes
         trials = sum(row.trials for row in result.problems)
         print(
             f"{trials} trials in {result.elapsed_s:.1f} s on {result.devices[0].model};",

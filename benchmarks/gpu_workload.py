@@ -14,21 +14,23 @@ from hotshape.records.problem import Problem
 from hotshape.records.space import DEFAULT
 
 
-def compare(result):
-    """Prints a row for each problem, and returns the times by contender."""
+def compare(result, with_heuristic=True):
     from benchmarks import stopwatch
 
     backend, rows = stopwatch.open_backend(result.devices[0]), []
-    print(f"\n{'problem':<28}{'default µs':>11}{'heuristic':>11}{'hotshape':>10}{'predicted':>11}")
+    names = ["heuristic"] * with_heuristic + ["hotshape"]
+    print(f"\n{'problem':<28}" + "".join(f"{name:>11}" for name in ("default µs", *names, "predicted")))
     for row in result.problems:
         contest = stopwatch.Contest(backend, msgspec.convert(row.problem, Problem))
-        graphs = {"default": contest.candidate_graph(DEFAULT), "heuristic": contest.best_of_heuristic()[0]}
+        graphs = {"default": contest.candidate_graph(DEFAULT)}
+        if with_heuristic:
+            graphs["heuristic"], _ = contest.best_of_heuristic()
         us = contest.time(graphs | {"hotshape": contest.winner_graph(row.winner)})
         rows.append(us)
         family = row.winner.family if row.winner else row.status
-        gains = f"{us['default'] / us['heuristic']:11.3f}{us['default'] / us['hotshape']:10.3f}"
+        gains = "".join(f"{us['default'] / us[name]:11.3f}" for name in names)
         print(f"{row.label:<28}{us['default']:11.2f}{gains}{row.speedup or 1:11.3f}  {family}", flush=True)
-    for name in ("heuristic", "hotshape"):
+    for name in names:
         weighted = [
             (row.calls * us["default"], row.calls * us[name])
             for row, us in zip(result.problems, rows, strict=True)
@@ -36,7 +38,6 @@ def compare(result):
         total = sum(before for before, _ in weighted) / sum(after for _, after in weighted)
         mean = statistics.geometric_mean(before / after for before, after in weighted)
         print(f"{name}: {total:.3f}× on total time, geometric mean {mean:.3f}×")
-    return rows
 
 
 def main():

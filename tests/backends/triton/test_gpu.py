@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from hotshape import read_workload
+from hotshape.store.result_files import read_results
 from tests.backends.cuda.machines import real_machine
 from tests.backends.source.support import EXAMPLES
 from tests.backends.triton.support import HERE, needs_triton
@@ -46,6 +48,21 @@ def test_launches_are_captured_tuned_served_checked_and_verified(tmp_path):
     checked = hotshape("verify", "tuned", "--json", cwd=tmp_path)
     print(checked.stdout, checked.stderr)
     assert "scale" in checked.stdout and '"wrong"' not in checked.stdout
+
+
+def test_a_long_kernel_is_profiled_without_its_snapshots_and_judged_at_the_power_limit(tmp_path):
+    real_machine()
+    program = ("--", sys.executable, HERE / "hot_program.py")
+    succeeds("capture", "-o", "calls.json", *program, cwd=tmp_path)
+    time = read_workload(tmp_path / "calls.json").gpu_time
+    assert sum(time.by_noun_us.values()) > 0.95 * time.total_us
+    succeeds("tune", "calls.json", "--budget", "30s", "--free-constant", "product.COLS", cwd=tmp_path)
+    row = max(read_results(tmp_path / "tuned").problems, key=lambda row: row.calls)
+    print(row.speedup, row.winner.params, row.winner.other_regimes)
+    assert row.winner.other_regimes["sustained"] >= 1
+    succeeds("run", "tuned", "--check", "--report", "run.json", *program, cwd=tmp_path)
+    used = {row.get("kernel"): row for row in json.loads((tmp_path / "run.json").read_bytes())["problems"]}
+    assert (used["product"]["checked"], used["product"]["disagreed"]) == (3, 0)
 
 
 def test_a_winner_of_kernel_tune_runs_in_a_program(tmp_path):
