@@ -24,7 +24,7 @@ def product(a, b, out, N: tl.constexpr, COLS: tl.constexpr):
 class Squared(torch.autograd.Function):
     @staticmethod
     def forward(context, x):
-        product[lambda meta: (N // 128, N // meta["COLS"])](x, x, out := torch.empty_like(x), N, COLS=64)
+        product[lambda meta: (N // 128, N // meta["COLS"])](x, x, out := torch.empty_like(x), N, COLS=128)
         return out
 
     @staticmethod
