@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from hotshape.deploy.forecast import forecast
-from hotshape.engine.measure.backend import EAGER, SUSTAINED
+from hotshape.engine.measure.backend import EAGER, HEATED, SUSTAINED
 from hotshape.records.profile import KernelTime, ProblemTime, Profile
 from hotshape.records.subject import Gemm
 from hotshape.store.result_files import read_results
@@ -37,6 +37,9 @@ def expected(tmp_path):
         ({"regimes": {SUSTAINED: 1.25}, "at_power_limit": False}, 1000, 250),
         ({"regimes": {SUSTAINED: 1.25}, "at_power_limit": True}, 1000, 100),
         ({"regimes": {SUSTAINED: 1.25}}, 1000, 100),
+        ({"regimes": {SUSTAINED: 1.25}, "at_power_limit": False, "other": ()}, 500, 100),
+        ({"regimes": {SUSTAINED: 1.25}, "at_power_limit": False, "other": (), "idle_us": 300}, 800, 250),
+        ({"regimes": {HEATED: 1.25}, "at_power_limit": False, "other": ()}, 500, 250),
         ({"regimes": {EAGER: 0.9}}, 1000, 0),
         ({"regimes": {EAGER: 0.9}, "time": {"graph_us": 200.0}}, 1000, 100),
         ({"scratch": 2**28, "time": {"graphs": 9}, "free_bytes": 2**34}, 1000, 250),

@@ -15,6 +15,7 @@ from hotshape.records.subject import Gemm
 _LEAST_ARRIVING, _MOST_ARRIVING = 0.65, 1.3
 _LEAST_OF_OTHERS = 0.5  # than plain GEMMs
 _MOST_STRETCH = 1.15  # by the profiler, which lengthens the rest of the program alike
+_HEATING_DUTY = 0.5  # up to which the card stays below its power limit
 _DRIFT = 0.003  # of any program's time, from one run to the next
 
 
@@ -37,6 +38,8 @@ def forecast(table: Result) -> Forecast | None:
     if not (profile := table.profile) or not profile.elapsed_us:
         return None
     winners = profiled_winners(table, profile)
+    if profile.at_power_limit is False and _may_heat(winners, profile):
+        profile = msgspec.structs.replace(profile, at_power_limit=None)
     savings = {key: _saving(row, profile.problems[key], profile) for key, row in winners.items()}
     room = scratch_limit(table)
     for key in sorted(savings, key=lambda key: -savings[key].expected):  # as the runtime gives it out
@@ -57,6 +60,18 @@ def forecast(table: Result) -> Forecast | None:
         savings_us={key: each.expected for key, each in savings.items()},
         scratch_bytes=scratch_limit(table) - room,
     )
+
+
+def _may_heat(winners: dict[str, TaskResult], profile: Profile) -> bool:
+    """Slow defaults can leave the card cool, although their winners will not."""
+    elapsed_us, hot_us = profile.elapsed_us, 0.0
+    for key, row in winners.items():
+        assert row.winner
+        before_us = profile.problems[key].total_us
+        after_us = before_us / (row.speedup or 1)
+        elapsed_us -= before_us - after_us
+        hot_us += after_us * (SUSTAINED in row.winner.other_regimes)
+    return hot_us > _HEATING_DUTY * elapsed_us
 
 
 def _saving(row: TaskResult, time: ProblemTime, profile: Profile) -> _Saving:
