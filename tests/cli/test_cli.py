@@ -106,7 +106,8 @@ def test_devices_lists_the_usable_cores_and_what_is_missing():
     assert not cpu["missing"]
     done = hotshape("devices", env={"CC": "no-such-compiler"})
     assert done.returncode == 0
-    assert "apt install gcc" in done.stdout.partition("cpu: not usable")[2]
+    cores, remedy = done.stdout.partition("cpu: not usable\n")[2].splitlines()
+    assert "cpu:0" in cores and list(cpu["devices"])[-1] in cores and "apt install gcc" in remedy
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["tune", "--help"]], ids=" ".join)

@@ -171,6 +171,7 @@ def test_on_amd_the_log_is_the_capture_and_the_programs_figure_the_proof(tmp_pat
     assert done.returncode == 0, done.stderr
     assert f"100 without the winners, {rate} with" in done.stderr and "Winners ran in 6 of 6" in done.stderr
     assert ("NOT deployed" in done.stderr) == (conclusion == "slower")
+    assert f"which is {'better' if rate > 100 else 'worse'}." in done.stderr
     assert "Forecast" not in done.stdout + done.stderr
     assert sum(len(amd.override_rows(path)) for path in tmp_path.glob("tuned/tuning.txt")) == rows
 

@@ -65,7 +65,8 @@ def print_gain(gain: Gain) -> None:
         low, high = figure.ratio_ci
         lines.append(
             f"The program's own figure: {figure.before:,.5g} without the winners, {figure.after:,.5g} with: "
-            f"{figure.after / figure.before:.3f} times as much (95% interval {low:.3f} to {high:.3f})."
+            f"{figure.after / figure.before:.3f} times as much (95% interval {low:.3f} to {high:.3f})"
+            + {True: ", which is better.", False: ", which is worse.", None: "."}[figure.is_better]
         )
     lines += gain.notices
     if gain.comparison:

@@ -1,3 +1,5 @@
+import itertools
+
 from typer import Typer
 
 from hotshape.cli import amd_flags, flags
@@ -26,7 +28,10 @@ def devices(
         return
     for name, presence in found.items():
         print(f"{name}: {'not usable' if presence.missing else 'ready'}")
-        for key, value in (presence.devices | presence.software).items():
+        for model, alike in itertools.groupby(presence.devices, presence.devices.get):
+            first, *others = alike
+            print(f"  {first + (f' to {others[-1]}' if others else ''):<10} {model}")
+        for key, value in presence.software.items():
             print(f"  {key:<10} {value}")
         for sentence in presence.missing:
             print(f"  {sentence}")
