@@ -41,6 +41,19 @@ def labels(page):
     return [int(text.split()[1].partition("x")[0]) for text in page.locator("td.label").all_inner_texts()]
 
 
+def test_reasons_that_differ_only_in_a_figure_are_told_once_by_the_heaviest(tmp_path, visit):
+    rows = [
+        row(100, 10.0, reason="it takes 1.02 times the least time"),
+        row(200, 60.0, reason="it takes 1.05 times the least time"),
+        row(300, 30.0, reason="it is as fast as any"),
+    ]
+    page = visit(write_report(save(tmp_path, table(rows))).pages[0])
+    assert page.locator(".untuned p").all_inner_texts() == [
+        f"2 default kept, with 70.0% of the time. The heaviest, {rows[1].label}: {rows[1].reason}",
+        f"1 default kept, with 30.0% of the time. {rows[2].label}: {rows[2].reason}",
+    ]
+
+
 def test_the_page_has_the_figures_the_winners_and_what_was_left(mixed, visit):
     folder, result, path = mixed
     page = visit(path)
@@ -53,9 +66,12 @@ def test_the_page_has_the_figures_the_winners_and_what_was_left(mixed, visit):
     assert "Put your own command in place of" in top
     assert "227 MiB" in page.inner_text("header .scratch")
     assert "the program" not in page.inner_text("article").lower()  # a log tells nothing of it
-    assert "1 default kept, with 30.0% of the time: no candidate was" in page.inner_text(".untuned")
     assert page.locator("figure svg").count() == 3
-    assert "1 unsupported, with 5.0% of the time: it has an odd epilogue" in page.inner_text(".untuned")
+    kept, unsupported = (each for each in result.problems if not each.winner)
+    assert page.locator(".untuned p").all_inner_texts() == [
+        f"1 default kept, with 30.0% of the time. {kept.label}: no candidate was shown to be faster",
+        f"1 unsupported, with 5.0% of the time. {unsupported.label}: it has an odd epilogue",
+    ]
     for words in ("cublaslt: 130100", "sm_mhz: 1500 to 1800", "100.0 → 140.0 µs throttling=power cap"):
         assert words in page.inner_text(".conditions")
 

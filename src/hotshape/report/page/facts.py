@@ -1,5 +1,6 @@
 """What the page says of the devices, and of the problems without a winner."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -21,16 +22,14 @@ class Omission(NamedTuple):
 
 
 def omissions(table: Result) -> list[Omission]:
-    """The heaviest first."""
+    """The heaviest first. Reasons that differ only in a measured figure are one, told by its heaviest row."""
     groups: dict[tuple[Status, str], list[TaskResult]] = defaultdict(list)
-    for row in table.problems:
+    for row in sorted(table.problems, key=lambda row: -row.before_us):
         if row.calls and not row.winner:
-            groups[row.status, reason(row)].append(row)
+            groups[row.status, re.sub(r"\d+\.\d+", "", reason(row))].append(row)
     found = (
-        Omission(
-            *why, len(rows), sum(r.share or 0.0 for r in rows), max(rows, key=lambda r: r.before_us).label
-        )
-        for why, rows in groups.items()
+        Omission(status, reason(rows[0]), len(rows), sum(r.share or 0.0 for r in rows), rows[0].label)
+        for (status, _), rows in groups.items()
     )
     return sorted(found, key=lambda each: -each.share)
 
