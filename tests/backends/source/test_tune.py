@@ -64,6 +64,13 @@ def test_candidates_that_compile_to_one_kernel_are_timed_once(tmp_path):
     assert first["time"] == second["time"] and "the same kernel as" in first["reason"] + second["reason"]
 
 
+def test_one_stalled_call_does_not_cost_the_best_candidate(tmp_path):
+    """The check makes two calls, so the third is the first that is timed."""
+    stalling = "static int calls; wait_us(US == 20 && ++calls == 3 ? 5000 : US);"
+    (problem,) = problems(tune(tmp_path, write_tuner(tmp_path, body=stalling)))
+    assert problem["winner"]["params"] == {"US": 20}
+
+
 def test_resuming_tries_nothing_again(faulty):
     folder, problem = faulty
     before = read_recording(next(folder.glob("*_cache.json"))).entries

@@ -30,6 +30,8 @@ from hotshape.records.task import Task
 from hotshape.records.trial import Baseline, CandidateError, Drift, Outcome, Trial
 
 _SMALLER_LAUNCHES = 5
+# A poor first sample is a candidate's last, so on the host it is a median, which survives one pre-emption.
+_HOST_SCREEN_US = 3000.0
 _EXECUTORS: dict[str, Callable[[int], Executor]] = {
     "c": HostExecutor,
     "nvcc": CudaExecutor,
@@ -63,6 +65,8 @@ class SourceBackend(BenchBackend):
         self._context = KernelContext(kernel, executor, toolchain, builds, operands, iterations)
         self._known: dict[tuple[str, str], Trial] = {}  # by task and identity
         self.patience_s = 5.0 if executor.measures_on_host else 15.0
+        if executor.measures_on_host:
+            self.screen_sample_us = _HOST_SCREEN_US
         self.device = Device(
             id=device,
             backend="source",
