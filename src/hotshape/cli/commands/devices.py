@@ -30,7 +30,8 @@ def devices(
         print(f"{name}: {'not usable' if presence.missing else 'ready'}")
         for model, alike in itertools.groupby(presence.devices, presence.devices.get):
             first, *others = alike
-            print(f"  {first + (f' to {others[-1]}' if others else ''):<10} {model}")
+            span = f"{first} to {others[-1]}" if others else first
+            print(f"  {span:<10} {model}")
         for key, value in presence.software.items():
             print(f"  {key:<10} {value}")
         for sentence in presence.missing:

@@ -30,7 +30,7 @@ from hotshape.records.task import Task
 from hotshape.records.trial import Baseline, CandidateError, Drift, Outcome, Trial
 
 _SMALLER_LAUNCHES = 5
-# A poor first sample is a candidate's last, so on the host it is a median, which survives one pre-emption.
+# A poor first sample is a candidate's last, so a short call's is a median, which survives one pre-emption.
 _HOST_SCREEN_US = 3000.0
 _EXECUTORS: dict[str, Callable[[int], Executor]] = {
     "c": HostExecutor,
